@@ -1,0 +1,3 @@
+//! The `gradpack` command.
+
+fn main() {}
