@@ -1,0 +1,168 @@
+//! Typed windows on memory that is borrowed, owned or lent by a workspace.
+
+use std::ops::{Deref, DerefMut, Range};
+
+use super::storage::{Storage, cast_aligned_mut, checked_range};
+use crate::element::Element;
+use crate::error::{Result, ensure};
+
+/// A [`DataBuffer`] of `f32`.
+pub type FloatBuffer<'a> = DataBuffer<'a, f32>;
+
+/// A [`DataBufferMut`] of `f32`.
+pub type FloatBufferMut<'a> = DataBufferMut<'a, f32>;
+
+/// The whole memory beneath a buffer and all of its views.
+#[derive(Clone, Debug)]
+enum Root<B, T: Element> {
+    Borrowed(B),
+    Owned(Storage<T>),
+}
+
+impl<B: Deref<Target = [T]>, T: Element> Root<B, T> {
+    fn elements(&self) -> &[T] {
+        match self {
+            Self::Borrowed(elements) => elements,
+            Self::Owned(storage) => storage,
+        }
+    }
+}
+
+impl<T: Element> Root<&mut [T], T> {
+    fn elements_mut(&mut self) -> &mut [T] {
+        match self {
+            Self::Borrowed(elements) => elements,
+            Self::Owned(storage) => storage,
+        }
+    }
+}
+
+/// The part of `window` that has `len` elements and starts `offset` into it.
+fn narrow(window: &Range<usize>, offset: usize, len: usize) -> Result<Range<usize>> {
+    let part = checked_range(offset, len, window.len())?;
+    Ok(window.start + part.start..window.start + part.end)
+}
+
+fn element_count<T: Element>(bytes: &[u8]) -> Result<usize> {
+    let len = bytes.len();
+    ensure!(
+        len.is_multiple_of(size_of::<T>()),
+        InvalidInput,
+        "{len} bytes are not whole {} elements",
+        T::TYPE
+    );
+    Ok(len / size_of::<T>())
+}
+
+/// Read-only elements with an offset and a length. It dereferences to a slice.
+#[derive(Clone, Debug)]
+pub struct DataBuffer<'a, T: Element> {
+    root: Root<&'a [T], T>,
+    window: Range<usize>,
+}
+
+impl<'a, T: Element> DataBuffer<'a, T> {
+    /// Borrows `elements`.
+    pub fn new(elements: &'a [T]) -> Self {
+        Self { window: 0..elements.len(), root: Root::Borrowed(elements) }
+    }
+
+    /// Reads little-endian elements in place, or from a copy if `bytes` is not aligned for `T`.
+    pub fn from_bytes(bytes: &'a [u8]) -> Result<Self> {
+        let len = element_count::<T>(bytes)?;
+        if let Ok(elements) = bytemuck::try_cast_slice(bytes) {
+            return Ok(Self::new(elements));
+        }
+        let mut copy = Storage::zeros(len)?;
+        bytemuck::cast_slice_mut(&mut copy).copy_from_slice(bytes);
+        Ok(copy.into())
+    }
+
+    /// `len` elements from `offset` on, counted from this buffer's start, without a copy.
+    pub fn view(&self, offset: usize, len: usize) -> Result<DataBuffer<'_, T>> {
+        let window = narrow(&self.window, offset, len)?;
+        Ok(DataBuffer { root: Root::Borrowed(self.root.elements()), window })
+    }
+
+    /// The whole buffer that this one is a view of.
+    pub fn root(&self) -> DataBuffer<'_, T> {
+        DataBuffer::new(self.root.elements())
+    }
+
+    /// Where this buffer starts in its [`root`](Self::root), in elements.
+    pub fn offset(&self) -> usize {
+        self.window.start
+    }
+}
+
+impl<T: Element> From<Storage<T>> for DataBuffer<'_, T> {
+    fn from(storage: Storage<T>) -> Self {
+        Self { window: 0..storage.len(), root: Root::Owned(storage) }
+    }
+}
+
+impl<T: Element> Deref for DataBuffer<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.root.elements()[self.window.clone()]
+    }
+}
+
+/// Writable elements with an offset and a length. It dereferences to a slice.
+#[derive(Debug)]
+pub struct DataBufferMut<'a, T: Element> {
+    root: Root<&'a mut [T], T>,
+    window: Range<usize>,
+}
+
+impl<'a, T: Element> DataBufferMut<'a, T> {
+    /// Borrows `elements`.
+    pub fn new(elements: &'a mut [T]) -> Self {
+        Self { window: 0..elements.len(), root: Root::Borrowed(elements) }
+    }
+
+    /// Uses `bytes` in place as little-endian elements. They must be aligned for `T`.
+    pub fn from_bytes(bytes: &'a mut [u8]) -> Result<Self> {
+        let aligned = element_count::<T>(bytes)? == 0 || bytes.as_ptr().cast::<T>().is_aligned();
+        ensure!(aligned, InvalidInput, "the bytes are not aligned for {} elements", T::TYPE);
+        Ok(Self::new(cast_aligned_mut(bytes)))
+    }
+
+    /// `len` elements from `offset` on, counted from this buffer's start, without a copy.
+    pub fn view(&self, offset: usize, len: usize) -> Result<DataBuffer<'_, T>> {
+        let window = narrow(&self.window, offset, len)?;
+        Ok(DataBuffer { root: Root::Borrowed(self.root.elements()), window })
+    }
+
+    /// As [`view`](Self::view); what is written to it shows in this buffer.
+    pub fn view_mut(&mut self, offset: usize, len: usize) -> Result<DataBufferMut<'_, T>> {
+        let window = narrow(&self.window, offset, len)?;
+        Ok(DataBufferMut { root: Root::Borrowed(self.root.elements_mut()), window })
+    }
+
+    /// Where this buffer starts in the one that it is a view of, through any number of views.
+    pub fn offset(&self) -> usize {
+        self.window.start
+    }
+}
+
+impl<T: Element> From<Storage<T>> for DataBufferMut<'_, T> {
+    fn from(storage: Storage<T>) -> Self {
+        Self { window: 0..storage.len(), root: Root::Owned(storage) }
+    }
+}
+
+impl<T: Element> Deref for DataBufferMut<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.root.elements()[self.window.clone()]
+    }
+}
+
+impl<T: Element> DerefMut for DataBufferMut<'_, T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.root.elements_mut()[self.window.clone()]
+    }
+}

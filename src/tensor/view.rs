@@ -1,0 +1,146 @@
+//! A borrowed tensor with any strides.
+
+use std::fmt;
+
+use super::dims::Dims;
+use super::layout::{Layout, MAX_RANK};
+use super::owned::Tensor;
+use crate::element::{Element, TypeEx};
+use crate::error::{Result, ensure};
+
+/// Little-endian elements in someone else's memory, at any alignment and with any strides.
+#[derive(Clone)]
+pub struct TensorView<'a> {
+    bytes: &'a [u8],
+    layout: Layout,
+    strides: Dims<isize>,
+    offset: usize,
+    row_major: bool,
+}
+
+impl<'a> TensorView<'a> {
+    /// A vector.
+    pub fn from_slice<T: Element>(elements: &'a [T]) -> Self {
+        Self::packed(bytemuck::cast_slice(elements), Layout::vector(T::TYPE, elements.len()))
+    }
+
+    /// Row-major elements, exactly as many as `shape` holds.
+    pub fn new<T: Element>(elements: &'a [T], shape: &[usize]) -> Result<Self> {
+        Self::from_bytes(bytemuck::cast_slice(elements), T::TYPE, shape)
+    }
+
+    /// As [`new`](Self::new), for elements given as bytes.
+    pub fn from_bytes(bytes: &'a [u8], type_ex: TypeEx, shape: &[usize]) -> Result<Self> {
+        let layout = Layout::new(type_ex, shape)?;
+        layout.check_byte_len(bytes.len())?;
+        Ok(Self::packed(bytes, layout))
+    }
+
+    pub(super) fn packed(bytes: &'a [u8], layout: Layout) -> Self {
+        let strides = layout.packed_strides((0..layout.rank()).rev());
+        Self { bytes, layout, strides, offset: 0, row_major: true }
+    }
+
+    /// The element at index `i` is element `offset + i · strides` of `bytes`.
+    ///
+    /// Strides count elements and may be negative or zero. Every index must land inside `bytes`.
+    pub fn strided(
+        bytes: &'a [u8],
+        type_ex: TypeEx,
+        shape: &[usize],
+        strides: &[isize],
+        offset: usize,
+    ) -> Result<Self> {
+        let layout = Layout::new(type_ex, shape)?;
+        ensure!(
+            strides.len() == shape.len(),
+            InvalidInput,
+            "shape {shape:?} does not fit strides {strides:?}"
+        );
+        if layout.is_empty() {
+            return Ok(Self::packed(&[], layout));
+        }
+        let reaches =
+            shape.iter().zip(strides).map(|(&extent, &stride)| (extent as i128 - 1) * stride as i128);
+        let lowest = offset as i128 + reaches.clone().map(|reach| reach.min(0)).sum::<i128>();
+        let highest = offset as i128 + reaches.map(|reach| reach.max(0)).sum::<i128>();
+        let available = bytes.len() / type_ex.width();
+        ensure!(
+            lowest >= 0 && highest < available as i128,
+            InvalidInput,
+            "shape {shape:?} with strides {strides:?} and offset {offset} leaves a buffer of {available} elements"
+        );
+        let packed = layout.packed_strides((0..layout.rank()).rev());
+        let row_major = (0..shape.len()).all(|axis| shape[axis] == 1 || strides[axis] == packed[axis]);
+        Ok(Self { bytes, layout, strides: Dims::new(strides), offset, row_major })
+    }
+
+    /// The element type and shape.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// The step along each axis, in elements.
+    pub fn strides(&self) -> &[isize] {
+        &self.strides
+    }
+
+    /// The elements as they lie, if that is packed and in row-major order.
+    pub fn as_bytes(&self) -> Option<&'a [u8]> {
+        let start = self.offset * self.layout.type_ex().width();
+        self.row_major.then(|| &self.bytes[start..][..self.layout.byte_len()])
+    }
+
+    /// The same elements with axis `axes[i]` as axis `i`; `[1, 0]` transposes a matrix.
+    pub fn permute(&self, axes: &[usize]) -> Result<Self> {
+        let rank = self.layout.rank();
+        let is_permutation = axes.len() == rank && (0..rank).all(|axis| axes.contains(&axis));
+        ensure!(is_permutation, InvalidInput, "{axes:?} is not a permutation of {rank} axes");
+        let shape = Dims::from_fn(rank, |axis| self.layout.shape()[axes[axis]]);
+        let strides = Dims::from_fn(rank, |axis| self.strides[axes[axis]]);
+        Self::strided(self.bytes, self.layout.type_ex(), &shape, &strides, self.offset)
+    }
+
+    /// A row-major copy.
+    pub fn to_tensor(&self) -> Result<Tensor> {
+        let mut tensor = Tensor::zeros(self.layout.clone())?;
+        self.gather(0, tensor.as_bytes_mut());
+        Ok(tensor)
+    }
+
+    /// Fills `out` with the elements from `start` on, in row-major order.
+    pub(crate) fn gather(&self, start: usize, out: &mut [u8]) {
+        let width = self.layout.type_ex().width();
+        if let Some(packed) = self.as_bytes() {
+            return out.copy_from_slice(&packed[start * width..][..out.len()]);
+        }
+        let shape = self.layout.shape();
+        let mut index = [0; MAX_RANK];
+        let mut rest = start;
+        for (position, &extent) in index.iter_mut().zip(shape).rev() {
+            (*position, rest) = (rest % extent, rest / extent);
+        }
+        for element in out.chunks_exact_mut(width) {
+            let step: isize = index.iter().zip(&*self.strides).map(|(&i, &stride)| i as isize * stride).sum();
+            element.copy_from_slice(&self.bytes[self.offset.wrapping_add_signed(step) * width..][..width]);
+            for (position, &extent) in index.iter_mut().zip(shape).rev() {
+                *position = (*position + 1) % extent;
+                if *position != 0 {
+                    break;
+                }
+            }
+        }
+    }
+}
+
+impl fmt::Debug for TensorView<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { layout, strides, offset, .. } = self;
+        write!(
+            f,
+            "TensorView({} {:?}, strides {strides:?}, offset {offset})",
+            layout.type_ex(),
+            layout.shape()
+        )
+    }
+}
