@@ -5,11 +5,13 @@ compile_error!("gradpack reads elements in place as little-endian, so it needs a
 
 mod element;
 mod error;
+mod simd;
 mod tensor;
 
 pub use element::{Element, TypeEx};
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
+pub use simd::SimdLevel;
 pub use tensor::{
     DataBuffer, DataBufferMut, FloatBuffer, FloatBufferMut, Layout, MAX_RANK, Scope, Storage, Tensor,
     TensorView, Workspace,

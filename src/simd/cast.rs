@@ -1,0 +1,212 @@
+//! Casts between `f32` and the encodings of one or two bytes.
+
+use half::{bf16, f16};
+
+use super::isa::{LANES, Simd};
+use super::level::dispatch;
+use super::store::Writer;
+use super::{Level, Store, minifloat};
+use crate::element::{Minifloat, TypeEx};
+
+/// Brings values into an encoding's range before a cast.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fit {
+    /// Multiplies every value.
+    pub(crate) scale: f32,
+    /// The largest magnitude that a finite product keeps.
+    pub(crate) limit: f32,
+}
+
+impl Fit {
+    /// Keeps finite values finite in `to`.
+    pub(crate) fn saturating(to: TypeEx) -> Self {
+        Self { scale: 1.0, limit: to.largest_finite() }
+    }
+
+    #[inline(always)]
+    fn apply(self, value: f32) -> f32 {
+        let scaled = value * self.scale;
+        if scaled.is_finite() { scaled.abs().min(self.limit).copysign(scaled) } else { scaled }
+    }
+}
+
+/// Casts to an encoding of one or two bytes: floats round to nearest even; integers truncate and saturate,
+/// with NaN as 0.
+pub(crate) fn narrow(level: Level, src: &[f32], to: TypeEx, fit: Option<Fit>, dst: &mut [u8]) {
+    assert!(to.width() <= 2 && dst.len() == src.len() * to.width());
+    dispatch!(level, narrow_scalar(src, to, fit, dst), |s| narrow_vector(s, src, to, fit, dst));
+}
+
+/// Casts from an encoding of one or two bytes, which is exact, and multiplies by `scale` if there is one.
+pub(crate) fn widen(
+    level: Level,
+    src: &[u8],
+    from: TypeEx,
+    scale: Option<f32>,
+    dst: &mut [f32],
+    store: Store,
+) {
+    assert!(from.width() <= 2 && src.len() == dst.len() * from.width());
+    dispatch!(level, widen_scalar(src, from, scale, dst), |s| widen_vector(s, src, from, scale, dst, store));
+}
+
+#[inline(never)]
+fn narrow_scalar(src: &[f32], to: TypeEx, fit: Option<Fit>, dst: &mut [u8]) {
+    fn each<const N: usize>(src: &[f32], fit: Option<Fit>, dst: &mut [u8], cast: impl Fn(f32) -> [u8; N]) {
+        for (&value, bytes) in src.iter().zip(dst.as_chunks_mut().0) {
+            *bytes = cast(fit.map_or(value, |fit| fit.apply(value)));
+        }
+    }
+    match (to, to.minifloat()) {
+        (_, Some(format)) => each(src, fit, dst, |x| [format.encode(x)]),
+        (TypeEx::Float16, _) => each(src, fit, dst, |x| f16::from_f32_const(x).to_le_bytes()),
+        (TypeEx::Bfloat16, _) => each(src, fit, dst, |x| bf16::from_f32(x).to_le_bytes()),
+        (TypeEx::Int8, _) => each(src, fit, dst, |x| (x as i8).to_le_bytes()),
+        (TypeEx::Uint8, _) => each(src, fit, dst, |x| [x as u8]),
+        (TypeEx::Int16, _) => each(src, fit, dst, |x| (x as i16).to_le_bytes()),
+        (TypeEx::Uint16, _) => each(src, fit, dst, |x| (x as u16).to_le_bytes()),
+        _ => each(src, fit, dst, |x| [u8::from(x != 0.0)]),
+    }
+}
+
+#[inline(never)]
+fn widen_scalar(src: &[u8], from: TypeEx, scale: Option<f32>, dst: &mut [f32]) {
+    fn each<const N: usize>(src: &[u8], scale: Option<f32>, dst: &mut [f32], cast: impl Fn([u8; N]) -> f32) {
+        for (&bytes, value) in src.as_chunks().0.iter().zip(dst) {
+            *value = scale.map_or(cast(bytes), |scale| cast(bytes) * scale);
+        }
+    }
+    match (from, from.minifloat()) {
+        (_, Some(format)) => each(src, scale, dst, |[code]| format.decode(code)),
+        (TypeEx::Float16, _) => each(src, scale, dst, |b| f16::from_le_bytes(b).to_f32_const()),
+        (TypeEx::Bfloat16, _) => each(src, scale, dst, |[low, high]| f32::from_le_bytes([0, 0, low, high])),
+        (TypeEx::Int8, _) => each(src, scale, dst, |b| i8::from_le_bytes(b).into()),
+        (TypeEx::Uint8, _) => each(src, scale, dst, |[b]| b.into()),
+        (TypeEx::Int16, _) => each(src, scale, dst, |b| i16::from_le_bytes(b).into()),
+        (TypeEx::Uint16, _) => each(src, scale, dst, |b| u16::from_le_bytes(b).into()),
+        _ => each(src, scale, dst, |[b]| (b != 0).into()),
+    }
+}
+
+#[inline(always)]
+fn load_fitted<S: Simd>(s: S, values: &[f32; LANES], fit: Option<Fit>) -> S::Vector {
+    let values = s.load_ahead(values);
+    let Some(fit) = fit else { return values };
+    let scaled = s.mul_f32(values, s.splat_f32(fit.scale));
+    let magnitude = s.magnitude(scaled);
+    s.select(
+        s.is_not_finite(magnitude),
+        scaled,
+        s.or(s.min(magnitude, s.splat_f32(fit.limit)), s.sign(scaled)),
+    )
+}
+
+#[inline(always)]
+fn to_bf16<S: Simd>(s: S, values: S::Vector) -> S::Vector {
+    let bias = s.add(s.and(s.shr(values, 16), s.splat(1)), s.splat(0x7FFF));
+    let quiet = s.or(values, s.splat(0x0040_0000));
+    s.shr(s.select(s.is_nan(s.magnitude(values)), quiet, s.add(values, bias)), 16)
+}
+
+/// The low bits of each value as an integer in `least..=most`.
+#[inline(always)]
+fn to_integer<S: Simd>(s: S, values: S::Vector, least: i32, most: i32) -> S::Vector {
+    let magnitude = s.magnitude(values);
+    let bounded = s.select(s.is_nan(magnitude), s.splat(0), s.min(magnitude, s.splat_f32(65536.0)));
+    let whole = s.truncate_to_i32(s.or(bounded, s.sign(values)));
+    s.and(s.min(s.max(whole, s.splat(least as u32)), s.splat(most as u32)), s.splat((most - least) as u32))
+}
+
+#[inline(always)]
+fn from_signed<S: Simd>(s: S, codes: S::Vector, sign_bit: u32) -> S::Vector {
+    s.i32_to_f32(s.sub(s.xor(codes, s.splat(sign_bit)), s.splat(sign_bit)))
+}
+
+#[inline(always)]
+fn narrow_vector<S: Simd>(s: S, src: &[f32], to: TypeEx, fit: Option<Fit>, dst: &mut [u8]) {
+    let (groups, tail) = src.as_chunks::<{ 4 * LANES }>();
+    let (body, tail_dst) = dst.split_at_mut((src.len() - tail.len()) * to.width());
+    let vectors = groups.as_flattened().as_chunks::<LANES>().0;
+    macro_rules! to_words {
+        (|$x:ident| $words:expr) => {
+            for (values, out) in vectors.iter().zip(body.as_chunks_mut::<{ 2 * LANES }>().0) {
+                let $x = load_fitted(s, values, fit);
+                s.prefetch_ahead(out);
+                *out = bytemuck::cast($words);
+            }
+        };
+    }
+    macro_rules! to_bytes {
+        (|$x:ident| $codes:expr) => {
+            for (group, out) in vectors.as_chunks::<4>().0.iter().zip(body.as_chunks_mut().0) {
+                let mut codes = [s.splat(0); 4];
+                for (values, codes) in group.iter().zip(&mut codes) {
+                    let $x = load_fitted(s, values, fit);
+                    *codes = $codes;
+                }
+                *out = s.narrow_u8(codes);
+            }
+        };
+    }
+    match to {
+        TypeEx::Float16 => to_words!(|x| s.f32_to_f16(x)),
+        TypeEx::Bfloat16 => to_words!(|x| s.narrow_u16(to_bf16(s, x))),
+        TypeEx::Int16 => to_words!(|x| s.narrow_u16(to_integer(s, x, -32768, 32767))),
+        TypeEx::Uint16 => to_words!(|x| s.narrow_u16(to_integer(s, x, 0, 65535))),
+        TypeEx::Int8 => to_bytes!(|x| to_integer(s, x, -128, 127)),
+        TypeEx::Uint8 => to_bytes!(|x| to_integer(s, x, 0, 255)),
+        TypeEx::Float8 => to_bytes!(|x| minifloat::encode(s, Minifloat::FLOAT8, x)),
+        TypeEx::E4m3 => to_bytes!(|x| minifloat::encode(s, Minifloat::E4M3, x)),
+        TypeEx::E5m2 => to_bytes!(|x| minifloat::encode(s, Minifloat::E5M2, x)),
+        _ => to_bytes!(|x| s.min(s.magnitude(x), s.splat(1))),
+    }
+    narrow_scalar(tail, to, fit, tail_dst);
+}
+
+#[inline(always)]
+fn widen_vector<S: Simd>(s: S, src: &[u8], from: TypeEx, scale: Option<f32>, dst: &mut [f32], store: Store) {
+    let (vectors, tail) = dst.as_chunks_mut::<LANES>();
+    let (body, tail_src) = src.split_at(vectors.len() * LANES * from.width());
+    let writer = Writer::new(s, store);
+    macro_rules! each {
+        (|$x:ident: $code:ty| $values:expr) => {
+            for (codes, out) in body.as_chunks::<{ LANES * size_of::<$code>() }>().0.iter().zip(vectors) {
+                s.prefetch_ahead(codes);
+                let $x: [$code; LANES] = bytemuck::cast(*codes);
+                let mut values = $values;
+                if let Some(scale) = scale {
+                    values = s.mul_f32(values, s.splat_f32(scale));
+                }
+                writer.put(out, values);
+            }
+        };
+    }
+    match from {
+        TypeEx::Float16 => each!(|x: u16| s.f16_to_f32(x)),
+        TypeEx::Bfloat16 => each!(|x: u16| s.shl(s.widen_u16(x), 16)),
+        TypeEx::Int16 => each!(|x: u16| from_signed(s, s.widen_u16(x), 0x8000)),
+        TypeEx::Uint16 => each!(|x: u16| s.i32_to_f32(s.widen_u16(x))),
+        TypeEx::Int8 => each!(|x: u8| from_signed(s, s.widen_u8(x), 0x80)),
+        TypeEx::Uint8 => each!(|x: u8| s.i32_to_f32(s.widen_u8(x))),
+        TypeEx::Float8 => each!(|x: u8| minifloat::decode(s, Minifloat::FLOAT8, s.widen_u8(x))),
+        TypeEx::E4m3 => each!(|x: u8| minifloat::decode(s, Minifloat::E4M3, s.widen_u8(x))),
+        TypeEx::E5m2 => each!(|x: u8| minifloat::decode(s, Minifloat::E5M2, s.widen_u8(x))),
+        _ => each!(|x: u8| s.i32_to_f32(s.min(s.widen_u8(x), s.splat(1)))),
+    }
+    widen_scalar(tail_src, from, scale, tail);
+}
+
+#[cfg(test)]
+pub(super) fn probes(probes: &mut super::catalogue::Probes) {
+    for &to in TypeEx::ALL.iter().filter(|t| t.width() <= 2) {
+        for (label, fit) in [("", None), (", fitted", Some(Fit { scale: 4.0, limit: 100.0 }))] {
+            probes.add(format!("narrow to {to}{label}"), move |level, input, out| {
+                narrow(level, input.floats, to, fit, &mut out.bytes[..input.floats.len() * to.width()]);
+            });
+            probes.add(format!("widen from {to}{label}"), move |level, input, out| {
+                let src = &input.bytes[..input.floats.len() * to.width()];
+                widen(level, src, to, fit.map(|fit| fit.scale), out.floats, input.store);
+            });
+        }
+    }
+}

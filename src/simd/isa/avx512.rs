@@ -1,0 +1,95 @@
+//! AVX-512: a vector is one register, and a mask is 16 bits.
+
+use std::arch::x86_64::{__m512i, _MM_FROUND_TO_NEAREST_INT};
+
+use bytemuck::cast;
+pub(crate) use pulp::x86::V4 as Avx512;
+
+use super::{LANES, Simd, avx2};
+
+macro_rules! one_instruction {
+    ($($name:ident($($operand:ident: $from:ty),+) -> $to:ty = $intrinsic:ident;)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($operand: $from),+) -> $to {
+            cast(self.avx512f.$intrinsic($(cast($operand)),+))
+        }
+    )*};
+}
+
+type Register = __m512i;
+
+impl Simd for Avx512 {
+    type Vector = Register;
+    type Mask = u16;
+
+    one_instruction! {
+        and(a: Register, b: Register) -> Register = _mm512_and_si512;
+        or(a: Register, b: Register) -> Register = _mm512_or_si512;
+        xor(a: Register, b: Register) -> Register = _mm512_xor_si512;
+        add(a: Register, b: Register) -> Register = _mm512_add_epi32;
+        sub(a: Register, b: Register) -> Register = _mm512_sub_epi32;
+        mul(a: Register, b: Register) -> Register = _mm512_mullo_epi32;
+        min(a: Register, b: Register) -> Register = _mm512_min_epi32;
+        max(a: Register, b: Register) -> Register = _mm512_max_epi32;
+        greater(a: Register, b: Register) -> u16 = _mm512_cmpgt_epi32_mask;
+        add_f32(a: Register, b: Register) -> Register = _mm512_add_ps;
+        mul_f32(a: Register, b: Register) -> Register = _mm512_mul_ps;
+        i32_to_f32(a: Register) -> Register = _mm512_cvtepi32_ps;
+        truncate_to_i32(a: Register) -> Register = _mm512_cvttps_epi32;
+        f16_to_f32(a: [u16; LANES]) -> Register = _mm512_cvtph_ps;
+        narrow_u16(a: Register) -> [u16; LANES] = _mm512_cvtepi32_epi16;
+        widen_u16(a: [u16; LANES]) -> Register = _mm512_cvtepu16_epi32;
+        widen_u8(a: [u8; LANES]) -> Register = _mm512_cvtepu8_epi32;
+    }
+
+    #[inline(always)]
+    fn shl(self, a: Register, count: u32) -> Register {
+        self.avx512f._mm512_sllv_epi32(a, self.splat(count))
+    }
+
+    #[inline(always)]
+    fn shr(self, a: Register, count: u32) -> Register {
+        self.avx512f._mm512_srlv_epi32(a, self.splat(count))
+    }
+
+    #[inline(always)]
+    fn f32_to_f16(self, a: Register) -> [u16; LANES] {
+        cast(self.avx512f._mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(a)))
+    }
+
+    #[inline(always)]
+    fn select(self, mask: u16, yes: Register, no: Register) -> Register {
+        self.avx512f._mm512_mask_blend_epi32(mask, no, yes)
+    }
+
+    #[inline(always)]
+    fn mask_bits(self, masks: [u16; 4]) -> u64 {
+        cast(masks)
+    }
+
+    #[inline(always)]
+    fn narrow_u8(self, a: [Register; 4]) -> [u8; 4 * LANES] {
+        let words =
+            [self.avx512bw._mm512_packs_epi32(a[0], a[1]), self.avx512bw._mm512_packs_epi32(a[2], a[3])];
+        let bytes = self.avx512bw._mm512_packus_epi16(words[0], words[1]);
+        // Packing works within each 128-bit quarter, which interleaves groups of four.
+        let order = cast([0u32, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15]);
+        cast(self.avx512f._mm512_permutexvar_epi32(order, bytes))
+    }
+
+    #[inline(always)]
+    fn prefetch(self, address: *const u8) {
+        avx2::prefetch(address);
+    }
+
+    #[inline(always)]
+    unsafe fn stream(self, to: &mut [u8; 4 * LANES], a: Register) {
+        // SAFETY: the caller owes the fence.
+        unsafe { avx2::stream(to, cast(a)) }
+    }
+
+    #[inline(always)]
+    fn fence(self) {
+        avx2::fence();
+    }
+}

@@ -1,0 +1,143 @@
+//! The vector operations that kernels are written in, and their form on each instruction set.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) use avx2::Avx2;
+#[cfg(target_arch = "x86_64")]
+pub(crate) use avx512::Avx512;
+use bytemuck::Pod;
+#[cfg(target_arch = "aarch64")]
+pub(crate) use neon::Neon;
+
+use super::{INFINITY, MAGNITUDE};
+
+/// Lanes in a vector on every instruction set, so that sums are taken in one order everywhere.
+pub(crate) const LANES: usize = 16;
+
+/// How far ahead of a streaming read to prefetch, in bytes.
+const PREFETCH_DISTANCE: usize = 2048;
+
+/// Operations on 16 lanes of 32 bits. A lane has no type: the operation says how to read it.
+///
+/// Only operations that agree bit for bit on every CPU are here, which rules out FMA and float min and max.
+pub(crate) trait Simd: Copy {
+    type Vector: Pod;
+    type Mask: Copy;
+
+    fn and(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn or(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn xor(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// Integer arithmetic wraps.
+    fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn sub(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// Of signed integers.
+    fn min(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// Of signed integers.
+    fn max(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// `count` is below 32.
+    fn shl(self, a: Self::Vector, count: u32) -> Self::Vector;
+    /// Shifts in zeros; `count` is below 32.
+    fn shr(self, a: Self::Vector, count: u32) -> Self::Vector;
+
+    fn add_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn mul_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn i32_to_f32(self, a: Self::Vector) -> Self::Vector;
+    /// Toward zero. CPUs disagree on NaN and on values outside `i32`, so clamp first.
+    fn truncate_to_i32(self, a: Self::Vector) -> Self::Vector;
+    fn f32_to_f16(self, a: Self::Vector) -> [u16; LANES];
+    fn f16_to_f32(self, a: [u16; LANES]) -> Self::Vector;
+
+    /// Of signed integers.
+    fn greater(self, a: Self::Vector, b: Self::Vector) -> Self::Mask;
+    fn select(self, mask: Self::Mask, yes: Self::Vector, no: Self::Vector) -> Self::Vector;
+    /// Lane `i` of mask `m` becomes bit `16 * m + i`.
+    fn mask_bits(self, masks: [Self::Mask; 4]) -> u64;
+
+    /// Every lane is in `0..=65535`.
+    fn narrow_u16(self, a: Self::Vector) -> [u16; LANES];
+    /// Every lane is in `0..=255`.
+    fn narrow_u8(self, a: [Self::Vector; 4]) -> [u8; 4 * LANES];
+    fn widen_u16(self, a: [u16; LANES]) -> Self::Vector;
+    fn widen_u8(self, a: [u8; LANES]) -> Self::Vector;
+
+    /// Asks for the cache line at `address`, which need not be valid.
+    fn prefetch(self, address: *const u8);
+
+    /// Stores past the cache if the CPU can and `to` is aligned for it.
+    ///
+    /// # Safety
+    /// This thread must call [`Self::fence`] before anything else touches `to`.
+    #[inline(always)]
+    unsafe fn stream(self, to: &mut [u8; 4 * LANES], a: Self::Vector) {
+        self.store(to, a);
+    }
+
+    #[inline(always)]
+    fn fence(self) {}
+
+    /// Reads any 64-byte array, at any alignment.
+    #[inline(always)]
+    fn load<T: Pod>(self, from: &T) -> Self::Vector {
+        bytemuck::cast(*from)
+    }
+
+    /// Writes any 64-byte array, at any alignment.
+    #[inline(always)]
+    fn store<T: Pod>(self, to: &mut T, a: Self::Vector) {
+        *to = bytemuck::cast(a);
+    }
+
+    /// [`Self::load`] for a walk through memory that may be out of cache.
+    #[inline(always)]
+    fn load_ahead<T: Pod>(self, from: &T) -> Self::Vector {
+        self.prefetch_ahead(from);
+        self.load(from)
+    }
+
+    #[inline(always)]
+    fn prefetch_ahead<T>(self, of: &T) {
+        self.prefetch(std::ptr::from_ref(of).cast::<u8>().wrapping_add(PREFETCH_DISTANCE));
+    }
+
+    #[inline(always)]
+    fn lanes(self, a: Self::Vector) -> [u32; LANES] {
+        bytemuck::cast(a)
+    }
+
+    #[inline(always)]
+    fn splat(self, value: u32) -> Self::Vector {
+        bytemuck::cast([value; LANES])
+    }
+
+    #[inline(always)]
+    fn splat_f32(self, value: f32) -> Self::Vector {
+        self.splat(value.to_bits())
+    }
+
+    #[inline(always)]
+    fn magnitude(self, a: Self::Vector) -> Self::Vector {
+        self.and(a, self.splat(MAGNITUDE))
+    }
+
+    #[inline(always)]
+    fn sign(self, a: Self::Vector) -> Self::Vector {
+        self.and(a, self.splat(!MAGNITUDE))
+    }
+
+    #[inline(always)]
+    fn is_nan(self, magnitude: Self::Vector) -> Self::Mask {
+        self.greater(magnitude, self.splat(INFINITY))
+    }
+
+    #[inline(always)]
+    fn is_not_finite(self, magnitude: Self::Vector) -> Self::Mask {
+        self.greater(magnitude, self.splat(INFINITY - 1))
+    }
+}

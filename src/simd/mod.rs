@@ -1,0 +1,28 @@
+//! Kernels, and the one place that picks an instruction set for them.
+//!
+//! A kernel is a function of a [`Level`] and slices. It has a plain scalar twin, gives the twin's bits at
+//! every level, knows nothing of codecs and never allocates.
+
+#![allow(unsafe_code)]
+
+pub(crate) mod cast;
+#[cfg(test)]
+pub(crate) mod catalogue;
+mod isa;
+mod level;
+mod minifloat;
+pub(crate) mod planes;
+pub(crate) mod random;
+pub(crate) mod reduce;
+pub(crate) mod select;
+mod store;
+pub(crate) mod update;
+
+pub(crate) use level::Level;
+pub use level::SimdLevel;
+pub(crate) use store::Store;
+
+/// Clears the sign of an `f32`. What is left orders magnitudes as integers, with NaN above infinity.
+pub(crate) const MAGNITUDE: u32 = 0x7FFF_FFFF;
+/// The bits of infinity: a magnitude at or above this is not finite.
+pub(crate) const INFINITY: u32 = 0x7F80_0000;

@@ -1,0 +1,100 @@
+//! Byte planes: byte `p` of every element, for each `p` in turn.
+
+use super::Level;
+use super::isa::{LANES, Simd};
+use super::level::dispatch;
+
+const GROUP: usize = 4 * LANES;
+
+/// Lays the `width` planes of `elements` end to end in `planes`.
+pub(crate) fn split(level: Level, elements: &[u8], width: usize, planes: &mut [u8]) {
+    assert!(elements.len() == planes.len() && elements.len().is_multiple_of(width));
+    dispatch!(level, split_scalar(elements, width, planes, 0), |s| match width {
+        2 => split_vector::<_, 2>(s, elements, planes),
+        4 => split_vector::<_, 4>(s, elements, planes),
+        _ => split_scalar(elements, width, planes, 0),
+    });
+}
+
+/// Undoes [`split`].
+pub(crate) fn join(level: Level, planes: &[u8], width: usize, elements: &mut [u8]) {
+    assert!(elements.len() == planes.len() && elements.len().is_multiple_of(width));
+    dispatch!(level, join_scalar(planes, width, elements, 0), |s| match width {
+        2 => join_vector::<_, 2>(s, planes, elements),
+        4 => join_vector::<_, 4>(s, planes, elements),
+        _ => join_scalar(planes, width, elements, 0),
+    });
+}
+
+fn split_scalar(elements: &[u8], width: usize, planes: &mut [u8], first: usize) {
+    let count = elements.len() / width;
+    for plane in 0..width {
+        let bytes = planes[plane * count + first..][..count - first].iter_mut();
+        bytes
+            .zip(elements[first * width..].chunks_exact(width))
+            .for_each(|(byte, element)| *byte = element[plane]);
+    }
+}
+
+fn join_scalar(planes: &[u8], width: usize, elements: &mut [u8], first: usize) {
+    let count = elements.len() / width;
+    for plane in 0..width {
+        let bytes = planes[plane * count + first..][..count - first].iter();
+        bytes
+            .zip(elements[first * width..].chunks_exact_mut(width))
+            .for_each(|(byte, element)| element[plane] = *byte);
+    }
+}
+
+#[inline(always)]
+fn split_vector<S: Simd, const WIDTH: usize>(s: S, elements: &[u8], planes: &mut [u8]) {
+    let count = elements.len() / WIDTH;
+    for (index, group) in elements.chunks_exact(GROUP * WIDTH).enumerate() {
+        let mut vectors = [s.splat(0); 4];
+        for (vector, bytes) in vectors.iter_mut().zip(group.chunks_exact(LANES * WIDTH)) {
+            s.prefetch_ahead(&bytes[0]);
+            *vector = match WIDTH {
+                2 => s.widen_u16(bytemuck::pod_read_unaligned(bytes)),
+                _ => bytemuck::pod_read_unaligned(bytes),
+            };
+        }
+        for plane in 0..WIDTH {
+            let mut bytes = vectors;
+            for vector in &mut bytes {
+                *vector = s.and(s.shr(*vector, 8 * plane as u32), s.splat(0xFF));
+            }
+            planes[plane * count + index * GROUP..][..GROUP].copy_from_slice(&s.narrow_u8(bytes));
+        }
+    }
+    split_scalar(elements, WIDTH, planes, count - count % GROUP);
+}
+
+#[inline(always)]
+fn join_vector<S: Simd, const WIDTH: usize>(s: S, planes: &[u8], elements: &mut [u8]) {
+    let count = elements.len() / WIDTH;
+    for (index, out) in elements.chunks_exact_mut(LANES * WIDTH).enumerate() {
+        let mut vector = s.splat(0);
+        for plane in 0..WIDTH {
+            let bytes = bytemuck::pod_read_unaligned(&planes[plane * count + index * LANES..][..LANES]);
+            vector = s.or(vector, s.shl(s.widen_u8(bytes), 8 * plane as u32));
+        }
+        s.prefetch_ahead(&out[0]);
+        match WIDTH {
+            2 => out.copy_from_slice(bytemuck::bytes_of(&s.narrow_u16(vector))),
+            _ => out.copy_from_slice(bytemuck::bytes_of(&vector)),
+        }
+    }
+    join_scalar(planes, WIDTH, elements, count - count % LANES);
+}
+
+#[cfg(test)]
+pub(super) fn probes(probes: &mut super::catalogue::Probes) {
+    for width in [2, 4] {
+        probes.add(format!("split {width} planes"), move |level, input, out| {
+            split(level, input.bytes, width, out.bytes)
+        });
+        probes.add(format!("join {width} planes"), move |level, input, out| {
+            join(level, input.bytes, width, out.bytes)
+        });
+    }
+}

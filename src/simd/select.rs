@@ -1,0 +1,113 @@
+//! Finding the large values of a run, and putting sparse values back.
+
+use super::isa::{LANES, Simd};
+use super::level::dispatch;
+use super::{Level, MAGNITUDE, Store, update};
+
+/// Values that one 64-bit mask covers.
+const GROUP: usize = 4 * LANES;
+/// Masks built before any is drained, so that building never waits on a mispredicted branch.
+const BATCH: usize = 64;
+
+/// Writes the positions whose magnitude bits are `cutoff` or more, in order, and returns their number.
+/// NaN counts as the largest magnitude.
+pub(crate) fn at_least(level: Level, values: &[f32], cutoff: u32, positions: &mut [u32]) -> usize {
+    assert!(
+        positions.len() >= values.len() && u32::try_from(values.len()).is_ok() && cutoff <= MAGNITUDE + 1
+    );
+    dispatch!(level, at_least_scalar(values, 0, cutoff, positions), |s| at_least_vector(
+        s, values, cutoff, positions
+    ))
+}
+
+#[inline(always)]
+fn at_least_scalar(values: &[f32], first: usize, cutoff: u32, positions: &mut [u32]) -> usize {
+    let mut found = 0;
+    for (position, value) in values.iter().enumerate().skip(first) {
+        positions[found] = position as u32;
+        found += usize::from(value.to_bits() & MAGNITUDE >= cutoff);
+    }
+    found
+}
+
+#[inline(always)]
+fn at_least_vector<S: Simd>(s: S, values: &[f32], cutoff: u32, positions: &mut [u32]) -> usize {
+    let below = s.splat(cutoff.wrapping_sub(1));
+    let groups = values.as_chunks::<LANES>().0.as_chunks::<4>().0;
+    let (mut masks, mut starts) = ([0u64; BATCH], [0u32; BATCH]);
+    let (mut start, mut found) = (0, 0);
+    for batch in groups.chunks(BATCH) {
+        let (mut kept, mut hits) = (0, 0);
+        for group in batch {
+            let mut large = [s.greater(below, below); 4];
+            for (large, vector) in large.iter_mut().zip(group) {
+                *large = s.greater(s.magnitude(s.load_ahead(vector)), below);
+            }
+            let mask = s.mask_bits(large);
+            (masks[kept % BATCH], starts[kept % BATCH]) = (mask, start);
+            kept += usize::from(mask != 0);
+            hits += mask.count_ones() as usize;
+            start += GROUP as u32;
+        }
+        drain(&mut masks, &starts, kept, &mut positions[found..found + hits]);
+        found += hits;
+    }
+    found + at_least_scalar(values, groups.len() * GROUP, cutoff, &mut positions[found..])
+}
+
+/// Turns the set bits of the first `kept` masks, none of them zero, into exactly `positions`.
+#[inline(always)]
+fn drain(masks: &mut [u64; BATCH], starts: &[u32; BATCH], kept: usize, positions: &mut [u32]) {
+    if positions.len() > 4 * kept {
+        let mut slots = positions.iter_mut();
+        for (&(mut mask), start) in masks[..kept].iter().zip(starts) {
+            for slot in slots.by_ref().take(mask.count_ones() as usize) {
+                *slot = start + mask.trailing_zeros();
+                mask &= mask - 1;
+            }
+        }
+        return;
+    }
+    // With few bits a mask, a loop for each would mispredict its end; this one has no branch.
+    let mut at = 0;
+    for slot in positions {
+        let mask = masks[at % BATCH];
+        *slot = starts[at % BATCH] + mask.trailing_zeros();
+        let rest = mask & mask.wrapping_sub(1);
+        masks[at % BATCH] = rest;
+        at += usize::from(rest == 0);
+    }
+}
+
+/// Fills `out` with zeros and `values` at `positions`, which ascend.
+pub(crate) fn scatter(level: Level, positions: &[u32], values: &[f32], out: &mut [f32], store: Store) {
+    let mut entries = positions.iter().map(|&position| position as usize).zip(values).peekable();
+    if store == Store::Cached {
+        out.fill(0.0);
+        entries.for_each(|(position, &value)| out[position] = value);
+        return;
+    }
+    // Streamed lines cannot be revisited cheaply, so each tile is finished in cache first.
+    const TILE: usize = 2048;
+    let mut tile = [0.0f32; TILE];
+    for (index, out) in out.chunks_mut(TILE).enumerate() {
+        tile.fill(0.0);
+        while let Some((position, &value)) = entries.next_if(|&(position, _)| position / TILE == index) {
+            tile[position % TILE] = value;
+        }
+        update::copy(level, bytemuck::cast_slice(&tile[..out.len()]), bytemuck::cast_slice_mut(out), store);
+    }
+}
+
+#[cfg(test)]
+pub(super) fn probes(probes: &mut super::catalogue::Probes) {
+    for cutoff in [0.0f32, 1.0, 2.6] {
+        probes.add(format!("magnitudes of at least {cutoff}"), move |level, input, out| {
+            let positions = bytemuck::cast_slice_mut(out.floats);
+            let found = at_least(level, input.floats, cutoff.to_bits(), positions);
+            // The slot after the last hit is scratch.
+            positions.iter_mut().skip(found).take(1).for_each(|slot| *slot = 0);
+            out.word = found as u64;
+        });
+    }
+}

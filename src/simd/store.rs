@@ -1,0 +1,57 @@
+//! Writing output through the cache or past it.
+
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+
+use super::isa::Simd;
+
+/// How a kernel writes its output. The bytes are the same either way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Store {
+    /// For output that is small or about to be read.
+    Cached,
+    /// For output that would only push other data out of the cache: twice as fast for large buffers,
+    /// and several times slower for small ones.
+    Streamed,
+}
+
+impl Store {
+    /// The choice for an output of `bytes` in all that the caller will not read back at once.
+    pub(crate) fn for_output(bytes: usize) -> Self {
+        if bytes >= 8 << 20 { Self::Streamed } else { Self::Cached }
+    }
+}
+
+/// Writes vectors as a [`Store`] says, and keeps what it wrote borrowed until its drop has fenced it.
+pub(super) struct Writer<'a, S: Simd> {
+    simd: S,
+    store: Store,
+    written: PhantomData<fn(&'a ()) -> &'a ()>,
+}
+
+impl<'a, S: Simd> Writer<'a, S> {
+    #[inline(always)]
+    pub(super) fn new(simd: S, store: Store) -> Self {
+        Self { simd, store, written: PhantomData }
+    }
+
+    /// Writes any 64-byte array.
+    #[inline(always)]
+    pub(super) fn put<T: Pod>(&self, to: &'a mut T, vector: S::Vector) {
+        match self.store {
+            Store::Cached => self.simd.store(to, vector),
+            // SAFETY: `to` stays borrowed for as long as `self` lives, and dropping `self` fences.
+            Store::Streamed => unsafe { self.simd.stream(bytemuck::cast_mut(to), vector) },
+        }
+    }
+}
+
+impl<S: Simd> Drop for Writer<'_, S> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.store == Store::Streamed {
+            self.simd.fence();
+        }
+    }
+}

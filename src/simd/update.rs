@@ -1,0 +1,90 @@
+//! Element-wise arithmetic and copies, for accumulators and residuals.
+
+use super::isa::{LANES, Simd};
+use super::level::dispatch;
+use super::store::Writer;
+use super::{Level, Store};
+
+/// `sum += scale * values`, with the product rounded before the addition.
+pub(crate) fn add_scaled(level: Level, values: &[f32], scale: f32, sum: &mut [f32]) {
+    assert_eq!(values.len(), sum.len());
+    dispatch!(level, add_scaled_scalar(values, scale, sum), |s| add_scaled_vector(s, values, scale, sum));
+}
+
+#[inline(always)]
+fn add_scaled_scalar(values: &[f32], scale: f32, sum: &mut [f32]) {
+    for (sum, value) in sum.iter_mut().zip(values) {
+        *sum += scale * value;
+    }
+}
+
+#[inline(always)]
+fn add_scaled_vector<S: Simd>(s: S, values: &[f32], scale: f32, sum: &mut [f32]) {
+    let ((vectors, tail), (sums, tail_sum)) = (values.as_chunks::<LANES>(), sum.as_chunks_mut::<LANES>());
+    for (vector, sum) in vectors.iter().zip(sums) {
+        let product = s.mul_f32(s.splat_f32(scale), s.load_ahead(vector));
+        s.store(sum, s.add_f32(s.load_ahead(sum), product));
+    }
+    add_scaled_scalar(tail, scale, tail_sum);
+}
+
+/// `out = a_scale * a + b_scale * b`, with each product rounded before the addition.
+pub(crate) fn weighted_sum(level: Level, a: (&[f32], f32), b: (&[f32], f32), out: &mut [f32]) {
+    assert!(a.0.len() == out.len() && b.0.len() == out.len());
+    dispatch!(level, weighted_sum_scalar(a, b, out), |s| weighted_sum_vector(s, a, b, out));
+}
+
+#[inline(always)]
+fn weighted_sum_scalar((a, a_scale): (&[f32], f32), (b, b_scale): (&[f32], f32), out: &mut [f32]) {
+    for ((out, a), b) in out.iter_mut().zip(a).zip(b) {
+        *out = a_scale * a + b_scale * b;
+    }
+}
+
+#[inline(always)]
+fn weighted_sum_vector<S: Simd>(
+    s: S,
+    (a, a_scale): (&[f32], f32),
+    (b, b_scale): (&[f32], f32),
+    out: &mut [f32],
+) {
+    let ((a, a_tail), (b, b_tail)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+    let (outs, out_tail) = out.as_chunks_mut::<LANES>();
+    for ((out, a), b) in outs.iter_mut().zip(a).zip(b) {
+        let a = s.mul_f32(s.splat_f32(a_scale), s.load_ahead(a));
+        s.prefetch_ahead(out);
+        s.store(out, s.add_f32(a, s.mul_f32(s.splat_f32(b_scale), s.load_ahead(b))));
+    }
+    weighted_sum_scalar((a_tail, a_scale), (b_tail, b_scale), out_tail);
+}
+
+/// Copies `src`, past the cache if `store` says so.
+pub(crate) fn copy(level: Level, src: &[u8], dst: &mut [u8], store: Store) {
+    assert_eq!(src.len(), dst.len());
+    match store {
+        Store::Cached => dst.copy_from_slice(src),
+        Store::Streamed => dispatch!(level, dst.copy_from_slice(src), |s| stream_vector(s, src, dst)),
+    }
+}
+
+#[inline(always)]
+fn stream_vector<S: Simd>(s: S, src: &[u8], dst: &mut [u8]) {
+    let head = dst.as_ptr().align_offset(4 * LANES).min(dst.len());
+    dst[..head].copy_from_slice(&src[..head]);
+    let (lines, tail) = src[head..].as_chunks::<{ 4 * LANES }>();
+    let (outs, tail_out) = dst[head..].as_chunks_mut::<{ 4 * LANES }>();
+    let writer = Writer::new(s, Store::Streamed);
+    for (line, out) in lines.iter().zip(outs) {
+        writer.put(out, s.load_ahead(line));
+    }
+    tail_out.copy_from_slice(tail);
+}
+
+#[cfg(test)]
+pub(super) fn probes(probes: &mut super::catalogue::Probes) {
+    probes.add("add scaled", |level, input, out| add_scaled(level, input.finite, 0.3, out.floats));
+    probes.add("weighted sum", |level, input, out| {
+        weighted_sum(level, (input.finite, 0.3), (input.floats, 0.9), out.floats);
+    });
+    probes.add_memory_bound("copy", |level, input, out| copy(level, input.bytes, out.bytes, input.store));
+}
