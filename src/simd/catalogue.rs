@@ -37,6 +37,7 @@ impl Probes {
     pub(crate) fn all() -> Self {
         let mut probes = Self::default();
         super::cast::probes(&mut probes);
+        super::convert::probes(&mut probes);
         super::planes::probes(&mut probes);
         super::reduce::probes(&mut probes);
         super::select::probes(&mut probes);

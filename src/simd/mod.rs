@@ -8,6 +8,7 @@
 pub(crate) mod cast;
 #[cfg(test)]
 pub(crate) mod catalogue;
+pub(crate) mod convert;
 mod isa;
 mod level;
 mod minifloat;

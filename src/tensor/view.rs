@@ -7,6 +7,7 @@ use super::layout::{Layout, MAX_RANK};
 use super::owned::Tensor;
 use crate::element::{Element, TypeEx};
 use crate::error::{Result, ensure};
+use crate::simd::Level;
 
 /// Little-endian elements in someone else's memory, at any alignment and with any strides.
 #[derive(Clone)]
@@ -104,12 +105,12 @@ impl<'a> TensorView<'a> {
     /// A row-major copy.
     pub fn to_tensor(&self) -> Result<Tensor> {
         let mut tensor = Tensor::zeros(self.layout.clone())?;
-        self.gather(0, tensor.as_bytes_mut());
+        self.gather(Level::preferred()?, 0, tensor.as_bytes_mut());
         Ok(tensor)
     }
 
     /// Fills `out` with the elements from `start` on, in row-major order.
-    pub(crate) fn gather(&self, start: usize, out: &mut [u8]) {
+    pub(crate) fn gather(&self, _level: Level, start: usize, out: &mut [u8]) {
         let width = self.layout.type_ex().width();
         if let Some(packed) = self.as_bytes() {
             return out.copy_from_slice(&packed[start * width..][..out.len()]);

@@ -1,0 +1,99 @@
+//! The three traits that a codec implements: plan once per tensor, then code independent chunks.
+
+use super::chunk::{self, ChunkCx, Domain, Values, ValuesMut};
+use super::{CodecInfo, DecodeCx, Params, PlanCx};
+use crate::error::Result;
+use crate::tensor::{Layout, TensorView};
+
+/// 256 KiB of `f32`, which stays in L2 between coding and hashing.
+pub(crate) const DEFAULT_CHUNK_LEN: usize = 1 << 16;
+/// Bounds the buffers that a frame can make a decoder take.
+pub(crate) const MAX_CHUNK_LEN: usize = 1 << 22;
+/// What a frame adds to each chunk, and to side information if there is any: a length and a checksum.
+pub(crate) const BLOCK_OVERHEAD: usize = 12;
+
+/// A [`Registry`](crate::Registry) entry. It holds no settings: those arrive as [`Params`].
+///
+/// The frame takes care of strides, alignment, element types, threads, checksums and the byte stage.
+/// `examples/custom_codec.rs` is a whole codec.
+pub trait Codec: Send + Sync {
+    /// The name, parameters and other facts that listings, tests and fuzzers work from.
+    fn info(&self) -> &CodecInfo;
+
+    /// Refuses parameters that are each valid but do not go together. Runs when a descriptor is parsed.
+    fn validate(&self, _params: &Params) -> Result<()> {
+        Ok(())
+    }
+
+    /// Elements in every chunk but the last: from 1 to 2^22, and never derived from the machine.
+    fn chunk_len(&self, _params: &Params, _layout: &Layout) -> usize {
+        DEFAULT_CHUNK_LEN
+    }
+
+    /// A bound on the side information plus all chunk payloads. Use saturating arithmetic.
+    fn max_encoded_len(&self, params: &Params, layout: &Layout) -> Result<usize>;
+
+    /// Whether [`plan`](Self::plan) or [`ChunkEncoder::revise`] looks at the values. If not, error feedback
+    /// adds the residual, encodes and updates the residual in a single pass.
+    fn plans_from_values(&self, _params: &Params) -> bool {
+        true
+    }
+
+    /// Decides how to encode `input`, and writes what the decoder must know to [`PlanCx::side_info`].
+    fn plan(&self, params: &Params, input: &TensorView, cx: &mut PlanCx) -> Result<Box<dyn ChunkEncoder>>;
+
+    /// Prepares to decode a frame, trusting nothing in it. It sees no [`Params`], so that old readers
+    /// survive new encoder options.
+    fn open<'a>(&self, cx: &DecodeCx<'a>) -> Result<Box<dyn ChunkDecoder + 'a>>;
+}
+
+/// Encodes the chunks of one tensor, in any order and on any thread.
+pub trait ChunkEncoder: Send + Sync {
+    /// The form in which [`encode`](Self::encode) gets its values.
+    fn domain(&self) -> Domain {
+        Domain::Floats
+    }
+
+    /// The room that [`encode`](Self::encode) needs for a chunk of `len` elements, working slack included.
+    fn max_len(&self, len: usize) -> usize;
+
+    /// The width, at most 8, of the items that a payload is made of. A byte stage splits planes by it.
+    fn item_width(&self) -> usize {
+        1
+    }
+
+    /// Writes one chunk's payload at the start of `out`, which holds arbitrary bytes, and returns its length.
+    fn encode(&self, values: Values, out: &mut [u8], cx: &mut ChunkCx) -> Result<usize>;
+
+    /// Runs after all chunks, with the bytes that they and the side information took. Returning `true` has
+    /// them encoded again, as a codec with a size budget needs; only the last round must keep to the bound.
+    fn revise(&mut self, _encoded_len: usize, _input: &TensorView, _cx: &mut PlanCx) -> Result<bool> {
+        Ok(false)
+    }
+}
+
+/// Decodes the chunks of one frame, in any order and on any thread.
+pub trait ChunkDecoder: Send + Sync {
+    /// The form in which [`decode`](Self::decode) gives its values.
+    fn domain(&self) -> Domain {
+        Domain::Floats
+    }
+
+    /// Overwrites all of `out`, or refuses `payload`, which may hold anything.
+    fn decode(&self, payload: &[u8], out: ValuesMut, cx: &mut ChunkCx) -> Result<()>;
+
+    /// Fails exactly when [`decode`](Self::decode) would. Every chunk is checked before an accumulator is
+    /// touched, so it pays to replace this trial decode with something cheaper.
+    fn check(&self, payload: &[u8], cx: &mut ChunkCx) -> Result<()> {
+        chunk::with_decoded_floats(self, payload, cx, |_| ())
+    }
+
+    /// Adds `scale` times the decoded elements, as rounded to the tensor's own type, to `sum`.
+    /// Sparse codecs replace this, to take time in proportion to their entries.
+    fn accumulate(&self, payload: &[u8], scale: f32, sum: &mut [f32], cx: &mut ChunkCx) -> Result<()> {
+        let level = cx.level;
+        chunk::with_decoded_floats(self, payload, cx, |values| {
+            crate::simd::update::add_scaled(level, values, scale, sum);
+        })
+    }
+}

@@ -1,0 +1,9 @@
+//! Frames: a [`CompressionDescriptor`] followed by checksummed, independent chunks.
+
+pub(crate) mod block;
+pub(crate) mod decode;
+pub(crate) mod encode;
+mod header;
+mod output;
+
+pub use header::CompressionDescriptor;
