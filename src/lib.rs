@@ -21,6 +21,7 @@ pub use element::{Element, TypeEx};
 pub use error::{Error, ErrorKind, Result};
 pub use exec::{Context, Seed};
 pub use frame::CompressionDescriptor;
+pub use frame::archive::{ArchiveReader, ArchiveWriter};
 pub use half::{bf16, f16};
 pub use simd::SimdLevel;
 pub use simd::convert::convert;

@@ -8,7 +8,7 @@ use crate::error::{Result, ensure, error};
 use crate::tensor::{Layout, MAX_RANK};
 use crate::wire::{Reader, varint_len, write_varint};
 
-const MAGIC: [u8; 4] = *b"\x89GPF";
+pub(super) const MAGIC: [u8; 4] = *b"\x89GPF";
 const VERSION: u8 = 1;
 /// Magic, version, flags, header length, frame length, element type and rank.
 const FIXED_LEN: usize = 16;

@@ -1,5 +1,6 @@
 //! Frames: a [`CompressionDescriptor`] followed by checksummed, independent chunks.
 
+pub(crate) mod archive;
 pub(crate) mod block;
 pub(crate) mod decode;
 pub(crate) mod encode;

@@ -1,0 +1,20 @@
+//! The `.gpk` archive: named frames, then an index. `docs/format/archive.md` has the layout.
+
+pub(crate) mod index;
+mod reader;
+mod writer;
+
+pub use reader::ArchiveReader;
+pub use writer::ArchiveWriter;
+
+/// The high bit and the line ending catch transfers that took the file for text.
+const MAGIC: [u8; 7] = *b"\x89GPKA\r\n";
+const VERSION: u8 = 1;
+const HEADER_LEN: u64 = 8;
+
+const END_MAGIC: [u8; 4] = *b"AKPG";
+/// The index's length, its checksum and the end magic.
+const TRAILER_LEN: u64 = 16;
+
+/// The name of a tensor that came without one; numpy calls its first unnamed array the same.
+pub(crate) const UNNAMED: &str = "arr_0";
