@@ -7,6 +7,8 @@ mod codec;
 mod element;
 mod error;
 mod exec;
+#[cfg(feature = "formats")]
+pub mod formats;
 mod frame;
 mod gradient;
 mod simd;

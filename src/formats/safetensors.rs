@@ -1,0 +1,168 @@
+//! safetensors: a length, a JSON header, then the tensors back to back.
+
+use std::fmt;
+use std::io::{BufReader, Read, SeekFrom, Write};
+
+use safetensors::Dtype;
+use safetensors::tensor::TensorInfo;
+use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::{Map, Value, json};
+
+use super::{Contents, Input, Supply, about_tensor, check_count, check_data_len};
+use crate::element::TypeEx;
+use crate::error::{Result, ensure, error};
+use crate::tensor::Layout;
+
+/// The format's own limit.
+const MAX_HEADER_LEN: u64 = 100_000_000;
+const METADATA_KEY: &str = "__metadata__";
+
+const TYPES: [(Dtype, TypeEx); 15] = [
+    (Dtype::BOOL, TypeEx::Bool),
+    (Dtype::U8, TypeEx::Uint8),
+    (Dtype::I8, TypeEx::Int8),
+    (Dtype::F8_E4M3, TypeEx::E4m3),
+    (Dtype::F8_E5M2, TypeEx::E5m2),
+    (Dtype::U16, TypeEx::Uint16),
+    (Dtype::I16, TypeEx::Int16),
+    (Dtype::F16, TypeEx::Float16),
+    (Dtype::BF16, TypeEx::Bfloat16),
+    (Dtype::U32, TypeEx::Uint32),
+    (Dtype::I32, TypeEx::Int32),
+    (Dtype::F32, TypeEx::Float),
+    (Dtype::U64, TypeEx::Uint64),
+    (Dtype::I64, TypeEx::Int64),
+    (Dtype::F64, TypeEx::Double),
+];
+
+/// There is no magic: a JSON object follows a length whose top byte, unlike text, is zero.
+pub(super) fn recognises(start: &[u8]) -> bool {
+    start.get(7) == Some(&0) && start[8..].trim_ascii_start().starts_with(b"{")
+}
+
+pub(super) fn open<'a>(mut input: Box<dyn Input + 'a>, file_len: u64) -> Result<Contents<'a>> {
+    let mut len_field = [0; 8];
+    input.read_exact(&mut len_field)?;
+    let header_len = u64::from_le_bytes(len_field);
+    check_header_len(header_len)?;
+    let data_start = 8 + header_len;
+    ensure!(data_start <= file_len, Corrupt, "the file is cut short within its header");
+    let text = BufReader::new(input.by_ref().take(header_len));
+    let Header { metadata, mut entries } =
+        serde_json::from_reader(text).map_err(|cause| error!(Corrupt, "bad safetensors header: {cause}"))?;
+
+    entries.sort_by_key(|(_, info)| info.data_offsets);
+    let (mut tensors, mut starts, mut data_len) = (Vec::new(), Vec::new(), 0);
+    for (name, info) in entries {
+        let layout = layout_at(&info, data_len).map_err(about_tensor(&name))?;
+        tensors.push((name, layout));
+        starts.push(data_len as u64);
+        data_len = info.data_offsets.1;
+    }
+    check_data_len(data_len as u64, file_len - data_start)?;
+
+    let metadata =
+        metadata.map_or(Ok(Vec::new()), |map| strings_only(map).map(|map| map.to_string().into()))?;
+    let read = Box::new(move |position: usize, out: &mut [u8]| {
+        input.seek(SeekFrom::Start(data_start + starts[position]))?;
+        Ok(input.read_exact(out)?)
+    });
+    Ok(Contents { tensors, metadata, read })
+}
+
+/// Lays the header out as the safetensors library does, so that its files come back byte for byte.
+pub(super) fn write(out: &mut dyn Write, supply: &mut Supply<'_>, metadata: &[u8]) -> Result<()> {
+    let mut header = Map::new();
+    if !metadata.is_empty() {
+        let map =
+            serde_json::from_slice(metadata).map_err(|cause| error!(Corrupt, "bad metadata: {cause}"))?;
+        header.insert(METADATA_KEY.to_owned(), strings_only(map)?);
+    }
+    let mut start = 0u64;
+    for (name, layout) in supply.tensors {
+        ensure!(name != METADATA_KEY, Unsupported, "safetensors keeps the name {name:?} for itself");
+        let type_ex = layout.type_ex();
+        let Some((dtype, _)) = TYPES.iter().find(|pair| pair.1 == type_ex) else {
+            return Err(about_tensor(name)(error!(Unsupported, "safetensors cannot hold {type_ex}")));
+        };
+        let end = start.checked_add(layout.byte_len() as u64);
+        let end = end.ok_or_else(|| error!(Limit, "the tensors are too large for one file"))?;
+        header.insert(
+            name.clone(),
+            json!({"dtype": dtype, "shape": layout.shape(), "data_offsets": [start, end]}),
+        );
+        start = end;
+    }
+    let mut text = Value::Object(header).to_string().into_bytes();
+    text.resize(text.len().next_multiple_of(8), b' ');
+    check_header_len(text.len() as u64)?;
+
+    out.write_all(&(text.len() as u64).to_le_bytes())?;
+    out.write_all(&text)?;
+    (0..supply.tensors.len()).try_for_each(|position| Ok(out.write_all(supply.load(position)?)?))
+}
+
+fn check_header_len(len: u64) -> Result<()> {
+    ensure!(
+        len <= MAX_HEADER_LEN,
+        Limit,
+        "a safetensors header of {len} bytes is past the limit of {MAX_HEADER_LEN}"
+    );
+    Ok(())
+}
+
+/// The layout of a tensor that must begin at `start`, since the format allows no gaps or overlaps.
+fn layout_at(info: &TensorInfo, start: usize) -> Result<Layout> {
+    let Some(&(_, type_ex)) = TYPES.iter().find(|pair| pair.0 == info.dtype) else {
+        return Err(error!(Unsupported, "gradpack has no element type for {}", info.dtype));
+    };
+    let layout = Layout::new(type_ex, &info.shape)?;
+    let ((begin, end), len) = (info.data_offsets, layout.byte_len());
+    ensure!(begin == start, Corrupt, "its data begins at {begin} where the one before ends at {start}");
+    ensure!(
+        end.checked_sub(begin) == Some(len),
+        Corrupt,
+        "its shape needs {len} bytes, not {begin} to {end}"
+    );
+    Ok(layout)
+}
+
+fn strings_only(metadata: Map<String, Value>) -> Result<Value> {
+    match metadata.iter().find(|(_, value)| !value.is_string()) {
+        Some((key, _)) => Err(error!(Corrupt, "the metadata under {key:?} is not a string")),
+        None => Ok(Value::Object(metadata)),
+    }
+}
+
+/// The library's own header type keeps hash maps, which lose the order of keys and hide a repeated name.
+#[derive(Default)]
+struct Header {
+    metadata: Option<Map<String, Value>>,
+    entries: Vec<(String, TensorInfo)>,
+}
+
+impl<'de> Deserialize<'de> for Header {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Header {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map of tensors")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(key) = map.next_key::<String>()? {
+            if key == METADATA_KEY {
+                self.metadata = map.next_value()?;
+            } else {
+                self.entries.push((key, map.next_value()?));
+                check_count(self.entries.len()).map_err(de::Error::custom)?;
+            }
+        }
+        Ok(self)
+    }
+}
