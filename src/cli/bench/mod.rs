@@ -1,0 +1,105 @@
+//! `gradpack bench`.
+
+mod chart;
+mod distortion;
+mod html;
+mod link;
+mod measure;
+mod report;
+mod sample;
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use gradpack::{Compressor, Context, Registry};
+
+use crate::failure::{About, Failure, Result};
+use crate::input::is_standard_stream;
+use crate::output::Output;
+use crate::{Resources, quantity, terminal};
+use measure::Rig;
+use report::{FileReport, Report};
+use sample::Sample;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Tensor files [default: a synthetic gradient]
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// A codec to measure; repeat for several [default: the examples in `gradpack codecs`]
+    #[arg(short, long = "codec", value_name = "DESC", value_parser = crate::parse_codec)]
+    codecs: Vec<Compressor>,
+    /// Add the time across a link, such as 1Gbit or 125MB/s, and recommend codecs for it
+    #[arg(long, value_name = "SPEED", value_parser = quantity::parse_link)]
+    link: Option<f64>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Also write a self-contained page with charts and a table by tensor
+    #[arg(long, value_name = "OUT")]
+    html: Option<PathBuf>,
+    /// Replace the page if it exists
+    #[arg(short, long)]
+    force: bool,
+    #[command(flatten)]
+    resources: Resources,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let page_is_printed = options.html.as_deref().is_some_and(is_standard_stream);
+    if page_is_printed && options.json {
+        return Err(Failure::usage("--json and --html - cannot both have standard output"));
+    }
+    let mut cx = options.resources.context()?;
+    let codecs = if options.codecs.is_empty() { example_codecs()? } else { options.codecs.clone() };
+    // Opened first, so that a bad path does not cost the whole run.
+    let page = options.html.as_deref().map(|path| Output::create(path, options.force)).transpose()?;
+
+    // The frames are our own, so only the files are held to the limit.
+
+    cx.set_max_bytes(u64::MAX);
+    let mut files = Vec::new();
+    if options.files.is_empty() {
+        files.push(measure_sample(Sample::synthetic()?, &codecs, &mut cx)?);
+    }
+    for path in &options.files {
+        files.push(measure_sample(
+            Sample::load(path, options.resources.max_inflated_bytes())?,
+            &codecs,
+            &mut cx,
+        )?);
+    }
+    let report =
+        Report { simd: cx.simd().to_string(), threads: options.resources.threads, link: options.link, files };
+
+    if options.json {
+        terminal::print_json(&report.to_json())?;
+    } else if !page_is_printed {
+        terminal::print(&report.to_text())?;
+    }
+    page.map_or(Ok(()), |mut page| {
+        page.write_all(html::render(&report)?.as_bytes()).map_err(Failure::new)?;
+        page.commit()
+    })
+}
+
+fn example_codecs() -> gradpack::Result<Vec<Compressor>> {
+    let registry = Registry::new();
+    registry.codecs().flat_map(|info| info.examples()).map(|example| registry.compressor(example)).collect()
+}
+
+fn measure_sample(sample: Sample, codecs: &[Compressor], cx: &mut Context) -> Result<FileReport> {
+    let (mut measurements, mut refusals) = (Vec::new(), Vec::new());
+    let mut rig = Rig::new(&sample).about(&sample.name)?;
+    let progress = terminal::progress(codecs.len() as u64, "{pos} of {len}, {wide_msg}");
+    for codec in codecs {
+        progress.set_message(terminal::printable(&format!("{codec} on {}", sample.name)));
+        match rig.measure(codec, cx).about(codec).about(&sample.name)? {
+            Ok(measurement) => measurements.push(measurement),
+            Err(refusal) => refusals.push((codec.to_string(), refusal.to_string())),
+        }
+        progress.inc(1);
+    }
+    drop(rig);
+    Ok(FileReport { name: sample.name, tensors: sample.entries, measurements, refusals })
+}

@@ -1,0 +1,54 @@
+//! Text for people and programs on standard output, and progress on standard error.
+
+use std::io::{ErrorKind, Write};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::failure::{About, Result};
+
+/// Whether a terminal or browser would act on a character: controls, line breaks and changes of direction.
+fn is_active(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn replace_active(text: &str, escape: impl Fn(char) -> String) -> String {
+    let mut replaced = String::with_capacity(text.len());
+    for c in text.chars() {
+        if is_active(c) { replaced.push_str(&escape(c)) } else { replaced.push(c) }
+    }
+    replaced
+}
+
+/// Users' text as one inert line.
+pub fn printable(text: &str) -> String {
+    replace_active(text, |c| c.escape_default().to_string())
+}
+
+/// Prints a report. A reader that stops early, as `head` does, is no failure.
+pub fn print(text: &str) -> Result<()> {
+    let mut out = std::io::stdout().lock();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        result => Ok(result.about("standard output")?),
+    }
+}
+
+/// JSON itself escapes only the first 32 controls. The other active characters can occur only in strings.
+pub fn print_json(value: &serde_json::Value) -> Result<()> {
+    let escape = |c: char| if c == '\n' { c.into() } else { format!("\\u{:04x}", u32::from(c)) };
+    print(&replace_active(&format!("{value:#}\n"), escape))
+}
+
+/// A bar that shows only where standard error is a terminal, and clears itself when dropped.
+pub fn progress(total: u64, detail: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(&format!("{{bar:30}} {detail}")).expect("the template is valid");
+    ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
+/// Progress through the bytes of `tensors`.
+pub fn byte_progress(tensors: &[(String, gradpack::Layout)]) -> ProgressBar {
+    let total =
+        tensors.iter().fold(0u64, |total, (_, layout)| total.saturating_add(layout.byte_len() as u64));
+    progress(total, "{binary_bytes} of {binary_total_bytes}, {binary_bytes_per_sec}, {eta} left")
+}

@@ -1,0 +1,98 @@
+//! bench. Times are checked only against each other.
+
+use std::fs;
+
+use gradpack::{Registry, f16};
+use serde_json::Value;
+
+use super::{Sandbox, assert_inert};
+use crate::formats::plain_npy;
+
+fn number(value: &Value, key: &str) -> f64 {
+    value[key].as_f64().unwrap_or_else(|| panic!("no {key} in {value}"))
+}
+
+#[track_caller]
+fn assert_close(actual: f64, expected: f64) {
+    assert!((actual / expected - 1.0).abs() < 1e-9, "{actual} is not {expected}");
+}
+
+#[test]
+fn size_and_error_agree_with_an_independent_count() {
+    let sandbox = Sandbox::new();
+    let report = sandbox.json("bench model.safetensors -c FLOAT16 -c NOOP -c INT8");
+    let [half, noop, int8] = &report["results"].as_array().unwrap()[..] else { panic!("{report}") };
+    sandbox.run("compress model.safetensors -c FLOAT16 -o g.gpk");
+    let listing = sandbox.json("inspect g.gpk");
+    assert_eq!(
+        (&half["input_bytes"], &half["encoded_bytes"]),
+        (&listing["original_bytes"], &listing["compressed_bytes"])
+    );
+    assert_close(number(half, "ratio"), 4828.0 / number(half, "encoded_bytes"));
+    assert_close(number(half, "bits_per_element"), 8.0 * number(half, "encoded_bytes") / 1204.0);
+
+    let (mut signal, mut noise, mut largest) = (0.0, 0.0, 0f64);
+    for &x in sandbox
+        .tensors("model.safetensors")
+        .iter()
+        .flat_map(|(_, tensor)| tensor.as_slice::<f32>().unwrap_or(&[]))
+    {
+        let error = (f64::from(x) - f16::from_f32(x).to_f64()).abs();
+        (signal, noise, largest) = (signal + f64::from(x).powi(2), noise + error * error, largest.max(error));
+    }
+    assert_close(number(half, "snr_db"), 10.0 * (signal / noise).log10());
+    assert_close(number(half, "max_abs_error"), largest);
+    assert!(noop["snr_db"].is_null() && number(noop, "max_abs_error") == 0.0);
+    assert!(int8["warnings"][0].as_str().unwrap().starts_with("Erases 2 of 3 tensors"), "{int8}");
+}
+
+#[test]
+fn link_figures_follow_from_the_speeds() {
+    let sandbox = Sandbox::new();
+    let report = sandbox.json("bench model.safetensors -c FLOAT16 -c INT8 -c NOOP --link 1kbit");
+    let (half, noop) = (&report["results"][0], &report["results"][2]);
+    let (input, encoded) = (number(half, "input_bytes"), number(half, "encoded_bytes"));
+    let coding = input / 1e9 * (1.0 / number(half, "encode_gbps") + 1.0 / number(half, "decode_gbps"));
+    assert_close(number(half, "total_seconds"), coding + 8.0 * encoded / 1e3);
+    assert_close(number(half, "break_even_bits_per_second"), 8.0 * (input - encoded) / coding);
+    assert!(noop["break_even_bits_per_second"].is_null() && number(half, "memcpy_gbps") > 0.0);
+
+    // INT8 is smaller but erases the gradient, so no level of error admits it.
+    let choices: Vec<_> =
+        report["recommendations"].as_array().unwrap().iter().map(|best| best["codec"].as_str()).collect();
+    assert_eq!(choices[0], None);
+    assert_eq!(choices[1..], [Some("FLOAT16"); 5]);
+    let fast = sandbox.json("bench model.safetensors -c FLOAT16 --link 1Pbit");
+    assert!(fast["recommendations"].as_array().unwrap().iter().all(|best| best["codec"].is_null()));
+}
+
+#[test]
+fn the_defaults_are_every_example_and_a_synthetic_sample() {
+    let sandbox = Sandbox::new();
+    let report = sandbox.json("bench model.safetensors");
+    let examples: usize = Registry::new().codecs().map(|info| info.examples().len()).sum();
+    assert_eq!(
+        report["results"].as_array().unwrap().len() + report["skipped"].as_array().unwrap().len(),
+        examples
+    );
+    let text = sandbox.run("bench -c BFLOAT16");
+    assert!(text.contains("synthetic: 8 tensors") && text.contains("2.000"), "{text}");
+}
+
+#[test]
+fn the_page_is_self_contained_and_names_stay_text() {
+    let sandbox = Sandbox::new();
+    fs::rename(sandbox.path("model.safetensors"), sandbox.path("<b>&.safetensors")).unwrap();
+    fs::write(sandbox.path("empty.npy"), plain_npy("<f4", "(0,)", &[])).unwrap();
+    fs::write(sandbox.path("nan.npy"), plain_npy("<f4", "()", &f32::NAN.to_le_bytes())).unwrap();
+    let text =
+        sandbox.run("bench <b>&.safetensors empty.npy nan.npy -c FLOAT16 -c INT8 --link 1G --html page.html");
+    assert!(text.contains("break-even") && text.contains("warning: INT8"), "{text}");
+    let page = String::from_utf8(sandbox.read("page.html")).unwrap();
+    assert_inert(&page);
+    assert!(page.contains("&lt;b&gt;&amp;.safetensors") && page.contains("&lt;img src=x"));
+    for forbidden in ["<b>", "<img", "src=\"", "href=\"http", "url("] {
+        assert!(!page.contains(forbidden), "{forbidden}");
+    }
+    assert_eq!(page.matches("<figure>").count(), 6);
+}

@@ -1,0 +1,7 @@
+//! Integration tests, in one binary because linking is slow.
+
+mod archive;
+#[cfg(feature = "cli")]
+mod cli;
+#[cfg(feature = "formats")]
+mod formats;
