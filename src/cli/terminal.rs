@@ -1,6 +1,7 @@
 //! Text for people and programs on standard output, and progress on standard error.
 
 use std::io::{ErrorKind, Write};
+use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -50,5 +51,11 @@ pub fn progress(total: u64, detail: &str) -> ProgressBar {
 pub fn byte_progress(tensors: &[(String, gradpack::Layout)]) -> ProgressBar {
     let total =
         tensors.iter().fold(0u64, |total, (_, layout)| total.saturating_add(layout.byte_len() as u64));
-    progress(total, "{binary_bytes} of {binary_total_bytes}, {binary_bytes_per_sec}, {eta} left")
+    let bar = progress(total, "{binary_bytes} of {binary_total_bytes} in {elapsed}");
+    if !bar.is_hidden() {
+        // The bar moves between tensors; the clock shows life within a large one.
+        bar.tick();
+        bar.enable_steady_tick(Duration::from_millis(200));
+    }
+    bar
 }

@@ -6,7 +6,7 @@ use minijinja::{Value, context};
 use plotters::coord::ranged1d::{AsRangedCoord, ValueFormatter};
 use plotters::prelude::*;
 
-use super::link::{recommend, transfer_seconds};
+use super::link::{ERROR_LEVELS, quickest, transfer_seconds};
 use super::measure::Measurement;
 use super::report::UNCOMPRESSED;
 use crate::failure::{Failure, Result};
@@ -15,7 +15,7 @@ use crate::quantity::{format_link, format_seconds};
 /// Narrow enough that the text stays legible when a phone scales the chart to its width.
 const SIZE: (i32, i32) = (440, 360);
 const MARGIN: i32 = 12;
-const LEFT_GUTTER: i32 = 58;
+const LEFT_GUTTER: i32 = 70;
 const BOTTOM_GUTTER: i32 = 40;
 /// The room that a label takes at the page's 10 px monospace.
 const LABEL_CHAR_WIDTH: i32 = 6;
@@ -25,7 +25,7 @@ const MARK_RADIUS: i32 = 4;
 const INK: RGBColor = RGBColor(0x44, 0x4c, 0x56);
 const GRID: RGBColor = RGBColor(0xe4, 0xe7, 0xeb);
 /// Okabe and Ito's colours, which colour-blind readers can tell apart.
-const PALETTE: [RGBColor; 6] = [
+const PALETTE: [RGBColor; ERROR_LEVELS.len()] = [
     RGBColor(0x00, 0x72, 0xb2),
     RGBColor(0xd5, 0x5e, 0x00),
     RGBColor(0x00, 0x9e, 0x73),
@@ -101,17 +101,18 @@ pub fn ratio_against_speed(measurements: &[Measurement]) -> Result<Value> {
     )
 }
 
-/// A curve for each codec, or for those recommended at `link` where all would be too many to tell apart.
+/// A curve for each codec or, where that is too many to tell apart, for the quickest at each level of error.
 pub fn time_against_link(measurements: &[Measurement], link: f64) -> Result<Value> {
     let mut shown: Vec<&Measurement> = measurements.iter().collect();
     if shown.len() > PALETTE.len() {
-        shown = recommend(measurements, link).iter().filter_map(|best| best.choice).collect();
+        shown =
+            ERROR_LEVELS.iter().filter_map(|&max_error| quickest(measurements, link, max_error)).collect();
         shown.dedup_by_key(|measurement| measurement.codec.as_str());
     }
     let links = (link / 2.0).min(1e7)..(link * 2.0).max(1e12);
     let curve = |seconds: &dyn Fn(f64) -> f64, colour| {
         let speeds =
-            (0..=80).map(|step| links.start * (links.end / links.start).powf(f64::from(step) / 80.0));
+            (0..=25).map(|step| links.start * (links.end / links.start).powf(f64::from(step) / 25.0));
         Line { points: speeds.map(|speed| (speed, seconds(speed))).collect(), colour }
     };
     let input_bytes = measurements.first().map_or(0, |any| any.total.input_bytes);
@@ -223,7 +224,7 @@ fn label(marks: &[Mark<'_>], pixels: &[(i32, i32)]) -> Vec<Value> {
             inside && !taken.iter().any(|other| overlap(xs, &other.0) && overlap(ys, &other.1))
         });
         let label = free.as_ref().map(|(xs, ys)| context!(x => xs.start, y => ys.end - 2));
-        taken.extend(free);
+        taken.extend(free.map(|(xs, ys)| (xs.start - LABEL_CHAR_WIDTH..xs.end + LABEL_CHAR_WIDTH, ys)));
         labelled.push(context!(x, y, label, codec => mark.codec, detail => mark.detail.as_str(), on_frontier => mark.on_frontier));
     }
     // Drawn last, the frontier's marks lie on top.

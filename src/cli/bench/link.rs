@@ -3,7 +3,7 @@
 use super::measure::Measurement;
 
 /// The levels of error to recommend for: root-mean-square error as a share of the root-mean-square value.
-const ERROR_LEVELS: [f64; 6] = [0.0, 0.001, 0.01, 0.1, 0.3, 0.9];
+pub const ERROR_LEVELS: [f64; 6] = [0.0, 0.001, 0.01, 0.1, 0.3, 0.9];
 
 pub fn transfer_seconds(bytes: usize, link: f64) -> f64 {
     8.0 * bytes as f64 / link
@@ -29,6 +29,11 @@ impl Measurement {
     }
 }
 
+pub fn quickest(measurements: &[Measurement], link: f64, max_error: f64) -> Option<&Measurement> {
+    let admitted = measurements.iter().filter(|measurement| measurement.meets(max_error));
+    admitted.min_by(|a, b| a.total_seconds(link).total_cmp(&b.total_seconds(link)))
+}
+
 /// The quickest way across a link within one level of error.
 pub struct Recommendation<'a> {
     pub max_error: f64,
@@ -43,12 +48,8 @@ pub fn recommend(measurements: &[Measurement], link: f64) -> Vec<Recommendation<
     let Some(any) = measurements.first() else { return Vec::new() };
     let uncompressed = transfer_seconds(any.total.input_bytes, link);
     let at_level = |max_error| {
-        let choice = measurements
-            .iter()
-            .filter(|measurement| {
-                measurement.meets(max_error) && measurement.total_seconds(link) < uncompressed
-            })
-            .min_by(|a, b| a.total_seconds(link).total_cmp(&b.total_seconds(link)));
+        let choice =
+            quickest(measurements, link, max_error).filter(|best| best.total_seconds(link) < uncompressed);
         let seconds = choice.map_or(uncompressed, |choice| choice.total_seconds(link));
         let speedup = if choice.is_some() { uncompressed / seconds } else { 1.0 };
         Recommendation { max_error, choice, seconds, speedup }

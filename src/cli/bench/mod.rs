@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use gradpack::{Compressor, Context, Registry};
 
 use crate::failure::{About, Failure, Result};
-use crate::input::is_standard_stream;
+use crate::input::{Input, is_standard_stream};
 use crate::output::Output;
 use crate::{Resources, quantity, terminal};
 use measure::Rig;
@@ -52,22 +52,21 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let mut cx = options.resources.context()?;
     let codecs = if options.codecs.is_empty() { example_codecs()? } else { options.codecs.clone() };
-    // Opened first, so that a bad path does not cost the whole run.
+    // Every file is opened first, so that a bad one does not cost the whole run.
+    let max_inflated_bytes = options.resources.max_inflated_bytes();
+    let inputs = options.files.iter().map(|path| Input::open(path)).collect::<Result<Vec<_>>>()?;
+    inputs.iter().try_for_each(|input| input.tensor_file(max_inflated_bytes).map(drop))?;
     let page = options.html.as_deref().map(|path| Output::create(path, options.force)).transpose()?;
 
     // The frames are our own, so only the files are held to the limit.
 
     cx.set_max_bytes(u64::MAX);
     let mut files = Vec::new();
-    if options.files.is_empty() {
+    if inputs.is_empty() {
         files.push(measure_sample(Sample::synthetic()?, &codecs, &mut cx)?);
     }
-    for path in &options.files {
-        files.push(measure_sample(
-            Sample::load(path, options.resources.max_inflated_bytes())?,
-            &codecs,
-            &mut cx,
-        )?);
+    for input in &inputs {
+        files.push(measure_sample(Sample::load(input, max_inflated_bytes)?, &codecs, &mut cx)?);
     }
     let report =
         Report { simd: cx.simd().to_string(), threads: options.resources.threads, link: options.link, files };

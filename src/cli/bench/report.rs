@@ -162,7 +162,7 @@ impl FileReport {
     pub fn notes(&self) -> Vec<String> {
         let warned = self.measurements.iter().map(|measurement| (&measurement.codec, warnings(measurement)));
         let warned = warned.filter(|(_, warnings)| !warnings.is_empty());
-        let warned = warned.map(|(codec, warnings)| format!("warning: {codec}: {}", warnings.join(" ")));
+        let warned = warned.map(|(codec, warnings)| format!("warning: {codec}: {}", warnings.join("; ")));
         let skipped = self.refusals.iter().map(|(codec, reason)| format!("skipped: {codec}: {reason}"));
         warned.chain(skipped).map(|note| printable(&note)).collect()
     }
@@ -191,10 +191,11 @@ fn warnings(measurement: &Measurement) -> Vec<String> {
     let mut warnings = Vec::new();
     if distortion.erased_tensors > 0 {
         let all = table::count_tensors(measurement.tensors.len());
-        warnings.push(format!("Erases {} of {all} to all zeros.", distortion.erased_tensors));
+        warnings.push(format!("erased {} of {all} to all zeros", distortion.erased_tensors));
     }
     if distortion.broken_values > 0 {
-        warnings.push(format!("Values changed to or from infinity or NaN: {}.", distortion.broken_values));
+        warnings
+            .push(format!("changed {} of the values to or from infinity or NaN", distortion.broken_values));
     }
     warnings.extend(measurement.caution.clone());
     warnings

@@ -1,7 +1,5 @@
 //! The tensors to measure on: a file's, or a synthetic gradient.
 
-use std::path::Path;
-
 use gradpack::{Layout, Tensor, TypeEx};
 
 use crate::failure::{About, Result};
@@ -24,8 +22,7 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub fn load(path: &Path, max_inflated_bytes: u64) -> Result<Self> {
-        let input = Input::open(path)?;
+    pub fn load(input: &Input, max_inflated_bytes: u64) -> Result<Self> {
         let mut reader = input.tensor_file(max_inflated_bytes)?;
         let entries = reader.tensors().to_vec();
         let tensors = (0..entries.len()).map(|position| reader.read(position)).collect::<Result<_, _>>();

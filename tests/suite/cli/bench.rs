@@ -43,7 +43,7 @@ fn size_and_error_agree_with_an_independent_count() {
     assert_close(number(half, "snr_db"), 10.0 * (signal / noise).log10());
     assert_close(number(half, "max_abs_error"), largest);
     assert!(noop["snr_db"].is_null() && number(noop, "max_abs_error") == 0.0);
-    assert!(int8["warnings"][0].as_str().unwrap().starts_with("Erases 2 of 3 tensors"), "{int8}");
+    assert!(int8["warnings"][0].as_str().unwrap().starts_with("erased 2 of 3 tensors"), "{int8}");
 }
 
 #[test]
