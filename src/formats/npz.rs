@@ -1,29 +1,29 @@
 //! numpy's npz: a zip with an npy file for each array.
 
-use std::io::Write;
+use std::io::{self, Read, Write};
 
 use super::npy::{Array, styles_to_metadata};
 use super::zip::{self, Zip, ZipOut};
 use super::{Contents, Supply};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, error};
 
 pub(super) fn open(mut zip: Zip<'_>) -> Result<Contents<'_>> {
-    let (mut tensors, mut members, mut styles) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut tensors, mut arrays) = (Vec::new(), Vec::new());
     for member in zip.members()? {
-        let array = Array::read_header(&mut zip.start(&member)?, member.len)
+        let mut array = Array::read_header(&mut zip.start(&member)?, member.len)
             .map_err(|error| error.about(format_args!("zip member {:?}", member.name)))?;
-        let mut style = array.style;
-        style.deflated = member.deflated;
-        styles.push(style);
-        tensors.push((member.name.strip_suffix(".npy").unwrap_or(&member.name).to_owned(), array.layout));
-        members.push(member);
+        array.style.deflated = member.deflated;
+        let name = member.name.strip_suffix(".npy").unwrap_or(&member.name);
+        tensors.push((name.to_owned(), array.layout.clone()));
+        arrays.push((member, array));
     }
-    let metadata = styles_to_metadata(tensors.iter().map(|(name, _)| name.as_str()).zip(styles));
+    let styles = tensors.iter().zip(&arrays).map(|((name, _), (_, array))| (name.as_str(), array.style));
+    let metadata = styles_to_metadata(styles);
     let read = Box::new(move |position: usize, out: &mut [u8]| {
-        let member = &members[position];
+        let (member, array) = &arrays[position];
         let mut input = zip.start(member)?;
-        let array = Array::read_header(&mut input, member.len)?;
-        ensure!(array.layout.byte_len() == out.len(), Corrupt, "the file changed while it was read");
+        let header_len = member.len - out.len() as u64;
+        io::copy(&mut input.by_ref().take(header_len), &mut io::sink())?;
         array.read_elements(&mut input, out)?;
         zip::finish_member(&mut input)
     });

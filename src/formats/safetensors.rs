@@ -4,14 +4,15 @@ use std::fmt;
 use std::io::{BufReader, Read, SeekFrom, Write};
 
 use safetensors::Dtype;
-use safetensors::tensor::TensorInfo;
-use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
+
+use serde::Deserialize;
+use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value, json};
 
 use super::{Contents, Input, Supply, about_tensor, check_count, check_data_len};
 use crate::element::TypeEx;
 use crate::error::{Result, ensure, error};
-use crate::tensor::Layout;
+use crate::tensor::{Layout, MAX_RANK};
 
 /// The format's own limit.
 const MAX_HEADER_LEN: u64 = 100_000_000;
@@ -116,7 +117,7 @@ fn layout_at(info: &TensorInfo, start: usize) -> Result<Layout> {
     let Some(&(_, type_ex)) = TYPES.iter().find(|pair| pair.0 == info.dtype) else {
         return Err(error!(Unsupported, "gradpack has no element type for {}", info.dtype));
     };
-    let layout = Layout::new(type_ex, &info.shape)?;
+    let layout = Layout::new(type_ex, &info.shape.0)?;
     let ((begin, end), len) = (info.data_offsets, layout.byte_len());
     ensure!(begin == start, Corrupt, "its data begins at {begin} where the one before ends at {start}");
     ensure!(
@@ -162,6 +163,41 @@ impl<'de> Visitor<'de> for Header {
                 self.entries.push((key, map.next_value()?));
                 check_count(self.entries.len()).map_err(de::Error::custom)?;
             }
+        }
+        Ok(self)
+    }
+}
+
+#[derive(Deserialize)]
+struct TensorInfo {
+    dtype: Dtype,
+    shape: Shape,
+    data_offsets: (usize, usize),
+}
+
+/// Stops at the limit on rank, where a `Vec` would take all the extents that 100 MB of header can list.
+#[derive(Default)]
+struct Shape(Vec<usize>);
+
+impl<'de> Deserialize<'de> for Shape {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Shape {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a shape of rank {MAX_RANK} or less")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut extents: A) -> Result<Self, A::Error> {
+        while let Some(extent) = extents.next_element()? {
+            if self.0.len() == MAX_RANK {
+                return Err(de::Error::invalid_length(MAX_RANK + 1, &self));
+            }
+            self.0.push(extent);
         }
         Ok(self)
     }

@@ -156,6 +156,8 @@ fn bad_safetensors_headers_name_their_fault() {
         InvalidInput,
         "two tensors",
     );
+    let endless_shape = format!(r#"{{"a":{{"shape":[{}"#, "1,".repeat(33));
+    assert_refused(&safetensors(&endless_shape, &[]), Corrupt, "rank 32");
     assert_refused(&safetensors(r#"{"__metadata__":{"step":1}}"#, &[]), Corrupt, "step");
     assert_refused(b"\0\0\0\0\0\x01\0\0{}", Limit, "header");
 }
