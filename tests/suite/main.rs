@@ -3,5 +3,7 @@
 mod archive;
 #[cfg(feature = "cli")]
 mod cli;
+mod common;
+mod contract;
 #[cfg(feature = "formats")]
 mod formats;
