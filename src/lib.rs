@@ -24,6 +24,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use exec::{Context, Seed};
 pub use frame::CompressionDescriptor;
 pub use frame::archive::{ArchiveReader, ArchiveWriter};
+pub use gradient::{ErrorFeedback, FeedbackOptions, StepStats, ThresholdControl};
 pub use half::{bf16, f16};
 pub use simd::SimdLevel;
 pub use simd::convert::convert;

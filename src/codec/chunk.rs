@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::ChunkDecoder;
 use crate::element::TypeEx;
 use crate::error::Result;
-use crate::exec::{Scratch, grown};
+use crate::exec::{Context, Scratch, grown};
 use crate::simd::convert::Conversion;
 use crate::simd::{Level, Store};
 use crate::tensor::{DataBufferMut, Layout, Scope, Storage, TensorView};
@@ -122,10 +122,32 @@ impl<'a> Chunks<'a> {
     pub(crate) fn cx(self, index: usize, level: Level, scratch: &'a mut Scratch) -> ChunkCx<'a> {
         ChunkCx { level, store: Store::Cached, chunks: self, index, scratch }
     }
+
+    /// Runs `visit` on each chunk of `input`, in order of starting, on the context's threads, each with its own job.
+    pub(crate) fn zip<Job: Send>(
+        self,
+        input: &TensorView,
+        domain: Domain,
+        jobs: impl ExactSizeIterator<Item = Job> + Send,
+        context: &mut Context,
+        visit: impl Fn(Job, Values, &mut ChunkCx) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let Context { level, pool, workspace, .. } = context;
+        workspace.scope(|scope| {
+            pool.for_each(
+                (0..self.count()).zip(jobs),
+                || ChunkReader::new(input, domain.type_for(self.layout), self.len, *level, scope),
+                |(index, job), reader, scratch| {
+                    let mut cx = self.cx(index, *level, scratch);
+                    visit(job, reader.read(cx.range()), &mut cx)
+                },
+            )
+        })
+    }
 }
 
 /// Reads runs of a view as packed, aligned elements of one type, copying only what is not so already.
-pub(crate) struct ChunkReader<'a, 's> {
+struct ChunkReader<'a, 's> {
     view: &'a TensorView<'a>,
     conversion: Conversion,
     gathered: DataBufferMut<'s, u8>,
@@ -134,7 +156,7 @@ pub(crate) struct ChunkReader<'a, 's> {
 
 impl<'a, 's> ChunkReader<'a, 's> {
     /// A reader of runs of at most `longest` elements.
-    pub(crate) fn new(
+    fn new(
         view: &'a TensorView,
         to: TypeEx,
         longest: usize,
@@ -151,7 +173,7 @@ impl<'a, 's> ChunkReader<'a, 's> {
         })
     }
 
-    pub(crate) fn read(&mut self, range: Range<usize>) -> Values<'_> {
+    fn read(&mut self, range: Range<usize>) -> Values<'_> {
         let Conversion { level, from, to, .. } = self.conversion;
         let elements = match self.view.as_bytes().filter(|_| self.gathered.is_empty()) {
             Some(bytes) => &bytes[range.start * from.width()..range.end * from.width()],
@@ -198,12 +220,12 @@ pub(crate) fn decode_elements(
 }
 
 /// Shows `visit` a chunk's decoded elements as `f32`.
-pub(super) fn with_decoded_floats(
+pub(super) fn with_decoded_floats<R>(
     decoder: &(impl ChunkDecoder + ?Sized),
     payload: &[u8],
     cx: &mut ChunkCx,
-    visit: impl FnOnce(&[f32]),
-) -> Result<()> {
+    visit: impl FnOnce(&[f32]) -> R,
+) -> Result<R> {
     #[derive(Default)]
     struct Buffers(Storage<u8>, Storage<u8>);
 
@@ -216,7 +238,6 @@ pub(super) fn with_decoded_floats(
             Conversion::keeping_finite(cx.level, type_ex, TypeEx::Float).run(values, floats);
             values = floats;
         }
-        visit(Values(values).floats());
-        Ok(())
+        Ok(visit(Values(values).floats()))
     })
 }

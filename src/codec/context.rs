@@ -1,6 +1,6 @@
 //! What a codec can use while it plans a tensor or opens a frame.
 
-use super::chunk::{ChunkCx, ChunkReader, Chunks, Domain, Values};
+use super::chunk::{ChunkCx, Chunks, Domain, Values};
 use crate::element::TypeEx;
 use crate::error::{Result, ensure};
 use crate::exec::Context;
@@ -105,18 +105,7 @@ impl PlanCx<'_> {
         jobs: impl ExactSizeIterator<Item = Job> + Send,
         visit: impl Fn(Job, Values, &mut ChunkCx) -> Result<()> + Sync,
     ) -> Result<()> {
-        let Context { level, pool, workspace, .. } = self.context;
-        let chunks = Chunks::new(input.layout(), run_len);
-        workspace.scope(|scope| {
-            pool.for_each(
-                (0..chunks.count()).zip(jobs),
-                || ChunkReader::new(input, domain.type_for(input.layout()), chunks.len, *level, scope),
-                |(index, job), reader, scratch| {
-                    let mut cx = chunks.cx(index, *level, scratch);
-                    visit(job, reader.read(cx.range()), &mut cx)
-                },
-            )
-        })
+        Chunks::new(input.layout(), run_len).zip(input, domain, jobs, self.context, visit)
     }
 }
 

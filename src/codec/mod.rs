@@ -9,11 +9,12 @@ mod info;
 mod noop;
 mod params;
 mod registry;
+pub(crate) mod sparse;
 pub(crate) mod stage;
 mod traits;
 
 pub use chunk::{ChunkCx, Domain, Values, ValuesMut};
-pub(crate) use chunk::{ChunkReader, Chunks, decode_elements};
+pub(crate) use chunk::{Chunks, decode_elements};
 pub use compressor::Compressor;
 pub use context::{DecodeCx, PlanCx};
 pub use info::CodecInfo;
@@ -27,5 +28,6 @@ pub use traits::{ChunkDecoder, ChunkEncoder, Codec};
 fn built_in() -> Vec<std::sync::Arc<dyn Codec>> {
     let mut codecs: Vec<std::sync::Arc<dyn Codec>> = vec![std::sync::Arc::new(noop::Noop::new())];
     codecs.extend(cast::codecs());
+    codecs.extend(sparse::codecs());
     codecs
 }

@@ -88,12 +88,12 @@ pub trait ChunkDecoder: Send + Sync {
         chunk::with_decoded_floats(self, payload, cx, |_| ())
     }
 
-    /// Adds `scale` times the decoded elements, as rounded to the tensor's own type, to `sum`.
-    /// Sparse codecs replace this, to take time in proportion to their entries.
-    fn accumulate(&self, payload: &[u8], scale: f32, sum: &mut [f32], cx: &mut ChunkCx) -> Result<()> {
+    /// Adds `scale` times the decoded elements, as rounded to the tensor's own type, to `sum`, and returns
+    /// how many of them are not zero. Sparse codecs replace this, to take time in proportion to their entries.
+    fn accumulate(&self, payload: &[u8], scale: f32, sum: &mut [f32], cx: &mut ChunkCx) -> Result<usize> {
         let level = cx.level;
         chunk::with_decoded_floats(self, payload, cx, |values| {
-            crate::simd::update::add_scaled(level, values, scale, sum);
+            crate::simd::update::add_scaled(level, values, scale, sum)
         })
     }
 }

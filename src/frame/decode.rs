@@ -117,6 +117,10 @@ impl<'a> Frame<'a> {
         self.descriptor.layout()
     }
 
+    pub(crate) fn decoder(&self) -> &dyn ChunkDecoder {
+        &*self.decoder
+    }
+
     fn decode(&self, out: &mut [u8], store: Store, cx: &mut Context) -> Result<()> {
         let parts = out.chunks_mut(self.descriptor.chunks().len * self.layout().type_ex().width());
         self.for_each_chunk(parts, Checksums::Verify, cx, |out, payload, cx| {
@@ -142,12 +146,12 @@ impl<'a> Frame<'a> {
             sum.chunks_mut(self.descriptor.chunks().len),
             Checksums::Trust,
             cx,
-            |sum, payload, cx| self.decoder.accumulate(payload, scale, sum, cx),
+            |sum, payload, cx| self.decoder.accumulate(payload, scale, sum, cx).map(drop),
         )
     }
 
     /// Shows `visit` each chunk's payload as its codec wrote it.
-    fn for_each_chunk<Job: Send>(
+    pub(crate) fn for_each_chunk<Job: Send>(
         &self,
         jobs: impl ExactSizeIterator<Item = Job> + Send,
         checksums: Checksums,

@@ -6,13 +6,12 @@ use super::block::{self, PREFIX_LEN};
 use super::header::{self, MAX_FRAME_LEN};
 use super::output::Output;
 use crate::codec::{
-    BLOCK_OVERHEAD, ChunkCx, ChunkEncoder, ChunkReader, Chunks, Compressor, MAX_CHUNK_LEN, PlanCx, Registry,
-    stage,
+    BLOCK_OVERHEAD, ChunkCx, ChunkEncoder, Chunks, Compressor, Domain, MAX_CHUNK_LEN, PlanCx, Registry,
+    Values, stage,
 };
 use crate::error::{Result, ensure, error};
 use crate::exec::{Context, grown};
-use crate::simd::Level;
-use crate::tensor::{Layout, Scope, Storage, TensorView};
+use crate::tensor::{Layout, Storage, TensorView};
 
 /// Stops a codec that is never content.
 const MAX_ROUNDS: usize = 100;
@@ -95,7 +94,10 @@ impl Compressor {
     ) -> Result<usize> {
         self.with_plan(input, memory, out, cx, |plan, out, cx| {
             for _ in 0..MAX_ROUNDS {
-                let written = plan.write(out, cx, &Plain(input))?;
+                let encoder = &plan.encoder;
+                let written = plan.write(input, encoder.domain(), out, cx, |values, out, cx| {
+                    encoder.encode(values, out, cx)
+                })?;
                 let (encoder, mut plan_cx) = plan.reopen(cx);
                 if !encoder.revise(written.encoded_len, input, &mut plan_cx)? {
                     return Ok(written);
@@ -139,7 +141,7 @@ impl Compressor {
         Ok(frame_len)
     }
 
-    fn chunks<'a>(&self, layout: &'a Layout) -> Result<Chunks<'a>> {
+    pub(crate) fn chunks<'a>(&self, layout: &'a Layout) -> Result<Chunks<'a>> {
         self.info().check_type(layout.type_ex())?;
         let len = self.codec.chunk_len(&self.params, layout);
         ensure!(
@@ -155,69 +157,11 @@ impl Compressor {
     }
 }
 
-/// Where the values of each chunk come from.
-pub(crate) trait Source: Sync {
-    /// One thread's buffers.
-    type Buffers<'a, 's>
-    where
-        Self: 'a;
-
-    fn buffers<'a, 's>(
-        &'a self,
-        plan: &Plan,
-        level: Level,
-        scope: &Scope<'s>,
-    ) -> Result<Self::Buffers<'a, 's>>;
-
-    /// Has `encoder` write the chunk of `cx` to `out`.
-    fn encode(
-        &self,
-        buffers: &mut Self::Buffers<'_, '_>,
-        encoder: &dyn ChunkEncoder,
-        out: &mut [u8],
-        cx: &mut ChunkCx,
-    ) -> Result<usize>;
-}
-
-struct Plain<'v>(&'v TensorView<'v>);
-
-impl Source for Plain<'_> {
-    type Buffers<'a, 's>
-        = ChunkReader<'a, 's>
-    where
-        Self: 'a;
-
-    fn buffers<'a, 's>(
-        &'a self,
-        plan: &Plan,
-        level: Level,
-        scope: &Scope<'s>,
-    ) -> Result<ChunkReader<'a, 's>> {
-        ChunkReader::new(
-            self.0,
-            plan.encoder.domain().type_for(plan.chunks.layout),
-            plan.chunks.len,
-            level,
-            scope,
-        )
-    }
-
-    fn encode(
-        &self,
-        reader: &mut ChunkReader,
-        encoder: &dyn ChunkEncoder,
-        out: &mut [u8],
-        cx: &mut ChunkCx,
-    ) -> Result<usize> {
-        encoder.encode(reader.read(cx.range()), out, cx)
-    }
-}
-
 /// A tensor that a codec has planned.
 pub(crate) struct Plan<'a> {
     compressor: &'a Compressor,
-    pub(crate) chunks: Chunks<'a>,
-    encoder: Box<dyn ChunkEncoder>,
+    chunks: Chunks<'a>,
+    pub(crate) encoder: Box<dyn ChunkEncoder>,
     pub(crate) side_info: &'a mut Vec<u8>,
     memory: Option<&'a mut Vec<f32>>,
 }
@@ -241,7 +185,15 @@ impl Plan<'_> {
     }
 
     /// Writes the side information and every chunk behind the header's place in `out`, as far as they fit.
-    pub(crate) fn write<S: Source>(&self, out: &mut [u8], cx: &mut Context, source: &S) -> Result<Written> {
+    /// `encode` gets each chunk of `input` in `domain`, and has the encoder write its payload.
+    pub(crate) fn write(
+        &self,
+        input: &TensorView,
+        domain: Domain,
+        out: &mut [u8],
+        cx: &mut Context,
+        encode: impl Fn(Values, &mut [u8], &mut ChunkCx) -> Result<usize> + Sync,
+    ) -> Result<Written> {
         #[derive(Default)]
         struct Staging(Storage<u8>);
 
@@ -255,31 +207,25 @@ impl Plan<'_> {
             }
             start += len + BLOCK_OVERHEAD;
         }
-        let Context { level, pool, workspace, .. } = cx;
-        let output = Output::new(
-            out.get_mut(start..).unwrap_or_default(),
-            pool.threads().min(self.chunks.count()) <= 1,
-        );
+        let count = self.chunks.count();
+        let output = Output::new(out.get_mut(start..).unwrap_or_default(), cx.threads().min(count) <= 1);
         let encoded_len = AtomicUsize::new(self.side_info.len());
-        workspace.scope(|scope| {
-            let buffers = || source.buffers(self, *level, scope);
-            pool.for_each(0..self.chunks.count(), buffers, |index, buffers, scratch| {
-                self.chunks.cx(index, *level, scratch).scratch(|Staging(staging), cx| {
-                    let room = self.encoder.max_len(cx.range().len());
-                    output.append(index, room + self.compressor.chunk_overhead(), staging, |block| {
-                        let len = self.through_stage(room, &mut block[PREFIX_LEN..], cx, |out, cx| {
-                            let len = source.encode(buffers, &*self.encoder, out, cx)?;
-                            ensure!(
-                                len <= room,
-                                InvalidInput,
-                                "{} wrote more than it had room for",
-                                self.compressor
-                            );
-                            encoded_len.fetch_add(len, Relaxed);
-                            Ok(len)
-                        })?;
-                        block::seal(block, len, block::chunk_salt(side_checksum, index))
-                    })
+        self.chunks.zip(input, domain, 0..count, cx, |index, values, cx| {
+            let room = self.encoder.max_len(cx.range().len());
+            cx.scratch(|Staging(staging), cx| {
+                output.append(index, room + self.compressor.chunk_overhead(), staging, |block| {
+                    let len = self.through_stage(room, &mut block[PREFIX_LEN..], cx, |out, cx| {
+                        let len = encode(values, out, cx)?;
+                        ensure!(
+                            len <= room,
+                            InvalidInput,
+                            "{} wrote more than it had room for",
+                            self.compressor
+                        );
+                        encoded_len.fetch_add(len, Relaxed);
+                        Ok(len)
+                    })?;
+                    block::seal(block, len, block::chunk_salt(side_checksum, index))
                 })
             })
         })?;

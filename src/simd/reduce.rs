@@ -38,45 +38,53 @@ fn max_vector<S: Simd, const FINITE: bool>(s: S, values: &[f32]) -> u32 {
 
 /// The sum of squares, which is finite exactly when every value is.
 pub(crate) fn sum_of_squares(level: Level, values: &[f32]) -> f64 {
+    squares_and_distance(level, values, values, 0.0)[0]
+}
+
+/// The sums of squares of `a` and of `a - scale * b`, in one pass.
+pub(crate) fn squares_and_distance(level: Level, a: &[f32], b: &[f32], scale: f32) -> [f64; 2] {
+    assert_eq!(a.len(), b.len());
     // Short runs keep the rounding of the f32 partial sums small.
-    let runs = values.chunks(256 * LANES).map(|run| {
-        let (vectors, tail) = run.as_chunks::<{ 2 * LANES }>();
-        let lanes = dispatch!(level, squares_scalar(vectors), |s| squares_vector(s, vectors));
-        let sum: f64 = lanes.into_iter().map(f64::from).sum();
+    const RUN: usize = 256 * LANES;
+    let mut totals = [0.0; 2];
+    for (a, b) in a.chunks(RUN).zip(b.chunks(RUN)) {
+        let (a_vectors, b_vectors) = (a.as_chunks().0, b.as_chunks().0);
+        let lanes = dispatch!(level, squares_scalar(a_vectors, b_vectors, scale), |s| {
+            squares_vector(s, a_vectors, b_vectors, scale)
+        });
+        let mut sums = lanes.map(|lanes| lanes.into_iter().map(f64::from).sum::<f64>());
+        let mut done = a_vectors.len() * LANES;
         // Outside this range f32 squares overflow or fade, and only f64 will do.
-        if (1e-25..f64::INFINITY).contains(&sum) {
-            sum + wide_squares(tail)
-        } else if max_magnitude_bits(level, run) == 0 {
-            0.0
-        } else {
-            wide_squares(run)
+        let in_range = (1e-25..f64::INFINITY).contains(&(sums[0] + sums[1]));
+        if !in_range && max_magnitude_bits(level, a) | max_magnitude_bits(level, b) != 0 {
+            (sums, done) = ([0.0; 2], 0);
         }
-    });
-    runs.fold(0.0, |total, run| total + run)
+        for (&a, &b) in a[done..].iter().zip(&b[done..]) {
+            let difference = f64::from(a) - f64::from(scale * b);
+            sums = [sums[0] + f64::from(a) * f64::from(a), sums[1] + difference * difference];
+        }
+        totals = [totals[0] + sums[0], totals[1] + sums[1]];
+    }
+    totals
 }
 
-fn wide_squares(values: &[f32]) -> f64 {
-    values.iter().map(|&x| f64::from(x) * f64::from(x)).sum()
-}
-
-fn squares_scalar(vectors: &[[f32; 2 * LANES]]) -> [f32; 2 * LANES] {
-    let mut sums = [0.0; 2 * LANES];
-    for vector in vectors {
-        for (sum, x) in sums.iter_mut().zip(vector) {
-            *sum += x * x;
-        }
+fn squares_scalar(a: &[[f32; LANES]], b: &[[f32; LANES]], scale: f32) -> [[f32; LANES]; 2] {
+    let mut sums = [[0.0; LANES]; 2];
+    for (index, (a, b)) in a.as_flattened().iter().zip(b.as_flattened()).enumerate() {
+        let difference = a + -scale * b;
+        sums[0][index % LANES] += a * a;
+        sums[1][index % LANES] += difference * difference;
     }
     sums
 }
 
 #[inline(always)]
-fn squares_vector<S: Simd>(s: S, pairs: &[[f32; 2 * LANES]]) -> [f32; 2 * LANES] {
+fn squares_vector<S: Simd>(s: S, a: &[[f32; LANES]], b: &[[f32; LANES]], scale: f32) -> [[f32; LANES]; 2] {
     let mut sums = [s.splat(0); 2];
-    for pair in pairs {
-        for (sum, vector) in sums.iter_mut().zip(pair.as_chunks::<LANES>().0) {
-            let x = s.load_ahead(vector);
-            *sum = s.add_f32(*sum, s.mul_f32(x, x));
-        }
+    for (a, b) in a.iter().zip(b) {
+        let a = s.load_ahead(a);
+        let difference = s.add_f32(a, s.mul_f32(s.splat_f32(-scale), s.load_ahead(b)));
+        sums = [s.add_f32(sums[0], s.mul_f32(a, a)), s.add_f32(sums[1], s.mul_f32(difference, difference))];
     }
     bytemuck::cast(sums)
 }
@@ -89,6 +97,8 @@ pub(super) fn probes(probes: &mut super::catalogue::Probes) {
     probes.add("largest finite magnitude", |level, input, out| {
         out.word = max_finite_magnitude(level, input.floats).to_bits().into();
     });
-    probes
-        .add("sum of squares", |level, input, out| out.word = sum_of_squares(level, input.finite).to_bits());
+    probes.add("sums of squares", |level, input, out| {
+        let [squares, distance] = squares_and_distance(level, input.finite, out.floats, 0.9);
+        out.word = squares.to_bits() ^ distance.to_bits().rotate_left(32);
+    });
 }

@@ -5,27 +5,30 @@ use super::level::dispatch;
 use super::store::Writer;
 use super::{Level, Store};
 
-/// `sum += scale * values`, with the product rounded before the addition.
-pub(crate) fn add_scaled(level: Level, values: &[f32], scale: f32, sum: &mut [f32]) {
-    assert_eq!(values.len(), sum.len());
-    dispatch!(level, add_scaled_scalar(values, scale, sum), |s| add_scaled_vector(s, values, scale, sum));
+/// `sum += scale * values`, with the product rounded before the addition. Returns how many values are not zero.
+pub(crate) fn add_scaled(level: Level, values: &[f32], scale: f32, sum: &mut [f32]) -> usize {
+    assert!(values.len() == sum.len() && u32::try_from(values.len()).is_ok());
+    dispatch!(level, add_scaled_scalar(values, scale, sum), |s| add_scaled_vector(s, values, scale, sum))
 }
 
 #[inline(always)]
-fn add_scaled_scalar(values: &[f32], scale: f32, sum: &mut [f32]) {
+fn add_scaled_scalar(values: &[f32], scale: f32, sum: &mut [f32]) -> usize {
     for (sum, value) in sum.iter_mut().zip(values) {
         *sum += scale * value;
     }
+    values.iter().filter(|&&value| value != 0.0).count()
 }
 
 #[inline(always)]
-fn add_scaled_vector<S: Simd>(s: S, values: &[f32], scale: f32, sum: &mut [f32]) {
+fn add_scaled_vector<S: Simd>(s: S, values: &[f32], scale: f32, sum: &mut [f32]) -> usize {
     let ((vectors, tail), (sums, tail_sum)) = (values.as_chunks::<LANES>(), sum.as_chunks_mut::<LANES>());
+    let mut counts = s.splat(0);
     for (vector, sum) in vectors.iter().zip(sums) {
-        let product = s.mul_f32(s.splat_f32(scale), s.load_ahead(vector));
-        s.store(sum, s.add_f32(s.load_ahead(sum), product));
+        let values = s.load_ahead(vector);
+        counts = s.add(counts, s.min(s.magnitude(values), s.splat(1)));
+        s.store(sum, s.add_f32(s.load_ahead(sum), s.mul_f32(s.splat_f32(scale), values)));
     }
-    add_scaled_scalar(tail, scale, tail_sum);
+    s.lanes(counts).iter().sum::<u32>() as usize + add_scaled_scalar(tail, scale, tail_sum)
 }
 
 /// `out = a_scale * a + b_scale * b`, with each product rounded before the addition.
@@ -82,7 +85,9 @@ fn stream_vector<S: Simd>(s: S, src: &[u8], dst: &mut [u8]) {
 
 #[cfg(test)]
 pub(super) fn probes(probes: &mut super::catalogue::Probes) {
-    probes.add("add scaled", |level, input, out| add_scaled(level, input.finite, 0.3, out.floats));
+    probes.add("add scaled", |level, input, out| {
+        out.word = add_scaled(level, input.floats, 0.3, out.floats) as u64
+    });
     probes.add("weighted sum", |level, input, out| {
         weighted_sum(level, (input.finite, 0.3), (input.floats, 0.9), out.floats);
     });
