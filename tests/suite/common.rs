@@ -95,7 +95,12 @@ pub fn shared(path: &str) -> PathBuf {
 
 /// The tensors of `../shared/data/gradients/{stem}.safetensors`, in the file's order.
 pub fn shared_gradients(stem: &str) -> Vec<Tensor> {
-    let bytes = std::fs::read(shared(&format!("data/gradients/{stem}.safetensors"))).unwrap();
+    read_safetensors(&shared(&format!("data/gradients/{stem}.safetensors")))
+}
+
+/// The `f32` or bf16 tensors of a file, in its order.
+pub fn read_safetensors(path: &Path) -> Vec<Tensor> {
+    let bytes = std::fs::read(path).unwrap();
     let (header_len, metadata) = safetensors::SafeTensors::read_metadata(&bytes).unwrap();
     let load = |name: &String| {
         let info = metadata.info(name).unwrap();

@@ -1,0 +1,56 @@
+//! Times every kernel at every level, in cache, and flags a vector level that is no faster than scalar.
+//!
+//! `cargo bench --bench kernels -- [NAME]` fails if any is flagged. The kernels are private, so this
+//! compiles their source again.
+
+#![allow(dead_code, unused_imports, unused_macros)]
+
+#[path = "../src/element/mod.rs"]
+mod element;
+#[path = "../src/error.rs"]
+mod error;
+#[path = "../src/simd/mod.rs"]
+mod simd;
+
+use std::hint::black_box;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use simd::catalogue::{Input, Output, Probes, normal_deviates, random_bytes};
+use simd::{Level, Store};
+
+const LEN: usize = 16384;
+const ROUNDS: usize = 30;
+/// A gain below this is within the noise of one run.
+const LEAST_GAIN: f64 = 1.1;
+/// A kernel that only moves memory is flagged once it is this far behind.
+const LEAST_GAIN_IF_MEMORY_BOUND: f64 = 0.7;
+
+fn main() -> ExitCode {
+    let filter = std::env::args().skip(1).find(|argument| !argument.starts_with("--")).unwrap_or_default();
+    let (floats, bytes) = (normal_deviates(1, LEN), random_bytes(2, 4 * LEN));
+    let input = Input { floats: &floats, finite: &floats, bytes: &bytes, store: Store::Cached };
+    let mut out = Output { floats: &mut floats.clone(), bytes: &mut bytes.clone(), word: 0 };
+    let levels: Vec<Level> = Level::available().collect();
+    let mut flagged = 0;
+    for probe in Probes::all().0.iter().filter(|probe| probe.name.contains(&filter)) {
+        let mut best = vec![Duration::MAX; levels.len()];
+        for _ in 0..ROUNDS {
+            for (&level, best) in levels.iter().zip(&mut best) {
+                let start = Instant::now();
+                (probe.run)(level, black_box(&input), black_box(&mut out));
+                *best = start.elapsed().min(*best);
+            }
+        }
+        print!("{:<44} scalar {:>6.1} GB/s", probe.name, (4 * LEN) as f64 / best[0].as_nanos() as f64);
+        for (level, time) in levels.iter().zip(&best).skip(1) {
+            let gain = best[0].div_duration_f64(*time);
+            let slow = gain < if probe.memory_bound { LEAST_GAIN_IF_MEMORY_BOUND } else { LEAST_GAIN };
+            print!("  {} {gain:>5.1}x{}", level.id(), if slow { "  NO FASTER" } else { "" });
+            flagged += usize::from(slow);
+        }
+        println!("{}", if probe.memory_bound { "  (memory-bound)" } else { "" });
+    }
+    println!("{flagged} flagged");
+    ExitCode::from(u8::from(flagged > 0))
+}
