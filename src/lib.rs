@@ -3,6 +3,9 @@
 #[cfg(target_endian = "big")]
 compile_error!("gradpack reads elements in place as little-endian, so it needs a little-endian target");
 
+// These two are formats that need no optional dependency, so they lie outside the feature.
+#[path = "formats/bigdl.rs"]
+pub mod bigdl;
 mod codec;
 mod element;
 mod error;
@@ -11,6 +14,8 @@ mod exec;
 pub mod formats;
 mod frame;
 mod gradient;
+#[path = "formats/nd4j/mod.rs"]
+pub mod nd4j;
 mod simd;
 mod tensor;
 mod wire;
@@ -29,6 +34,6 @@ pub use half::{bf16, f16};
 pub use simd::SimdLevel;
 pub use simd::convert::convert;
 pub use tensor::{
-    DataBuffer, DataBufferMut, FloatBuffer, FloatBufferMut, Layout, MAX_RANK, Scope, Storage, Tensor,
-    TensorView, Workspace,
+    DataBuffer, DataBufferMut, FloatBuffer, FloatBufferMut, Layout, MAX_RANK, Order, Scope, ShapeInfo,
+    Storage, Tad, TadDescriptor, Tensor, TensorView, Workspace,
 };

@@ -41,6 +41,7 @@ impl Probes {
         super::planes::probes(&mut probes);
         super::reduce::probes(&mut probes);
         super::select::probes(&mut probes);
+        super::transpose::probes(&mut probes);
         super::update::probes(&mut probes);
         probes
     }

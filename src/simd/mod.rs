@@ -17,6 +17,7 @@ pub(crate) mod random;
 pub(crate) mod reduce;
 pub(crate) mod select;
 mod store;
+pub(crate) mod transpose;
 pub(crate) mod update;
 
 pub(crate) use level::Level;

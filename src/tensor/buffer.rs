@@ -5,6 +5,7 @@ use std::ops::{Deref, DerefMut, Range};
 use super::storage::{Storage, cast_aligned_mut, checked_range};
 use crate::element::Element;
 use crate::error::{Result, ensure};
+use crate::simd::convert::convert;
 
 /// A [`DataBuffer`] of `f32`.
 pub type FloatBuffer<'a> = DataBuffer<'a, f32>;
@@ -76,6 +77,13 @@ impl<'a, T: Element> DataBuffer<'a, T> {
         let mut copy = Storage::zeros(len)?;
         bytemuck::cast_slice_mut(&mut copy).copy_from_slice(bytes);
         Ok(copy.into())
+    }
+
+    /// An owned copy of `elements`, each turned into a `T` as [`convert`] does it.
+    pub fn converted<S: Element>(elements: &[S]) -> Result<Self> {
+        let mut storage = Storage::zeros(elements.len())?;
+        convert(bytemuck::cast_slice(elements), S::TYPE, bytemuck::cast_slice_mut(&mut storage), T::TYPE)?;
+        Ok(storage.into())
     }
 
     /// `len` elements from `offset` on, counted from this buffer's start, without a copy.

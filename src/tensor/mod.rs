@@ -2,15 +2,24 @@
 
 mod buffer;
 mod dims;
+mod gather;
 mod layout;
 mod owned;
+mod shape_info;
 mod storage;
+mod tad;
 mod view;
+mod walk;
 mod workspace;
 
 pub use buffer::{DataBuffer, DataBufferMut, FloatBuffer, FloatBufferMut};
 pub use layout::{Layout, MAX_RANK};
 pub use owned::Tensor;
+pub(crate) use shape_info::checked_rank;
+pub use shape_info::{Order, ShapeInfo};
 pub use storage::Storage;
+pub(crate) use storage::{cast_aligned_mut, checked_range};
+pub use tad::{Tad, TadDescriptor};
 pub use view::TensorView;
+pub(crate) use view::check_within;
 pub use workspace::{Scope, Workspace};

@@ -51,6 +51,12 @@ impl Tensor {
         Ok(cast_aligned_mut(&mut self.bytes))
     }
 
+    /// The same bytes under another layout of their length.
+    pub(crate) fn with_layout(self, layout: Layout) -> Self {
+        assert_eq!(layout.byte_len(), self.bytes.len());
+        Self { layout, ..self }
+    }
+
     fn check_type<T: Element>(&self) -> Result<()> {
         let held = self.layout.type_ex();
         ensure!(held == T::TYPE, InvalidInput, "the tensor holds {held}, not {}", T::TYPE);

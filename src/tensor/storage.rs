@@ -97,7 +97,7 @@ impl<T: Element> Storage<T> {
 }
 
 /// `len` elements from `offset` on, if they lie within `available`.
-pub(super) fn checked_range(offset: usize, len: usize, available: usize) -> Result<Range<usize>> {
+pub(crate) fn checked_range(offset: usize, len: usize, available: usize) -> Result<Range<usize>> {
     offset.checked_add(len).filter(|&end| end <= available).map(|end| offset..end).ok_or_else(|| {
         error!(InvalidInput, "{len} elements at offset {offset} leave a buffer of {available}")
     })
@@ -108,7 +108,7 @@ pub(super) fn cast_aligned<T: Element>(bytes: &[u8]) -> &[T] {
     if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) }
 }
 
-pub(super) fn cast_aligned_mut<T: Element>(bytes: &mut [u8]) -> &mut [T] {
+pub(crate) fn cast_aligned_mut<T: Element>(bytes: &mut [u8]) -> &mut [T] {
     if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) }
 }
 

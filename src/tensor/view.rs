@@ -3,10 +3,14 @@
 use std::fmt;
 
 use super::dims::Dims;
-use super::layout::{Layout, MAX_RANK};
+use super::gather::Strided;
+use super::layout::Layout;
 use super::owned::Tensor;
+use super::shape_info::ShapeInfo;
+use super::tad::Tad;
+use super::walk::merged;
 use crate::element::{Element, TypeEx};
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, error};
 use crate::simd::Level;
 
 /// Little-endian elements in someone else's memory, at any alignment and with any strides.
@@ -61,16 +65,7 @@ impl<'a> TensorView<'a> {
         if layout.is_empty() {
             return Ok(Self::packed(&[], layout));
         }
-        let reaches =
-            shape.iter().zip(strides).map(|(&extent, &stride)| (extent as i128 - 1) * stride as i128);
-        let lowest = offset as i128 + reaches.clone().map(|reach| reach.min(0)).sum::<i128>();
-        let highest = offset as i128 + reaches.map(|reach| reach.max(0)).sum::<i128>();
-        let available = bytes.len() / type_ex.width();
-        ensure!(
-            lowest >= 0 && highest < available as i128,
-            InvalidInput,
-            "shape {shape:?} with strides {strides:?} and offset {offset} leaves a buffer of {available} elements"
-        );
+        check_within(shape, strides, offset, bytes.len() / type_ex.width())?;
         let packed = layout.packed_strides((0..layout.rank()).rev());
         let row_major = (0..shape.len()).all(|axis| shape[axis] == 1 || strides[axis] == packed[axis]);
         Ok(Self { bytes, layout, strides: Dims::new(strides), offset, row_major })
@@ -84,6 +79,23 @@ impl<'a> TensorView<'a> {
     /// The step along each axis, in elements.
     pub fn strides(&self) -> &[isize] {
         &self.strides
+    }
+
+    /// The layout and strides, with the order and element-wise stride that follow from them.
+    pub fn shape_info(&self) -> ShapeInfo {
+        ShapeInfo::inferred(self.layout.clone(), self.strides.clone())
+    }
+
+    /// Sub-tensor `index` of `tad`, which must be planned for this view's shape and strides.
+    pub fn tad(&self, tad: &Tad, index: usize) -> Result<Self> {
+        let (parent, part) = (tad.descriptor().parent(), tad.shape_info());
+        let fits = parent.layout().shape() == self.layout.shape() && parent.strides() == self.strides();
+        ensure!(fits, InvalidInput, "the TAD was planned for another shape or other strides than {self:?}");
+        let step = tad
+            .offset(index)
+            .ok_or_else(|| error!(InvalidInput, "there is no TAD {index} among {}", tad.count()))?;
+        let offset = self.offset.wrapping_add_signed(step);
+        Self::strided(self.bytes, self.layout.type_ex(), part.layout().shape(), part.strides(), offset)
     }
 
     /// The elements as they lie, if that is packed and in row-major order.
@@ -110,28 +122,33 @@ impl<'a> TensorView<'a> {
     }
 
     /// Fills `out` with the elements from `start` on, in row-major order.
-    pub(crate) fn gather(&self, _level: Level, start: usize, out: &mut [u8]) {
+    pub(crate) fn gather(&self, level: Level, start: usize, out: &mut [u8]) {
         let width = self.layout.type_ex().width();
         if let Some(packed) = self.as_bytes() {
             return out.copy_from_slice(&packed[start * width..][..out.len()]);
         }
-        let shape = self.layout.shape();
-        let mut index = [0; MAX_RANK];
-        let mut rest = start;
-        for (position, &extent) in index.iter_mut().zip(shape).rev() {
-            (*position, rest) = (rest % extent, rest / extent);
-        }
-        for element in out.chunks_exact_mut(width) {
-            let step: isize = index.iter().zip(&*self.strides).map(|(&i, &stride)| i as isize * stride).sum();
-            element.copy_from_slice(&self.bytes[self.offset.wrapping_add_signed(step) * width..][..width]);
-            for (position, &extent) in index.iter_mut().zip(shape).rev() {
-                *position = (*position + 1) % extent;
-                if *position != 0 {
-                    break;
-                }
-            }
-        }
+        let axes = merged(self.layout.shape().iter(), self.strides.iter());
+        Strided { bytes: self.bytes, width, offset: self.offset, axes: &axes }.gather(level, start, out);
     }
+}
+
+/// Refuses strides that take some index of a valid shape outside a buffer of `available` elements.
+pub(crate) fn check_within(
+    shape: &[usize],
+    strides: &[isize],
+    offset: usize,
+    available: usize,
+) -> Result<()> {
+    let reaches =
+        shape.iter().zip(strides).map(|(&extent, &stride)| extent.saturating_sub(1) as i128 * stride as i128);
+    let lowest = offset as i128 + reaches.clone().map(|reach| reach.min(0)).sum::<i128>();
+    let highest = offset as i128 + reaches.map(|reach| reach.max(0)).sum::<i128>();
+    ensure!(
+        shape.contains(&0) || (lowest >= 0 && highest < available as i128),
+        InvalidInput,
+        "shape {shape:?} with strides {strides:?} and offset {offset} leaves a buffer of {available} elements"
+    );
+    Ok(())
 }
 
 impl fmt::Debug for TensorView<'_> {

@@ -1,9 +1,10 @@
 //! Scratch memory that is reused from one call to the next.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::buffer::DataBufferMut;
 use super::storage::{ALIGNMENT, Storage};
+use super::tad::{Tad, TadCache, TadDescriptor};
 use crate::element::Element;
 use crate::error::Result;
 
@@ -34,6 +35,7 @@ const DEFAULT_CAP: usize = 1 << 30;
 pub struct Workspace {
     arena: Storage<u8>,
     cap: usize,
+    tads: TadCache,
 }
 
 impl Default for Workspace {
@@ -46,7 +48,7 @@ impl Default for Workspace {
 impl Workspace {
     /// An empty workspace that keeps at most `cap` bytes between scopes.
     pub fn with_cap(cap: usize) -> Self {
-        Self { arena: Storage::default(), cap }
+        Self { arena: Storage::default(), cap, tads: TadCache::default() }
     }
 
     /// The bytes that are kept for the next scope.
@@ -54,9 +56,15 @@ impl Workspace {
         self.arena.len()
     }
 
+    /// The plan for `descriptor`. The 128 most recently used are kept.
+    pub fn tad(&mut self, descriptor: TadDescriptor) -> Result<Arc<Tad>> {
+        self.tads.plan(descriptor)
+    }
+
     /// Runs `work` with the whole arena, and takes every buffer back afterwards.
     pub fn scope<R>(&mut self, work: impl for<'s> FnOnce(&Scope<'s>) -> R) -> R {
-        let scope = Scope { arena: Mutex::new(Arena { free: &mut self.arena, demand: 0 }) };
+        let scope =
+            Scope { arena: Mutex::new(Arena { free: &mut self.arena, demand: 0, tads: &mut self.tads }) };
         let result = work(&scope);
         let wanted = scope.arena.into_inner().unwrap_or_else(PoisonError::into_inner).demand.min(self.cap);
         if wanted > self.arena.len() {
@@ -78,12 +86,13 @@ struct Arena<'s> {
     free: &'s mut [u8],
     /// The size that would have served every request so far.
     demand: usize,
+    tads: &'s mut TadCache,
 }
 
 impl<'s> Scope<'s> {
     /// `len` elements aligned to 64 bytes. They hold whatever an earlier scope left there.
     pub fn take<T: Element>(&self, len: usize) -> Result<DataBufferMut<'s, T>> {
-        let mut arena = self.arena.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut arena = self.lock();
         let bytes = len.saturating_mul(size_of::<T>());
         let padded = bytes.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
         let buffer = match arena.free.split_off_mut(..padded) {
@@ -92,5 +101,14 @@ impl<'s> Scope<'s> {
         };
         arena.demand = arena.demand.saturating_add(padded);
         Ok(buffer)
+    }
+
+    /// As [`Workspace::tad`].
+    pub fn tad(&self, descriptor: TadDescriptor) -> Result<Arc<Tad>> {
+        self.lock().tads.plan(descriptor)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Arena<'s>> {
+        self.arena.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

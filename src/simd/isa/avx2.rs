@@ -134,6 +134,19 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn interleave<const WIDTH: usize>(self, a: Pair, b: Pair) -> [Pair; 2] {
+        macro_rules! with {
+            ($($unpack:ident),*) => { [$([self.avx2.$unpack(a[0], b[0]), self.avx2.$unpack(a[1], b[1])]),*] };
+        }
+        match WIDTH {
+            1 => with!(_mm256_unpacklo_epi8, _mm256_unpackhi_epi8),
+            2 => with!(_mm256_unpacklo_epi16, _mm256_unpackhi_epi16),
+            4 => with!(_mm256_unpacklo_epi32, _mm256_unpackhi_epi32),
+            _ => with!(_mm256_unpacklo_epi64, _mm256_unpackhi_epi64),
+        }
+    }
+
+    #[inline(always)]
     fn prefetch(self, address: *const u8) {
         prefetch(address);
     }

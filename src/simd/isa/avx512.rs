@@ -78,6 +78,16 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    fn interleave<const WIDTH: usize>(self, a: Register, b: Register) -> [Register; 2] {
+        match WIDTH {
+            1 => [self.avx512bw._mm512_unpacklo_epi8(a, b), self.avx512bw._mm512_unpackhi_epi8(a, b)],
+            2 => [self.avx512bw._mm512_unpacklo_epi16(a, b), self.avx512bw._mm512_unpackhi_epi16(a, b)],
+            4 => [self.avx512f._mm512_unpacklo_epi32(a, b), self.avx512f._mm512_unpackhi_epi32(a, b)],
+            _ => [self.avx512f._mm512_unpacklo_epi64(a, b), self.avx512f._mm512_unpackhi_epi64(a, b)],
+        }
+    }
+
+    #[inline(always)]
     fn prefetch(self, address: *const u8) {
         avx2::prefetch(address);
     }

@@ -67,6 +67,10 @@ pub(crate) trait Simd: Copy {
     fn widen_u16(self, a: [u16; LANES]) -> Self::Vector;
     fn widen_u8(self, a: [u8; LANES]) -> Self::Vector;
 
+    /// Within each 16 bytes, elements of `WIDTH` bytes taken from `a` and `b` in turn: the first vector has
+    /// those of the low 8 bytes, the second those of the high 8.
+    fn interleave<const WIDTH: usize>(self, a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2];
+
     /// Asks for the cache line at `address`, which need not be valid.
     fn prefetch(self, address: *const u8);
 

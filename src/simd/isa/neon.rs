@@ -140,6 +140,19 @@ impl Simd for Neon {
     }
 
     #[inline(always)]
+    fn interleave<const WIDTH: usize>(self, a: Quad, b: Quad) -> [Quad; 2] {
+        macro_rules! with {
+            ($($zip:ident),*) => { [$(quad!(|i| cast(self.neon.$zip(cast(a[i]), cast(b[i]))))),*] };
+        }
+        match WIDTH {
+            1 => with!(vzip1q_u8, vzip2q_u8),
+            2 => with!(vzip1q_u16, vzip2q_u16),
+            4 => with!(vzip1q_u32, vzip2q_u32),
+            _ => with!(vzip1q_u64, vzip2q_u64),
+        }
+    }
+
+    #[inline(always)]
     fn prefetch(self, address: *const u8) {
         // SAFETY: a prefetch changes no state and never faults.
         unsafe {

@@ -1,0 +1,141 @@
+//! Everything in an ND4J file that comes before the values.
+
+use std::io::Read;
+
+use super::descriptor::CompressionDescriptor;
+use super::era::{self, Era};
+use super::record::Mode;
+use super::{binary_serde, fields, stream};
+use crate::element::TypeEx;
+use crate::error::Result;
+use crate::tensor::{Layout, ShapeInfo, check_within};
+
+/// One of ND4J's two file formats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Container {
+    /// The big-endian format of `Nd4j.write`, `saveBinary` and model zips.
+    Stream,
+    /// The little-endian format of `BinarySerde`.
+    BinarySerde,
+}
+
+/// What an ND4J array holds and how it is stored, without its values.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Header {
+    pub(super) container: Container,
+    pub(super) era: Era,
+    /// The modes of a stream's two records.
+    pub(super) modes: [Mode; 2],
+    /// As stored: a `ShapeInfo` does not keep the rarer forms of rank 0.
+    pub(super) words: Vec<i64>,
+    pub(super) shape_info: ShapeInfo,
+    /// The data buffer, as a vector. A stream's need not be as long as its shape says.
+    pub(super) buffer: Layout,
+    pub(super) compression: Option<CompressionDescriptor>,
+}
+
+impl Header {
+    /// The header of an uncompressed array, with the shape words put in the form of `era`.
+    pub fn new(shape_info: &ShapeInfo, container: Container, era: Era) -> Result<Self> {
+        let layout = shape_info.layout();
+        era.ordinal_of(era::name_of(layout.type_ex())?)?;
+        let typed = ShapeInfo::new(
+            layout.clone(),
+            shape_info.strides(),
+            shape_info.element_wise_stride(),
+            shape_info.order(),
+        )?;
+        let shape_info = if era == Era::MixedDataTypes { typed } else { typed.without_options() };
+        if era == Era::JavaCpp {
+            shape_info.to_words32()?;
+        }
+        Self::plain(container, era, shape_info.to_words(), layout.type_ex())
+    }
+
+    /// An uncompressed array with as many elements as its shape says.
+    pub(super) fn plain(container: Container, era: Era, words: Vec<i64>, type_ex: TypeEx) -> Result<Self> {
+        let shape_info = ShapeInfo::from_words(&words, Some(type_ex))?;
+        let buffer = Layout::new(type_ex, &[shape_info.layout().len()])?;
+        Ok(Self { container, era, modes: [Mode::of(era); 2], words, shape_info, buffer, compression: None })
+    }
+
+    pub(super) fn with_buffer_len(self, len: usize) -> Result<Self> {
+        Ok(Self { buffer: Layout::new(self.buffer.type_ex(), &[len])?, ..self })
+    }
+
+    pub(super) fn compressed(
+        container: Container,
+        era: Era,
+        words: Vec<i64>,
+        descriptor: CompressionDescriptor,
+    ) -> Result<Self> {
+        let plain = Self::plain(container, era, words, descriptor.original_type())?;
+        let plain = plain.with_buffer_len(descriptor.element_count())?;
+        // ND4J's compressed buffers kept the oldest mode until 1.0.0-beta4.
+        let data_mode = Mode::of(if era == Era::LongShape { Era::JavaCpp } else { era });
+        Ok(Self { modes: [Mode::of(era), data_mode], compression: Some(descriptor), ..plain })
+    }
+
+    /// The header of the same array stored uncompressed.
+    #[must_use]
+    pub fn uncompressed(self) -> Self {
+        match self.compression {
+            Some(_) => Self { modes: [self.modes[0], Mode::of(self.era)], compression: None, ..self },
+            None => self,
+        }
+    }
+
+    /// Reads a header of either container and any era, and not one byte of the values.
+    pub fn read(mut reader: impl Read) -> Result<Self> {
+        let start: [u8; 4] = fields::fixed(&mut reader, "first field")?;
+        match start {
+            // The length of a name, where BinarySerde has the high bytes of a small rank.
+            [0, 1..=u8::MAX, ..] => stream::read_header(&mut start.chain(reader)),
+            _ => binary_serde::read_header(start, &mut reader),
+        }
+    }
+
+    /// The bytes that [`read`](Self::read) reads.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        match self.container {
+            Container::Stream => stream::header_bytes(self),
+            Container::BinarySerde => binary_serde::header_bytes(self),
+        }
+    }
+
+    /// The file format.
+    pub fn container(&self) -> Container {
+        self.container
+    }
+
+    /// The generation of the format.
+    pub fn era(&self) -> Era {
+        self.era
+    }
+
+    /// The element type, shape and strides.
+    pub fn shape_info(&self) -> &ShapeInfo {
+        &self.shape_info
+    }
+
+    /// How the values are compressed, if they are.
+    pub fn compression(&self) -> Option<&CompressionDescriptor> {
+        self.compression.as_ref()
+    }
+
+    /// How many bytes of values or payload follow the header.
+    pub fn data_len(&self) -> usize {
+        self.compression.as_ref().map_or(self.buffer.byte_len(), CompressionDescriptor::compressed_len)
+    }
+
+    /// Refuses strides that leave the data buffer.
+    pub(super) fn check_strides(&self) -> Result<()> {
+        check_within(self.shape_info.layout().shape(), self.shape_info.strides(), 0, self.buffer.len())
+    }
+
+    /// What the data buffer's type is called in the file.
+    pub(super) fn type_name(&self) -> Result<&'static str> {
+        if self.compression.is_some() { Ok(era::COMPRESSED) } else { era::name_of(self.buffer.type_ex()) }
+    }
+}
