@@ -118,6 +118,13 @@ impl Level {
     }
 }
 
+/// Makes a closure `FnOnce` by kind. Any other kind reaches pulp through a shim that the compiler stops
+/// inlining once the kernel is large, which strips the kernel of the level's features.
+#[inline(always)]
+pub(super) fn once<R, F: FnOnce() -> R>(closure: F) -> F {
+    closure
+}
+
 /// Evaluates `$scalar`, or `$vector` with `$simd` bound to the level's [`isa::Simd`] token.
 ///
 /// Every function and closure that `$vector` calls must be `#[inline(always)]`. One that is not gets
@@ -128,20 +135,20 @@ macro_rules! dispatch {
         match $level {
             $crate::simd::Level::Scalar => $scalar,
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::Level::Avx2($simd) => $simd.vectorize(
+            $crate::simd::Level::Avx2($simd) => $simd.vectorize($crate::simd::level::once(
                 #[inline(always)]
                 move || $vector,
-            ),
+            )),
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::Level::Avx512($simd) => $simd.vectorize(
+            $crate::simd::Level::Avx512($simd) => $simd.vectorize($crate::simd::level::once(
                 #[inline(always)]
                 move || $vector,
-            ),
+            )),
             #[cfg(target_arch = "aarch64")]
-            $crate::simd::Level::Neon($simd) => $simd.vectorize(
+            $crate::simd::Level::Neon($simd) => $simd.vectorize($crate::simd::level::once(
                 #[inline(always)]
                 move || $vector,
-            ),
+            )),
         }
     };
 }
