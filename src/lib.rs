@@ -8,6 +8,7 @@ compile_error!("gradpack reads elements in place as little-endian, so it needs a
 pub mod bigdl;
 mod codec;
 mod element;
+mod entropy;
 mod error;
 mod exec;
 #[cfg(feature = "formats")]

@@ -36,8 +36,10 @@ pub(crate) struct Probes(pub(crate) Vec<Probe>);
 impl Probes {
     pub(crate) fn all() -> Self {
         let mut probes = Self::default();
+        super::bitmap::probes(&mut probes);
         super::cast::probes(&mut probes);
         super::convert::probes(&mut probes);
+        super::rans::probes(&mut probes);
         super::planes::probes(&mut probes);
         super::reduce::probes(&mut probes);
         super::select::probes(&mut probes);

@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+pub(crate) mod bitmap;
 pub(crate) mod cast;
 #[cfg(test)]
 pub(crate) mod catalogue;
@@ -14,6 +15,7 @@ mod level;
 mod minifloat;
 pub(crate) mod planes;
 pub(crate) mod random;
+pub(crate) mod rans;
 pub(crate) mod reduce;
 pub(crate) mod select;
 mod store;

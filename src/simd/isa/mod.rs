@@ -4,6 +4,7 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod coding;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 
@@ -12,6 +13,7 @@ pub(crate) use avx2::Avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use avx512::Avx512;
 use bytemuck::Pod;
+pub(crate) use coding::{BYTES, Coding};
 #[cfg(target_arch = "aarch64")]
 pub(crate) use neon::Neon;
 

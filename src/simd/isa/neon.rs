@@ -21,6 +21,8 @@ macro_rules! quad {
     }};
 }
 
+pub(super) use quad;
+
 macro_rules! on_all_registers {
     ($($name:ident($($operand:ident),+) = $intrinsic:ident;)*) => {$(
         #[inline(always)]

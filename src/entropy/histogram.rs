@@ -1,0 +1,48 @@
+//! Counting symbols.
+
+/// How often each byte occurs, in a whole stream or in a sample of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Histogram(pub(crate) [u32; 256]);
+
+impl Default for Histogram {
+    fn default() -> Self {
+        Self([0; 256])
+    }
+}
+
+impl Histogram {
+    /// Counts `symbols`, of which there are fewer than 2^32 in all.
+    pub(crate) fn add(&mut self, symbols: &[u8]) {
+        // Counters of their own keep a run of one symbol from waiting on a single store.
+        const WAYS: usize = 4;
+        let mut rest = symbols;
+        if symbols.len() >= 1024 {
+            let (groups, mut counts) = (symbols.as_chunks::<WAYS>(), [[0u32; 256]; WAYS]);
+            for group in groups.0 {
+                counts.iter_mut().zip(group).for_each(|(counts, &symbol)| counts[usize::from(symbol)] += 1);
+            }
+            for counts in &counts {
+                self.0.iter_mut().zip(counts).for_each(|(total, count)| *total += count);
+            }
+            rest = groups.1;
+        }
+        rest.iter().for_each(|&symbol| self.0[usize::from(symbol)] += 1);
+    }
+
+    /// Counts each symbol in the histogram that its context names.
+    pub(crate) fn add_by_context(histograms: &mut [Self], symbols: &[u8], contexts: &[u8]) {
+        for (&symbol, &context) in symbols.iter().zip(contexts) {
+            histograms[usize::from(context).min(histograms.len() - 1)].0[usize::from(symbol)] += 1;
+        }
+    }
+
+    pub(crate) fn total(&self) -> u64 {
+        self.0.iter().map(|&count| u64::from(count)).sum()
+    }
+
+    /// The bits that an ideal coder would spend on all the counted symbols, tables aside.
+    pub(crate) fn entropy_bits(&self) -> f64 {
+        let weigh = |count: f64| if count > 1.0 { count * count.log2() } else { 0.0 };
+        weigh(self.total() as f64) - self.0.iter().map(|&count| weigh(count.into())).sum::<f64>()
+    }
+}

@@ -1,0 +1,110 @@
+//! Coding operations on AVX-512, without the byte permutes that only some of its CPUs have.
+
+use std::arch::x86_64::{__m128i, __m512i, _mm512_i32gather_epi32};
+
+use bytemuck::cast;
+
+use super::super::{Avx512, Simd};
+use super::{BYTES, CARRY_SUMS, Coding, EVEN_THEN_ODD, quarter_sources};
+
+type Register = __m512i;
+
+impl Coding for Avx512 {
+    #[inline(always)]
+    fn add_u8(self, a: Register, b: Register) -> Register {
+        self.avx512bw._mm512_add_epi8(a, b)
+    }
+
+    #[inline(always)]
+    fn sub_u8(self, a: Register, b: Register) -> Register {
+        self.avx512bw._mm512_sub_epi8(a, b)
+    }
+
+    #[inline(always)]
+    fn equal_u8(self, a: Register, b: Register) -> Register {
+        self.spread_bits_u8(self.avx512bw._mm512_cmpeq_epi8_mask(a, b))
+    }
+
+    #[inline(always)]
+    fn sum_u8(self, a: Register) -> Register {
+        self.avx512bw._mm512_sad_epu8(a, self.splat(0))
+    }
+
+    #[inline(always)]
+    fn top_bits_u8(self, a: Register) -> u64 {
+        self.avx512bw._mm512_movepi8_mask(a)
+    }
+
+    #[inline(always)]
+    fn spread_bits_u8(self, bits: u64) -> Register {
+        self.avx512bw._mm512_movm_epi8(bits)
+    }
+
+    #[inline(always)]
+    fn look_up_u8(self, table: [u8; 16], indices: Register) -> Register {
+        let within = self.avx512bw._mm512_cmplt_epu8_mask(indices, self.splat_u8(16));
+        self.avx512bw._mm512_maskz_shuffle_epi8(within, cast([table; 4]), indices)
+    }
+
+    #[inline(always)]
+    fn unzip_u8(self, a: Register, b: Register) -> [Register; 2] {
+        let a = self.avx512bw._mm512_shuffle_epi8(a, cast([EVEN_THEN_ODD; 4]));
+        let b = self.avx512bw._mm512_shuffle_epi8(b, cast([EVEN_THEN_ODD; 4]));
+        [self.avx512f._mm512_unpacklo_epi64(a, b), self.avx512f._mm512_unpackhi_epi64(a, b)]
+    }
+
+    #[inline(always)]
+    fn zip_u8(self, even: Register, odd: Register) -> [Register; 2] {
+        [self.avx512bw._mm512_unpacklo_epi8(even, odd), self.avx512bw._mm512_unpackhi_epi8(even, odd)]
+    }
+
+    #[inline(always)]
+    fn compress_u8(self, from: &[u8; BYTES], keep: u64, to: &mut [u8; BYTES]) {
+        let mut at = 0;
+        for (quarter, &bytes) in from.as_chunks::<16>().0.iter().enumerate() {
+            let mask = (keep >> (16 * quarter)) as u16;
+            let kept = self.avx512f._mm512_maskz_compress_epi32(mask, self.widen_u8(bytes));
+            to[at..][..16].copy_from_slice(bytemuck::bytes_of(&self.avx512f._mm512_cvtepi32_epi8(kept)));
+            at += mask.count_ones() as usize;
+        }
+    }
+
+    #[inline(always)]
+    fn expand_u8(self, from: &[u8; BYTES], keep: u64, _spread: Register) -> Register {
+        let one = self.splat_u8(1);
+        let mut ranks = self.mul(self.avx512bw._mm512_maskz_mov_epi8(keep, one), one);
+        for carry in CARRY_SUMS {
+            ranks = self.add_u8(ranks, self.avx512bw._mm512_shuffle_epi8(ranks, cast([carry; 4])));
+        }
+        let [a, b, c, d]: [__m128i; 4] = cast(quarter_sources(from, keep));
+        let low = self.avx512f._mm512_castsi256_si512(self.avx._mm256_set_m128i(b, a));
+        let sources = self.avx512f._mm512_inserti64x4::<1>(low, self.avx._mm256_set_m128i(d, c));
+        self.avx512bw._mm512_maskz_shuffle_epi8(keep, sources, self.sub_u8(ranks, one))
+    }
+
+    #[inline(always)]
+    fn div_f32(self, a: Register, b: Register) -> Register {
+        cast(self.avx512f._mm512_div_ps(cast(a), cast(b)))
+    }
+
+    #[inline(always)]
+    fn pull_words(self, a: Register, mask: u16, words: &[u8; 32]) -> (Register, usize) {
+        let placed = self.avx512f._mm512_maskz_expand_epi32(mask, self.widen_u16(cast(*words)));
+        (self.select(mask, self.or(self.shl(a, 16), placed), a), 2 * mask.count_ones() as usize)
+    }
+
+    #[inline(always)]
+    fn push_words(self, a: Register, mask: u16, words: &mut [u8; 32]) -> (Register, usize) {
+        let count = mask.count_ones();
+        let front = self.avx512f._mm512_maskz_compress_epi32(mask, a);
+        let back = self.avx512f._mm512_maskz_expand_epi32(!(0xFFFFu32 >> count) as u16, front);
+        *words = cast(self.avx512f._mm512_cvtepi32_epi16(back));
+        (self.select(mask, self.shr(a, 16), a), 2 * count as usize)
+    }
+
+    #[inline(always)]
+    unsafe fn gather(self, table: &[u32], indices: &[u32; 16]) -> Register {
+        // SAFETY: the token proves AVX-512, and the caller vouches for the indices.
+        unsafe { _mm512_i32gather_epi32::<4>(self.load(indices), table.as_ptr().cast()) }
+    }
+}

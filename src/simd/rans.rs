@@ -1,0 +1,295 @@
+//! Interleaved rANS: 31-bit states that trade 16-bit words with one shared stream.
+//!
+//! Symbol `i` of a stream belongs to state `i % states.len()`, and words lie in the order of their symbols,
+//! so the stream is the same however many symbols a CPU takes at once.
+
+use super::Level;
+use super::isa::{Coding, LANES};
+use super::level::dispatch;
+
+/// Frequencies sum to `1 << PRECISION`.
+pub(crate) const PRECISION: u32 = 12;
+/// Where a state starts, and the least that it can be between symbols.
+pub(crate) const LEAST_STATE: u32 = 1 << 15;
+/// Also the granule of the vector kernels: other pieces go to the scalar twins.
+pub(crate) const MAX_STATES: usize = 64;
+/// How far below its last word [`encode`] may scribble.
+pub(crate) const SLACK: usize = 32;
+
+const SLOTS: u32 = 1 << PRECISION;
+const SLOT_MASK: u32 = SLOTS - 1;
+const FREQUENCY_SHIFT: u32 = 20;
+/// Symbols that the encoder looks up before it codes any of them.
+const TILE: usize = 256;
+
+/// A symbol's range of slots, in one word. `frequency` is below `1 << PRECISION`.
+///
+/// In a decoding table `tag` is the symbol. In an encoding table it is 1 if the symbol is to be escaped.
+pub(crate) const fn entry(first_slot: u32, frequency: u32, tag: u8) -> u32 {
+    frequency << FREQUENCY_SHIFT | (tag as u32) << PRECISION | first_slot
+}
+
+/// One table of `1 << index_bits` entries for each context, end to end.
+#[derive(Clone, Copy)]
+pub(crate) struct Tables<'a> {
+    entries: &'a [u32],
+    index_bits: u32,
+    last: u32,
+}
+
+impl<'a> Tables<'a> {
+    pub(crate) fn new(entries: &'a [u32], index_bits: u32) -> Self {
+        let count = entries.len() >> index_bits;
+        assert!(index_bits <= PRECISION && (1..=256).contains(&count));
+        Self { entries, index_bits, last: count as u32 - 1 }
+    }
+
+    fn get(self, contexts: Option<&[u8]>, symbol: usize, index: u32) -> u32 {
+        let table = contexts.map_or(0, |contexts| self.last.min(contexts[symbol].into()));
+        self.entries[(table << self.index_bits | index) as usize]
+    }
+
+    /// Moves 16 indices into the tables of their contexts, which leaves each within `entries`.
+    #[inline(always)]
+    fn place<S: Coding>(self, s: S, contexts: Option<&[u8]>, first: usize, indices: S::Vector) -> S::Vector {
+        let Some(contexts) = contexts else { return indices };
+        let tables = s.widen_u8(bytemuck::pod_read_unaligned(&contexts[first..][..LANES]));
+        s.or(s.shl(s.min(tables, s.splat(self.last)), self.index_bits), indices)
+    }
+}
+
+/// A piece of a stream, and what is needed to code it.
+#[derive(Clone, Copy)]
+pub(crate) struct Piece<'a> {
+    pub(crate) tables: Tables<'a>,
+    /// How many symbols of the stream come before it.
+    pub(crate) position: usize,
+    /// A table number for each symbol; one past the last table means the last.
+    pub(crate) contexts: Option<&'a [u8]>,
+}
+
+impl Piece<'_> {
+    fn level_for(self, level: Level, states: &[u32], len: usize) -> Level {
+        assert!(states.len().is_power_of_two() && states.len() <= MAX_STATES);
+        let whole_rounds = (self.position | len).is_multiple_of(MAX_STATES);
+        if whole_rounds && states.len() >= LANES { level } else { Level::Scalar }
+    }
+}
+
+/// Codes `symbols` from last to first onto the back of `words`, and returns where the new words begin.
+///
+/// Sets the bits of `escaped`, which starts clear, for symbols whose entries are tagged.
+pub(crate) fn encode(
+    level: Level,
+    piece: Piece,
+    symbols: &[u8],
+    states: &mut [u32],
+    words: &mut [u8],
+    escaped: &mut [u64],
+) -> usize {
+    assert_eq!(piece.tables.index_bits, 8);
+    dispatch!(
+        piece.level_for(level, states, symbols.len()),
+        encode_scalar(piece, symbols, states, words, escaped),
+        |s| encode_vector(s, piece, symbols, states, words, escaped)
+    )
+}
+
+fn encode_scalar(
+    piece: Piece,
+    symbols: &[u8],
+    states: &mut [u32],
+    words: &mut [u8],
+    escaped: &mut [u64],
+) -> usize {
+    let mut at = words.len();
+    for (i, &symbol) in symbols.iter().enumerate().rev() {
+        let entry = piece.tables.get(piece.contexts, i, symbol.into());
+        escaped[i / 64] |= u64::from(entry >> PRECISION & 1) << (i % 64);
+        let frequency = entry >> FREQUENCY_SHIFT;
+        let state = &mut states[(piece.position + i) & (states.len() - 1)];
+        let full = u32::from(*state >= frequency << (31 - PRECISION));
+        words[at - 2..at].copy_from_slice(&(*state as u16).to_le_bytes());
+        at -= 2 * full as usize;
+        let rest = *state >> (16 * full);
+        *state = rest / frequency * SLOTS + rest % frequency + (entry & SLOT_MASK);
+    }
+    at
+}
+
+#[inline(always)]
+fn encode_vector<S: Coding>(
+    s: S,
+    piece: Piece,
+    symbols: &[u8],
+    states: &mut [u32],
+    words: &mut [u8],
+    escaped: &mut [u64],
+) -> usize {
+    let (states, mut at) = (states.as_chunks_mut::<LANES>().0, words.len());
+    let mut tile = [[0u32; LANES]; TILE / LANES];
+    // Three short loops keep more look-ups and states in flight than one long one.
+    for (number, symbols) in symbols.chunks(TILE).enumerate().rev() {
+        let tile = &mut tile[..symbols.len() / LANES];
+        for (group, (indices, &symbols)) in tile.iter_mut().zip(symbols.as_chunks().0).enumerate() {
+            let first = number * TILE + group * LANES;
+            s.store(indices, piece.tables.place(s, piece.contexts, first, s.widen_u8(symbols)));
+        }
+        for (groups, escaped) in
+            tile.as_chunks_mut::<4>().0.iter_mut().zip(&mut escaped[number * TILE / 64..])
+        {
+            let mut tagged = [s.greater(s.splat(0), s.splat(0)); 4];
+            for (group, tagged) in groups.iter_mut().zip(&mut tagged) {
+                // SAFETY: a symbol is below `1 << index_bits`, which is 256, and `place` has clamped its context.
+                let entries = unsafe { s.gather(piece.tables.entries, group) };
+                *tagged = s.greater(s.splat(0), s.shl(entries, 31 - PRECISION));
+                s.store(group, entries);
+            }
+            *escaped = s.mask_bits(tagged);
+        }
+        for (group, entries) in tile.iter().enumerate().rev() {
+            let (entries, state) = (s.load(entries), &mut states[group & (states.len() - 1)]);
+            let frequency = s.shr(entries, FREQUENCY_SHIFT);
+            let full = s.greater(s.shr(s.load(state), 31 - PRECISION), s.sub(frequency, s.splat(1)));
+            let room = words[..at].last_chunk_mut().expect("the caller leaves slack below the words");
+            let (rest, written) = s.push_words(s.load(state), full, room);
+            at -= written;
+
+            // The quotient is below 2^19, so a reciprocal that errs low gives it or one less.
+            let reciprocal = s.div_f32(s.splat_f32(1.0 - 2.0 * f32::EPSILON), s.i32_to_f32(frequency));
+            let quotient = s.truncate_to_i32(s.mul_f32(s.i32_to_f32(rest), reciprocal));
+            let remainder = s.sub(rest, s.mul(quotient, frequency));
+            // With the quotient one less, the remainder is a whole frequency more.
+            let carried = s.add(remainder, s.sub(s.splat(SLOTS), frequency));
+            let remainder = s.select(s.greater(frequency, remainder), remainder, carried);
+            s.store(
+                state,
+                s.add(s.add(s.shl(quotient, PRECISION), s.and(entries, s.splat(SLOT_MASK))), remainder),
+            );
+        }
+    }
+    at
+}
+
+/// The words of a stream. Zeros follow them without end, so only [`Words::rest`] needs to check.
+pub(crate) struct Words<'a> {
+    bytes: &'a [u8],
+    at: usize,
+    /// The last 32 of `bytes`, and 32 zeros.
+    tail: [u8; 64],
+}
+
+impl<'a> Words<'a> {
+    pub(crate) fn new(bytes: &'a [u8]) -> Self {
+        let (mut tail, kept) = ([0; 64], bytes.len().min(32));
+        tail[32 - kept..32].copy_from_slice(&bytes[bytes.len() - kept..]);
+        Self { bytes, at: 0, tail }
+    }
+
+    /// The bytes not yet read, or `None` if reading went past the end.
+    pub(crate) fn rest(&self) -> Option<&'a [u8]> {
+        self.bytes.get(self.at..)
+    }
+
+    #[inline(always)]
+    fn window(&self, at: usize) -> &[u8; 32] {
+        let bytes = self.bytes.get(at..at + 32);
+        let bytes = bytes.unwrap_or_else(|| &self.tail[(at + 32 - self.bytes.len()).min(32)..][..32]);
+        bytes.try_into().expect("both slices have this length")
+    }
+}
+
+/// Decodes as many symbols as `symbols` holds.
+pub(crate) fn decode(level: Level, piece: Piece, states: &mut [u32], words: &mut Words, symbols: &mut [u8]) {
+    dispatch!(
+        piece.level_for(level, states, symbols.len()),
+        decode_scalar(piece, states, words, symbols),
+        |s| decode_vector(s, piece, states, words, symbols)
+    );
+}
+
+fn decode_scalar(piece: Piece, states: &mut [u32], words: &mut Words, symbols: &mut [u8]) {
+    let mut at = words.at;
+    for (i, symbol) in symbols.iter_mut().enumerate() {
+        let state = &mut states[(piece.position + i) & (states.len() - 1)];
+        let slot = *state & SLOT_MASK;
+        let entry = piece.tables.get(piece.contexts, i, slot >> (PRECISION - piece.tables.index_bits));
+        *symbol = (entry >> PRECISION) as u8;
+        let rest = (entry >> FREQUENCY_SHIFT) * (*state >> PRECISION) + slot - (entry & SLOT_MASK);
+        let &[low, high, ..] = words.window(at);
+        let empty = rest < LEAST_STATE;
+        *state =
+            std::hint::select_unpredictable(empty, rest << 16 | u32::from_le_bytes([low, high, 0, 0]), rest);
+        at += 2 * usize::from(empty);
+    }
+    words.at = at;
+}
+
+#[inline(always)]
+fn decode_vector<S: Coding>(s: S, piece: Piece, states: &mut [u32], words: &mut Words, symbols: &mut [u8]) {
+    let (states, mut at) = (states.as_chunks_mut::<LANES>().0, words.at);
+    let mut indices = [[0u32; LANES]; MAX_STATES / LANES];
+    let mut entries = [s.splat(0); MAX_STATES / LANES];
+    for (number, symbols) in symbols.as_chunks_mut::<MAX_STATES>().0.iter_mut().enumerate() {
+        for (round, entries) in entries.chunks_mut(states.len()).enumerate() {
+            for (group, (indices, state)) in indices.iter_mut().zip(&*states).enumerate() {
+                let first = number * MAX_STATES + (round * states.len() + group) * LANES;
+                let index =
+                    s.shr(s.and(s.load(state), s.splat(SLOT_MASK)), PRECISION - piece.tables.index_bits);
+                s.store(indices, piece.tables.place(s, piece.contexts, first, index));
+            }
+            for ((indices, state), kept) in indices.iter().zip(&mut *states).zip(entries) {
+                // SAFETY: a shifted slot is below `1 << index_bits`, and `place` has clamped its context.
+                let entries = unsafe { s.gather(piece.tables.entries, indices) };
+                *kept = s.and(s.shr(entries, PRECISION), s.splat(0xFF));
+                let scaled = s.mul(s.shr(entries, FREQUENCY_SHIFT), s.shr(s.load(state), PRECISION));
+                let rest = s.add(scaled, s.and(s.sub(s.load(state), entries), s.splat(SLOT_MASK)));
+                let (filled, taken) =
+                    s.pull_words(rest, s.greater(s.splat(LEAST_STATE), rest), words.window(at));
+                s.store(state, filled);
+                at += taken;
+            }
+        }
+        *symbols = s.narrow_u8(entries);
+    }
+    words.at = at;
+}
+
+#[cfg(test)]
+pub(super) fn probes(probes: &mut super::catalogue::Probes) {
+    // Three tables of 256 symbols, whose frequencies take turns at 1, 2, 13 and 48.
+    let (mut encoding, mut decoding) = (Vec::new(), Vec::new());
+    for table in 0..3 {
+        let mut first_slot = 0;
+        for symbol in 0..=255 {
+            let frequency = [1, 2, 13, 48][(usize::from(symbol) + table) % 4];
+            encoding.push(entry(first_slot, frequency, u8::from(symbol == 9)));
+            decoding.extend(std::iter::repeat_n(entry(first_slot, frequency, symbol), frequency as usize));
+            first_slot += frequency;
+        }
+    }
+    for (count, with_contexts) in [(16, true), (32, false), (64, false), (64, true)] {
+        let (encoding, decoding) = (encoding.clone(), decoding.clone());
+        let name = format!("{count} states{}", if with_contexts { ", with contexts" } else { "" });
+        let digest =
+            |states: &[u32]| states.iter().fold(0, |hash: u64, &x| hash.rotate_left(7) ^ u64::from(x));
+        probes.add(format!("rANS encode, {name}"), move |level, input, out| {
+            let len = input.floats.len() / MAX_STATES * MAX_STATES;
+            let contexts = with_contexts.then_some(&input.bytes[len..]);
+            let piece = Piece { tables: Tables::new(&encoding, 8), position: 0, contexts };
+            let (states, mut escaped) = (&mut [LEAST_STATE; MAX_STATES][..count], vec![0; len / 64]);
+            let at = encode(level, piece, &input.bytes[..len], states, out.bytes, &mut escaped);
+            out.bytes[at.saturating_sub(SLACK)..at].fill(0);
+            out.word = escaped.iter().fold(digest(states), |hash, word| hash.rotate_left(1) ^ word);
+        });
+        probes.add(format!("rANS decode, {name}"), move |level, input, out| {
+            let len = input.floats.len() / MAX_STATES * MAX_STATES;
+            let contexts = with_contexts.then_some(&input.bytes[len..]);
+            let piece = Piece { tables: Tables::new(&decoding, PRECISION), position: 0, contexts };
+            let (states, mut words) =
+                (&mut [LEAST_STATE; MAX_STATES][..count], Words::new(&input.bytes[..len / 2]));
+            decode(level, piece, states, &mut words, &mut out.bytes[..len]);
+            out.word = digest(states) ^ words.at as u64;
+        });
+    }
+}
