@@ -3,7 +3,7 @@
 //! [`rans`] codes any distribution, down to a thousandth of a bit a symbol, with a table for each context.
 
 // No codec uses this layer yet.
-#![allow(dead_code)]
+#![allow(dead_code, unused_imports)]
 
 pub(crate) mod bits;
 mod histogram;

@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+#[allow(dead_code)]
 pub(crate) mod bitmap;
 pub(crate) mod cast;
 #[cfg(test)]
@@ -15,6 +16,7 @@ mod level;
 mod minifloat;
 pub(crate) mod planes;
 pub(crate) mod random;
+#[allow(dead_code)]
 pub(crate) mod rans;
 pub(crate) mod reduce;
 pub(crate) mod select;

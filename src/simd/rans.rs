@@ -14,13 +14,15 @@ pub(crate) const LEAST_STATE: u32 = 1 << 15;
 /// Also the granule of the vector kernels: other pieces go to the scalar twins.
 pub(crate) const MAX_STATES: usize = 64;
 /// How far below its last word [`encode`] may scribble.
-pub(crate) const SLACK: usize = 32;
+pub(crate) const SLACK: usize = WINDOW;
 
 const SLOTS: u32 = 1 << PRECISION;
 const SLOT_MASK: u32 = SLOTS - 1;
 const FREQUENCY_SHIFT: u32 = 20;
 /// Symbols that the encoder looks up before it codes any of them.
 const TILE: usize = 256;
+/// The most bytes of words that [`MAX_STATES`] symbols can take.
+const WINDOW: usize = 2 * MAX_STATES;
 
 /// A symbol's range of slots, in one word. `frequency` is below `1 << PRECISION`.
 ///
@@ -91,7 +93,11 @@ pub(crate) fn encode(
     dispatch!(
         piece.level_for(level, states, symbols.len()),
         encode_scalar(piece, symbols, states, words, escaped),
-        |s| encode_vector(s, piece, symbols, states, words, escaped)
+        |s| match states.len() / LANES {
+            1 => encode_vector::<_, 1>(s, piece, symbols, states, words, escaped),
+            2 => encode_vector::<_, 2>(s, piece, symbols, states, words, escaped),
+            _ => encode_vector::<_, 4>(s, piece, symbols, states, words, escaped),
+        }
     )
 }
 
@@ -117,72 +123,100 @@ fn encode_scalar(
     at
 }
 
+/// Runs a block for each of the four groups in a round. As a loop, its arrays would not stay in registers.
+macro_rules! unrolled {
+    (|$group:ident| $body:block) => {
+        unrolled!($group, $body, 0 1 2 3)
+    };
+    ($group:ident, $body:block, $($value:literal)*) => {
+        $({
+            let $group: usize = $value;
+            $body
+        })*
+    };
+}
+
 #[inline(always)]
-fn encode_vector<S: Coding>(
+fn load_states<S: Coding, const GROUPS: usize>(s: S, saved: &[u32]) -> [S::Vector; GROUPS] {
+    let mut states = [s.splat(0); GROUPS];
+    bytemuck::cast_slice_mut(&mut states).copy_from_slice(saved);
+    states
+}
+
+#[inline(always)]
+fn encode_vector<S: Coding, const GROUPS: usize>(
     s: S,
     piece: Piece,
     symbols: &[u8],
-    states: &mut [u32],
+    saved: &mut [u32],
     words: &mut [u8],
     escaped: &mut [u64],
 ) -> usize {
-    let (states, mut at) = (states.as_chunks_mut::<LANES>().0, words.len());
-    let mut tile = [[0u32; LANES]; TILE / LANES];
+    let (mut states, mut at) = (load_states::<S, GROUPS>(s, saved), words.len());
+    let mut tile = [[s.splat(0); 4]; TILE / MAX_STATES];
     // Three short loops keep more look-ups and states in flight than one long one.
     for (number, symbols) in symbols.chunks(TILE).enumerate().rev() {
-        let tile = &mut tile[..symbols.len() / LANES];
-        for (group, (indices, &symbols)) in tile.iter_mut().zip(symbols.as_chunks().0).enumerate() {
-            let first = number * TILE + group * LANES;
-            s.store(indices, piece.tables.place(s, piece.contexts, first, s.widen_u8(symbols)));
-        }
-        for (groups, escaped) in
-            tile.as_chunks_mut::<4>().0.iter_mut().zip(&mut escaped[number * TILE / 64..])
+        let tile = &mut tile[..symbols.len() / MAX_STATES];
+        for (group, (indices, &symbols)) in
+            tile.as_flattened_mut().iter_mut().zip(symbols.as_chunks().0).enumerate()
         {
+            *indices =
+                piece.tables.place(s, piece.contexts, number * TILE + group * LANES, s.widen_u8(symbols));
+        }
+        for (round, escaped) in tile.iter_mut().zip(&mut escaped[number * TILE / 64..]) {
             let mut tagged = [s.greater(s.splat(0), s.splat(0)); 4];
-            for (group, tagged) in groups.iter_mut().zip(&mut tagged) {
+            unrolled!(|group| {
                 // SAFETY: a symbol is below `1 << index_bits`, which is 256, and `place` has clamped its context.
-                let entries = unsafe { s.gather(piece.tables.entries, group) };
-                *tagged = s.greater(s.splat(0), s.shl(entries, 31 - PRECISION));
-                s.store(group, entries);
-            }
+                round[group] = unsafe { s.gather(piece.tables.entries, &round[group]) };
+                tagged[group] = s.greater(s.splat(0), s.shl(round[group], 31 - PRECISION));
+            });
             *escaped = s.mask_bits(tagged);
         }
-        for (group, entries) in tile.iter().enumerate().rev() {
-            let (entries, state) = (s.load(entries), &mut states[group & (states.len() - 1)]);
-            let frequency = s.shr(entries, FREQUENCY_SHIFT);
-            let full = s.greater(s.shr(s.load(state), 31 - PRECISION), s.sub(frequency, s.splat(1)));
-            let room = words[..at].last_chunk_mut().expect("the caller leaves slack below the words");
-            let (rest, written) = s.push_words(s.load(state), full, room);
+        for round in tile.iter().rev() {
+            let window: &mut [u8; WINDOW] = words[..at].last_chunk_mut().expect("the caller leaves slack");
+            let mut written = 0;
+            unrolled!(|step| {
+                let room =
+                    window[..WINDOW - written].last_chunk_mut().expect("a group fills a quarter at most");
+                written += encode_group(s, round[3 - step], &mut states[(3 - step) % GROUPS], room);
+            });
             at -= written;
-
-            // The quotient is below 2^19, so a reciprocal that errs low gives it or one less.
-            let reciprocal = s.div_f32(s.splat_f32(1.0 - 2.0 * f32::EPSILON), s.i32_to_f32(frequency));
-            let quotient = s.truncate_to_i32(s.mul_f32(s.i32_to_f32(rest), reciprocal));
-            let remainder = s.sub(rest, s.mul(quotient, frequency));
-            // With the quotient one less, the remainder is a whole frequency more.
-            let carried = s.add(remainder, s.sub(s.splat(SLOTS), frequency));
-            let remainder = s.select(s.greater(frequency, remainder), remainder, carried);
-            s.store(
-                state,
-                s.add(s.add(s.shl(quotient, PRECISION), s.and(entries, s.splat(SLOT_MASK))), remainder),
-            );
         }
     }
+    saved.copy_from_slice(bytemuck::cast_slice(&states));
     at
+}
+
+/// Codes 16 symbols, and counts the bytes that go to the back of `words`.
+#[inline(always)]
+fn encode_group<S: Coding>(s: S, entries: S::Vector, state: &mut S::Vector, words: &mut [u8; 32]) -> usize {
+    let frequency = s.shr(entries, FREQUENCY_SHIFT);
+    let full = s.greater(*state, s.sub(s.shl(frequency, 31 - PRECISION), s.splat(1)));
+    let (rest, written) = s.push_words(*state, full, words);
+
+    // The quotient is below 2^19, so a reciprocal that errs low gives it or one less.
+    let reciprocal = s.div_f32(s.splat_f32(1.0 - 2.0 * f32::EPSILON), s.i32_to_f32(frequency));
+    let quotient = s.truncate_to_i32(s.mul_f32(s.i32_to_f32(rest), reciprocal));
+    let remainder = s.sub(rest, s.mul(quotient, frequency));
+    // With the quotient one less, the remainder is a whole frequency more.
+    let carry = s.select(s.greater(frequency, remainder), s.splat(0), s.sub(s.splat(SLOTS), frequency));
+    let first_slot = s.and(entries, s.splat(SLOT_MASK));
+    *state = s.add(s.add(s.add(s.shl(quotient, PRECISION), first_slot), remainder), carry);
+    written
 }
 
 /// The words of a stream. Zeros follow them without end, so only [`Words::rest`] needs to check.
 pub(crate) struct Words<'a> {
     bytes: &'a [u8],
     at: usize,
-    /// The last 32 of `bytes`, and 32 zeros.
-    tail: [u8; 64],
+    /// The last window of `bytes`, and one of zeros.
+    tail: [u8; 2 * WINDOW],
 }
 
 impl<'a> Words<'a> {
     pub(crate) fn new(bytes: &'a [u8]) -> Self {
-        let (mut tail, kept) = ([0; 64], bytes.len().min(32));
-        tail[32 - kept..32].copy_from_slice(&bytes[bytes.len() - kept..]);
+        let (mut tail, kept) = ([0; 2 * WINDOW], bytes.len().min(WINDOW));
+        tail[WINDOW - kept..WINDOW].copy_from_slice(&bytes[bytes.len() - kept..]);
         Self { bytes, at: 0, tail }
     }
 
@@ -192,10 +226,15 @@ impl<'a> Words<'a> {
     }
 
     #[inline(always)]
-    fn window(&self, at: usize) -> &[u8; 32] {
-        let bytes = self.bytes.get(at..at + 32);
-        let bytes = bytes.unwrap_or_else(|| &self.tail[(at + 32 - self.bytes.len()).min(32)..][..32]);
-        bytes.try_into().expect("both slices have this length")
+    fn window(&self, at: usize) -> &[u8; WINDOW] {
+        let inside = self.bytes.get(at..).and_then(<[u8]>::first_chunk);
+        inside.unwrap_or_else(|| self.last_window(at))
+    }
+
+    #[cold]
+    fn last_window(&self, at: usize) -> &[u8; WINDOW] {
+        let start = (at + WINDOW - self.bytes.len()).min(WINDOW);
+        self.tail[start..].first_chunk().expect("the tail is two windows long")
     }
 }
 
@@ -204,7 +243,11 @@ pub(crate) fn decode(level: Level, piece: Piece, states: &mut [u32], words: &mut
     dispatch!(
         piece.level_for(level, states, symbols.len()),
         decode_scalar(piece, states, words, symbols),
-        |s| decode_vector(s, piece, states, words, symbols)
+        |s| match states.len() / LANES {
+            1 => decode_vector::<_, 1>(s, piece, states, words, symbols),
+            2 => decode_vector::<_, 2>(s, piece, states, words, symbols),
+            _ => decode_vector::<_, 4>(s, piece, states, words, symbols),
+        }
     );
 }
 
@@ -226,32 +269,39 @@ fn decode_scalar(piece: Piece, states: &mut [u32], words: &mut Words, symbols: &
 }
 
 #[inline(always)]
-fn decode_vector<S: Coding>(s: S, piece: Piece, states: &mut [u32], words: &mut Words, symbols: &mut [u8]) {
-    let (states, mut at) = (states.as_chunks_mut::<LANES>().0, words.at);
-    let mut indices = [[0u32; LANES]; MAX_STATES / LANES];
-    let mut entries = [s.splat(0); MAX_STATES / LANES];
+fn decode_vector<S: Coding, const GROUPS: usize>(
+    s: S,
+    piece: Piece,
+    saved: &mut [u32],
+    words: &mut Words,
+    symbols: &mut [u8],
+) {
+    let (mut states, mut at) = (load_states::<S, GROUPS>(s, saved), words.at);
+    let mut indices = [s.splat(0); GROUPS];
     for (number, symbols) in symbols.as_chunks_mut::<MAX_STATES>().0.iter_mut().enumerate() {
-        for (round, entries) in entries.chunks_mut(states.len()).enumerate() {
-            for (group, (indices, state)) in indices.iter_mut().zip(&*states).enumerate() {
-                let first = number * MAX_STATES + (round * states.len() + group) * LANES;
-                let index =
-                    s.shr(s.and(s.load(state), s.splat(SLOT_MASK)), PRECISION - piece.tables.index_bits);
-                s.store(indices, piece.tables.place(s, piece.contexts, first, index));
+        let contexts = piece.contexts.map(|contexts| &contexts[number * MAX_STATES..][..MAX_STATES]);
+        let (window, mut taken, mut decoded) = (words.window(at), 0, [s.splat(0); 4]);
+        unrolled!(|group| {
+            if group % GROUPS == 0 {
+                for (next, (indices, &state)) in indices.iter_mut().zip(&states).enumerate() {
+                    let index = s.shr(s.and(state, s.splat(SLOT_MASK)), PRECISION - piece.tables.index_bits);
+                    *indices = piece.tables.place(s, contexts, (group + next) * LANES, index);
+                }
             }
-            for ((indices, state), kept) in indices.iter().zip(&mut *states).zip(entries) {
-                // SAFETY: a shifted slot is below `1 << index_bits`, and `place` has clamped its context.
-                let entries = unsafe { s.gather(piece.tables.entries, indices) };
-                *kept = s.and(s.shr(entries, PRECISION), s.splat(0xFF));
-                let scaled = s.mul(s.shr(entries, FREQUENCY_SHIFT), s.shr(s.load(state), PRECISION));
-                let rest = s.add(scaled, s.and(s.sub(s.load(state), entries), s.splat(SLOT_MASK)));
-                let (filled, taken) =
-                    s.pull_words(rest, s.greater(s.splat(LEAST_STATE), rest), words.window(at));
-                s.store(state, filled);
-                at += taken;
-            }
-        }
-        *symbols = s.narrow_u8(entries);
+            let state = &mut states[group % GROUPS];
+            // SAFETY: a shifted slot is below `1 << index_bits`, and `place` has clamped its context.
+            let entries = unsafe { s.gather(piece.tables.entries, &indices[group % GROUPS]) };
+            decoded[group] = s.and(s.shr(entries, PRECISION), s.splat(0xFF));
+            let scaled = s.mul(s.shr(entries, FREQUENCY_SHIFT), s.shr(*state, PRECISION));
+            let rest = s.add(scaled, s.and(s.sub(*state, entries), s.splat(SLOT_MASK)));
+            let next = window[taken..].first_chunk().expect("a group takes a quarter of the window at most");
+            let (filled, bytes) = s.pull_words(rest, s.greater(s.splat(LEAST_STATE), rest), next);
+            (*state, taken) = (filled, taken + bytes);
+        });
+        *symbols = s.narrow_u8(decoded);
+        at += taken;
     }
+    saved.copy_from_slice(bytemuck::cast_slice(&states));
     words.at = at;
 }
 

@@ -6,7 +6,7 @@
 //! Neither coder allocates, and any table can code any byte: one that it lacks is escaped, for 8 more bits.
 //!
 //! For speed:
-//! - Time goes by the symbol, about two cycles, and not by the bit. Pack two or four small values into a
+//! - Time goes by the symbol, two to three cycles, and not by the bit. Pack two or four small values into a
 //!   byte where they fit. That also divides the 0.0004 bit that every symbol costs at the least.
 //! - Keep pieces to multiples of 64 symbols.
 //! - Vector kernels need 16 states, and full speed 64. [`state_count`] gives a short stream fewer, so

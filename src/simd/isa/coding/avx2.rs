@@ -1,5 +1,6 @@
 //! Coding operations on AVX2.
 
+use std::arch::asm;
 use std::arch::x86_64::{__m128i, __m256i};
 
 use bytemuck::{cast, pod_read_unaligned};
@@ -149,21 +150,39 @@ impl Coding for Avx2 {
         (pair!(|i| self.avx2._mm256_srlv_epi32(a[i], self.word_shifts(mask[i]))), written)
     }
 
-    /// Broadcasts and blends, which outrun the gather instruction on AMD and on patched Intel CPUs.
     #[inline(always)]
-    unsafe fn gather(self, table: &[u32], indices: &[u32; 16]) -> Pair {
-        pair!(|i| {
-            let mut copies = [cast([0u32; 8]); 8];
-            for (copy, &index) in copies.iter_mut().zip(&indices[8 * i..]) {
-                // SAFETY: the caller's promise.
-                *copy = self.avx._mm256_set1_epi32(unsafe { *table.get_unchecked(index as usize) } as i32);
-            }
-            let mut twos = [copies[0]; 4];
-            for (two, copies) in twos.iter_mut().zip(copies.as_chunks::<2>().0) {
-                *two = self.avx2._mm256_blend_epi32::<0xAA>(copies[0], copies[1]);
-            }
-            let fours = pair!(|j| self.avx2._mm256_blend_epi32::<0xCC>(twos[2 * j], twos[2 * j + 1]));
-            self.avx2._mm256_blend_epi32::<0xF0>(fours[0], fours[1])
-        })
+    unsafe fn gather(self, table: &[u32], indices: &Pair) -> Pair {
+        // SAFETY: the token proves AVX2, and the caller vouches for the indices.
+        pair!(|i| unsafe { gather(table, &indices[i]) })
     }
+}
+
+/// Broadcasts and blends, which outrun the gather instruction on AMD and on patched Intel CPUs. Given as
+/// intrinsics, they are turned into a chain of inserts that takes half as long again.
+///
+/// # Safety
+/// As [`Coding::gather`].
+#[inline]
+#[target_feature(enable = "avx2")]
+unsafe fn gather(table: &[u32], indices: &__m256i) -> __m256i {
+    let entries;
+    // SAFETY: this reads `indices` and the entries that they name, for which the caller vouches.
+    unsafe {
+        asm!(
+            "mov {index:e}, [{indices}]",
+            "vpbroadcastd {entries}, [{table} + 4 * {index}]",
+            ".irp lane, 1, 2, 3, 4, 5, 6, 7",
+            r"mov {index:e}, [{indices} + 4 * \lane]",
+            "vpbroadcastd {copies}, [{table} + 4 * {index}]",
+            r"vpblendd {entries}, {entries}, {copies}, 1 << \lane",
+            ".endr",
+            table = in(reg) table.as_ptr(),
+            indices = in(reg) indices,
+            index = out(reg) _,
+            copies = out(ymm_reg) _,
+            entries = out(ymm_reg) entries,
+            options(pure, readonly, nostack, preserves_flags),
+        );
+    }
+    entries
 }

@@ -103,8 +103,8 @@ impl Coding for Avx512 {
     }
 
     #[inline(always)]
-    unsafe fn gather(self, table: &[u32], indices: &[u32; 16]) -> Register {
+    unsafe fn gather(self, table: &[u32], indices: &Register) -> Register {
         // SAFETY: the token proves AVX-512, and the caller vouches for the indices.
-        unsafe { _mm512_i32gather_epi32::<4>(self.load(indices), table.as_ptr().cast()) }
+        unsafe { _mm512_i32gather_epi32::<4>(*indices, table.as_ptr().cast()) }
     }
 }

@@ -1,5 +1,8 @@
 //! What entropy coders need beyond [`Simd`]: byte lanes, table look-ups and moves under a mask.
 
+// No kernel uses the byte operations yet.
+#![allow(dead_code)]
+
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg(target_arch = "x86_64")]
@@ -44,9 +47,9 @@ pub(crate) trait Coding: Simd {
     /// # Safety
     /// Every index must lie within `table`.
     #[inline(always)]
-    unsafe fn gather(self, table: &[u32], indices: &[u32; LANES]) -> Self::Vector {
+    unsafe fn gather(self, table: &[u32], indices: &Self::Vector) -> Self::Vector {
         let mut entries = [0; LANES];
-        for (entry, &index) in entries.iter_mut().zip(indices) {
+        for (entry, index) in entries.iter_mut().zip(self.lanes(*indices)) {
             // SAFETY: the caller's promise.
             *entry = unsafe { *table.get_unchecked(index as usize) };
         }
