@@ -8,6 +8,7 @@ mod descriptor;
 mod info;
 mod noop;
 mod params;
+mod quantise;
 mod registry;
 pub(crate) mod sparse;
 pub(crate) mod stage;
@@ -29,5 +30,6 @@ fn built_in() -> Vec<std::sync::Arc<dyn Codec>> {
     let mut codecs: Vec<std::sync::Arc<dyn Codec>> = vec![std::sync::Arc::new(noop::Noop::new())];
     codecs.extend(cast::codecs());
     codecs.extend(sparse::codecs());
+    codecs.extend(quantise::codecs());
     codecs
 }

@@ -42,6 +42,7 @@ impl Probes {
         super::rans::probes(&mut probes);
         super::planes::probes(&mut probes);
         super::reduce::probes(&mut probes);
+        super::scaled::probes(&mut probes);
         super::select::probes(&mut probes);
         super::transpose::probes(&mut probes);
         super::update::probes(&mut probes);

@@ -19,6 +19,7 @@ pub(crate) mod random;
 #[allow(dead_code)]
 pub(crate) mod rans;
 pub(crate) mod reduce;
+pub(crate) mod scaled;
 pub(crate) mod select;
 mod store;
 pub(crate) mod transpose;

@@ -9,4 +9,5 @@ mod contract;
 #[cfg(feature = "formats")]
 mod formats;
 mod nd4j;
+mod quantisers;
 mod tensor;

@@ -63,6 +63,8 @@ impl Simd for Avx2 {
         mul(a, b) = avx2._mm256_mullo_epi32;
         min(a, b) = avx2._mm256_min_epi32;
         max(a, b) = avx2._mm256_max_epi32;
+        max_unsigned(a, b) = avx2._mm256_max_epu32;
+        shl_each(a, counts) = avx2._mm256_sllv_epi32;
         greater(a, b) = avx2._mm256_cmpgt_epi32;
         add_f32(a, b) = avx._mm256_add_ps;
         mul_f32(a, b) = avx._mm256_mul_ps;
@@ -80,6 +82,23 @@ impl Simd for Avx2 {
     fn shr(self, a: Pair, count: u32) -> Pair {
         let count = cast([count; 8]);
         [self.avx2._mm256_srlv_epi32(a[0], count), self.avx2._mm256_srlv_epi32(a[1], count)]
+    }
+
+    #[inline(always)]
+    fn shr_signed(self, a: Pair, count: u32) -> Pair {
+        let count = cast([count; 8]);
+        [self.avx2._mm256_srav_epi32(a[0], count), self.avx2._mm256_srav_epi32(a[1], count)]
+    }
+
+    #[inline(always)]
+    fn max_of_each(self, a: [Pair; 4]) -> [i32; 4] {
+        max_of_each(self.avx2, a)
+    }
+
+    #[inline(always)]
+    fn look_up_bytes(self, table: [u8; 16], indices: Pair) -> Pair {
+        let table = self.avx2._mm256_broadcastsi128_si256(cast(table));
+        [self.avx2._mm256_shuffle_epi8(table, indices[0]), self.avx2._mm256_shuffle_epi8(table, indices[1])]
     }
 
     #[inline(always)]
@@ -122,6 +141,11 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn narrow_i8(self, a: [Pair; 4]) -> [u8; 4 * LANES] {
+        cast([self.pack_bytes::<true>(a[0], a[1]), self.pack_bytes::<true>(a[2], a[3])])
+    }
+
+    #[inline(always)]
     fn widen_u16(self, a: [u16; LANES]) -> Pair {
         let [low, high]: [__m128i; 2] = cast(a);
         [self.avx2._mm256_cvtepu16_epi32(low), self.avx2._mm256_cvtepu16_epi32(high)]
@@ -161,6 +185,17 @@ impl Simd for Avx2 {
     fn fence(self) {
         fence();
     }
+}
+
+/// Transposes while it reduces, so that four vectors cost little more than one.
+#[inline(always)]
+pub(super) fn max_of_each(x: pulp::core_arch::x86::Avx2, [a, b, c, d]: [Pair; 4]) -> [i32; 4] {
+    let (a, b) = (x._mm256_max_epi32(a[0], a[1]), x._mm256_max_epi32(b[0], b[1]));
+    let (c, d) = (x._mm256_max_epi32(c[0], c[1]), x._mm256_max_epi32(d[0], d[1]));
+    let ab = x._mm256_max_epi32(x._mm256_unpacklo_epi32(a, b), x._mm256_unpackhi_epi32(a, b));
+    let cd = x._mm256_max_epi32(x._mm256_unpacklo_epi32(c, d), x._mm256_unpackhi_epi32(c, d));
+    let halves = x._mm256_max_epi32(x._mm256_unpacklo_epi64(ab, cd), x._mm256_unpackhi_epi64(ab, cd));
+    cast::<_, [[i32; 4]; 2]>(x._mm256_max_epi32(halves, x._mm256_permute2x128_si256::<1>(halves, halves)))[0]
 }
 
 #[inline(always)]

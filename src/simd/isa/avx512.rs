@@ -18,6 +18,17 @@ macro_rules! one_instruction {
 
 type Register = __m512i;
 
+/// Narrows 64 lanes to bytes with signed saturation, or with unsigned saturation at the last step.
+#[inline(always)]
+fn pack_bytes<const SIGNED: bool>(simd: Avx512, a: [Register; 4]) -> [u8; 4 * LANES] {
+    let x = simd.avx512bw;
+    let (low, high) = (x._mm512_packs_epi32(a[0], a[1]), x._mm512_packs_epi32(a[2], a[3]));
+    let bytes = if SIGNED { x._mm512_packs_epi16(low, high) } else { x._mm512_packus_epi16(low, high) };
+    // Packing works within each 128-bit quarter, which interleaves groups of four.
+    let order = cast([0u32, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15]);
+    cast(simd.avx512f._mm512_permutexvar_epi32(order, bytes))
+}
+
 impl Simd for Avx512 {
     type Vector = Register;
     type Mask = u16;
@@ -31,6 +42,8 @@ impl Simd for Avx512 {
         mul(a: Register, b: Register) -> Register = _mm512_mullo_epi32;
         min(a: Register, b: Register) -> Register = _mm512_min_epi32;
         max(a: Register, b: Register) -> Register = _mm512_max_epi32;
+        max_unsigned(a: Register, b: Register) -> Register = _mm512_max_epu32;
+        shl_each(a: Register, counts: Register) -> Register = _mm512_sllv_epi32;
         greater(a: Register, b: Register) -> u16 = _mm512_cmpgt_epi32_mask;
         add_f32(a: Register, b: Register) -> Register = _mm512_add_ps;
         mul_f32(a: Register, b: Register) -> Register = _mm512_mul_ps;
@@ -53,6 +66,21 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    fn shr_signed(self, a: Register, count: u32) -> Register {
+        self.avx512f._mm512_srav_epi32(a, self.splat(count))
+    }
+
+    #[inline(always)]
+    fn max_of_each(self, a: [Register; 4]) -> [i32; 4] {
+        avx2::max_of_each(self.avx2, cast(a))
+    }
+
+    #[inline(always)]
+    fn look_up_bytes(self, table: [u8; 16], indices: Register) -> Register {
+        self.avx512bw._mm512_shuffle_epi8(cast([table; 4]), indices)
+    }
+
+    #[inline(always)]
     fn f32_to_f16(self, a: Register) -> [u16; LANES] {
         cast(self.avx512f._mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(a)))
     }
@@ -69,12 +97,12 @@ impl Simd for Avx512 {
 
     #[inline(always)]
     fn narrow_u8(self, a: [Register; 4]) -> [u8; 4 * LANES] {
-        let words =
-            [self.avx512bw._mm512_packs_epi32(a[0], a[1]), self.avx512bw._mm512_packs_epi32(a[2], a[3])];
-        let bytes = self.avx512bw._mm512_packus_epi16(words[0], words[1]);
-        // Packing works within each 128-bit quarter, which interleaves groups of four.
-        let order = cast([0u32, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15]);
-        cast(self.avx512f._mm512_permutexvar_epi32(order, bytes))
+        pack_bytes::<false>(self, a)
+    }
+
+    #[inline(always)]
+    fn narrow_i8(self, a: [Register; 4]) -> [u8; 4 * LANES] {
+        pack_bytes::<true>(self, a)
     }
 
     #[inline(always)]

@@ -43,10 +43,19 @@ pub(crate) trait Simd: Copy {
     fn min(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// Of signed integers.
     fn max(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn max_unsigned(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// The largest lane of each vector, as signed integers.
+    fn max_of_each(self, a: [Self::Vector; 4]) -> [i32; 4];
     /// `count` is below 32.
     fn shl(self, a: Self::Vector, count: u32) -> Self::Vector;
     /// Shifts in zeros; `count` is below 32.
     fn shr(self, a: Self::Vector, count: u32) -> Self::Vector;
+    /// Shifts in copies of the sign; `count` is below 32.
+    fn shr_signed(self, a: Self::Vector, count: u32) -> Self::Vector;
+    /// Every lane of `counts` is below 32.
+    fn shl_each(self, a: Self::Vector, counts: Self::Vector) -> Self::Vector;
+    /// Replaces each of the 64 bytes of `indices`, all below 16, by that entry of `table`.
+    fn look_up_bytes(self, table: [u8; 16], indices: Self::Vector) -> Self::Vector;
 
     fn add_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn mul_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
@@ -66,6 +75,8 @@ pub(crate) trait Simd: Copy {
     fn narrow_u16(self, a: Self::Vector) -> [u16; LANES];
     /// Every lane is in `0..=255`.
     fn narrow_u8(self, a: [Self::Vector; 4]) -> [u8; 4 * LANES];
+    /// Saturates signed lanes.
+    fn narrow_i8(self, a: [Self::Vector; 4]) -> [u8; 4 * LANES];
     fn widen_u16(self, a: [u16; LANES]) -> Self::Vector;
     fn widen_u8(self, a: [u8; LANES]) -> Self::Vector;
 

@@ -79,6 +79,8 @@ impl Simd for Neon {
         mul(a, b) = vmulq_u32;
         min(a, b) = vminq_s32;
         max(a, b) = vmaxq_s32;
+        max_unsigned(a, b) = vmaxq_u32;
+        shl_each(a, counts) = vshlq_u32;
         greater(a, b) = vcgtq_s32;
         select(mask, yes, no) = vbslq_u32;
         add_f32(a, b) = vaddq_f32;
@@ -96,6 +98,24 @@ impl Simd for Neon {
     fn shr(self, a: Quad, count: u32) -> Quad {
         // A negative count shifts right.
         self.shl(a, count.wrapping_neg())
+    }
+
+    #[inline(always)]
+    fn shr_signed(self, a: Quad, count: u32) -> Quad {
+        quad!(|i| cast(self.neon.vshlq_s32(cast(a[i]), cast([count.wrapping_neg(); 4]))))
+    }
+
+    #[inline(always)]
+    fn max_of_each(self, a: [Quad; 4]) -> [i32; 4] {
+        let x = self.neon;
+        let [a, b, c, d] = quad!(|i| x
+            .vmaxq_s32(x.vmaxq_s32(cast(a[i][0]), cast(a[i][1])), x.vmaxq_s32(cast(a[i][2]), cast(a[i][3]))));
+        cast(x.vpmaxq_s32(x.vpmaxq_s32(a, b), x.vpmaxq_s32(c, d)))
+    }
+
+    #[inline(always)]
+    fn look_up_bytes(self, table: [u8; 16], indices: Quad) -> Quad {
+        quad!(|i| cast(self.neon.vqtbl1q_u8(cast(table), cast(indices[i]))))
     }
 
     #[inline(always)]
@@ -127,6 +147,16 @@ impl Simd for Neon {
     #[inline(always)]
     fn narrow_u8(self, a: [Quad; 4]) -> [u8; 4 * LANES] {
         cast(quad!(|i| low_bytes(self, a[i])))
+    }
+
+    #[inline(always)]
+    fn narrow_i8(self, a: [Quad; 4]) -> [u8; 4 * LANES] {
+        let x = self.neon;
+        cast(quad!(|i| {
+            let low = x.vcombine_s16(x.vqmovn_s32(cast(a[i][0])), x.vqmovn_s32(cast(a[i][1])));
+            let high = x.vcombine_s16(x.vqmovn_s32(cast(a[i][2])), x.vqmovn_s32(cast(a[i][3])));
+            x.vcombine_s8(x.vqmovn_s16(low), x.vqmovn_s16(high))
+        }))
     }
 
     #[inline(always)]
