@@ -154,10 +154,3 @@ macro_rules! dispatch {
 }
 
 pub(super) use dispatch;
-
-/// Makes a closure `FnOnce` alone. Any other kind is called through a shim that has no inline attribute,
-/// so a large kernel would end up in the shim, outside its level's features.
-#[inline(always)]
-pub(super) fn once<R, F: FnOnce() -> R>(closure: F) -> F {
-    closure
-}
