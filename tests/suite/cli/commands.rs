@@ -144,3 +144,18 @@ fn codecs_lists_the_registry_with_its_warnings() {
     }
     assert_eq!(listing["codecs"].as_array().unwrap().len(), registry.codecs().count());
 }
+
+#[test]
+#[ignore = "needs ../shared"]
+fn shared_gradients_come_back_byte_for_byte() {
+    let sandbox = Sandbox::new();
+    let entries = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../shared/data/gradients")).unwrap();
+    let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "safetensors"));
+    assert!(!paths.is_empty());
+    for path in paths {
+        succeeded(sandbox.command("compress -o g.gpk --force").arg(&path).output().unwrap());
+        sandbox.run("decompress g.gpk --force");
+        assert!(sandbox.read("g.safetensors") == fs::read(&path).unwrap(), "{}", path.display());
+    }
+}
