@@ -5,7 +5,7 @@ use gradpack::{Compressor, Context, Layout, Registry, Result, Seed, TensorView};
 use crate::failure::About;
 
 /// The default codec, and the one for tensors that must not lose anything.
-const LOSSLESS: &str = "ZSTD";
+const LOSSLESS: &str = "EXACT";
 
 /// One codec applied to a whole file, as `compress` writes it and `bench` measures it.
 pub struct Packer {

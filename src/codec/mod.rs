@@ -5,6 +5,7 @@ mod chunk;
 mod compressor;
 mod context;
 mod descriptor;
+mod exact;
 mod info;
 mod noop;
 mod params;
@@ -28,6 +29,7 @@ pub use traits::{ChunkDecoder, ChunkEncoder, Codec};
 /// Every built-in codec, in the order that listings show.
 fn built_in() -> Vec<std::sync::Arc<dyn Codec>> {
     let mut codecs: Vec<std::sync::Arc<dyn Codec>> = vec![std::sync::Arc::new(noop::Noop::new())];
+    codecs.push(std::sync::Arc::new(exact::Exact::new()));
     codecs.extend(cast::codecs());
     codecs.extend(sparse::codecs());
     codecs.extend(quantise::codecs());

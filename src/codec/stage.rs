@@ -3,7 +3,7 @@
 use flate2::{Compress, Compression, Decompress, FlushCompress, FlushDecompress, Status};
 use lz4_flex::block::CompressTable;
 
-use super::{ChunkCx, CodecInfo, Parameter, Params};
+use super::{ChunkCx, CodecInfo, Parameter};
 use crate::error::{Result, ensure, error};
 use crate::exec::grown;
 use crate::simd::planes;
@@ -64,13 +64,12 @@ impl Stage {
     /// Writes `payload`, whose items are `width` bytes each, to `out`, which has [`OVERHEAD`] more room.
     pub(crate) fn encode(
         self,
-        params: &Params,
+        effort: i32,
         payload: &[u8],
         width: usize,
         out: &mut [u8],
         cx: &mut ChunkCx,
     ) -> Result<usize> {
-        let effort = params.integer("level").unwrap_or_default() as i32;
         let width = width.clamp(1, MAX_WIDTH);
         if (width..=max_packed_len(cx)).contains(&payload.len()) {
             let out = &mut out[..payload.len()];

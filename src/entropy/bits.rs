@@ -1,6 +1,7 @@
 //! Bit fields and Exp-Golomb numbers, least significant bit first, for tables and other side information.
 
 use crate::error::{Result, ensure};
+use crate::wire::Reader;
 
 /// Bytes past its last bit that a [`BitWriter`] needs and may overwrite.
 pub(crate) const SLACK: usize = 8;
@@ -20,6 +21,11 @@ pub(crate) fn unfold_sign(folded: u32) -> i32 {
 /// The length of `number` in the Exp-Golomb code of `order`.
 pub(crate) fn number_bits(number: u32, order: u32) -> u32 {
     2 * (number + (1 << order)).ilog2() + 1 - order
+}
+
+/// A good order for numbers whose mean is `sum / count`, up to 7.
+pub(crate) fn order_for(sum: usize, count: usize) -> u32 {
+    (sum / count.max(1)).max(1).ilog2().min(7)
 }
 
 /// Writes to a buffer that the caller has sized for the worst case.
@@ -112,6 +118,12 @@ impl<'a> BitReader<'a> {
         let used = self.position.div_ceil(8);
         ensure!(used <= self.bytes.len() && !self.overlong, Corrupt, "{subject} is cut short or damaged");
         Ok(&self.bytes[used..])
+    }
+
+    /// As [`Self::finish`], and moves on the `reader` whose rest these bits were.
+    pub(crate) fn finish_in(self, reader: &mut Reader, subject: &str) -> Result<()> {
+        let used = self.bytes.len() - self.finish(subject)?.len();
+        reader.take(used).map(drop)
     }
 }
 

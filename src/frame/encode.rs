@@ -247,7 +247,8 @@ impl Plan<'_> {
         cx.scratch(|Payload(buffer), cx| {
             let payload = grown(buffer, room)?;
             let len = encode(payload, cx)?;
-            stage.encode(params, &payload[..len], self.encoder.item_width(), out, cx)
+            let effort = params.integer("level").unwrap_or_default() as i32;
+            stage.encode(effort, &payload[..len], self.encoder.item_width(), out, cx)
         })
     }
 }

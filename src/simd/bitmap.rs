@@ -1,8 +1,10 @@
 //! Bytes and the bitmaps that mark some of them. Bit `i % 64` of word `i / 64` belongs to byte `i`.
+//!
+//! A *padded* slice reaches to the end of its last group of 64, and what lies in the padding is undefined.
 
 use super::Level;
-use super::isa::{BYTES, Coding};
-use super::level::dispatch;
+use super::isa::{BYTES, Coding, Moves, Simd};
+use super::level::{dispatch, dispatch_moves};
 
 /// Marks the bytes that equal `value`. Bits past the last byte are cleared.
 pub(crate) fn find(level: Level, bytes: &[u8], value: u8, bitmap: &mut [u64]) {
@@ -25,6 +27,109 @@ fn find_vector<S: Coding>(s: S, bytes: &[u8], value: u8, bitmap: &mut [u64]) {
     find_scalar(rest, value, &mut bitmap[groups.len()..]);
 }
 
+/// The number of set bits.
+pub(crate) fn count(level: Level, bitmap: &[u64]) -> usize {
+    dispatch!(level, count_plain(bitmap), |_s| count_plain(bitmap))
+}
+
+#[inline(always)]
+fn count_plain(bitmap: &[u64]) -> usize {
+    let mut count = 0;
+    for word in bitmap {
+        count += word.count_ones() as usize;
+    }
+    count
+}
+
+/// Sets the marked ones of the padded `bytes` to `value`.
+pub(crate) fn fill(level: Level, bitmap: &[u64], value: u8, bytes: &mut [u8]) {
+    let groups = &mut bytes.as_chunks_mut::<BYTES>().0[..bitmap.len()];
+    dispatch!(
+        level,
+        for (group, &word) in groups.iter_mut().zip(bitmap) {
+            marked(word).for_each(|index| group[index] = value);
+        },
+        |s| for (group, &word) in groups.iter_mut().zip(bitmap) {
+            let change = s.and(s.xor(s.load(group), s.splat_u8(value)), s.spread_bits_u8(word));
+            s.store(group, s.xor(s.load(group), change));
+        }
+    );
+}
+
+/// The positions of the set bits, from the lowest.
+pub(crate) fn marked(mut word: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let position = (word != 0).then(|| word.trailing_zeros() as usize);
+        word &= word.wrapping_sub(1);
+        position
+    })
+}
+
+/// Copies the marked ones of the padded `bytes` to `kept`, which has a group to spare, and counts them.
+pub(crate) fn compress(level: Level, bytes: &[u8], bitmap: &[u64], kept: &mut [u8]) -> usize {
+    let groups = &bytes.as_chunks().0[..bitmap.len()];
+    dispatch_moves!(level, compress_scalar(groups, bitmap, kept), |m| compress_vector(
+        m, groups, bitmap, kept
+    ))
+}
+
+fn compress_scalar(groups: &[[u8; BYTES]], bitmap: &[u64], kept: &mut [u8]) -> usize {
+    let bytes = groups.iter().zip(bitmap).flat_map(|(group, &word)| marked(word).map(|index| group[index]));
+    bytes.zip(kept).map(|(byte, place)| *place = byte).count()
+}
+
+#[inline(always)]
+fn compress_vector<M: Moves>(m: M, groups: &[[u8; BYTES]], bitmap: &[u64], kept: &mut [u8]) -> usize {
+    let mut at = 0;
+    for (group, &word) in groups.iter().zip(bitmap) {
+        let room = kept[at..].first_chunk_mut().expect("the caller leaves a group to spare");
+        match word {
+            0 => {}
+            u64::MAX => *room = *group,
+            _ => m.compress_u8(group, word, room),
+        }
+        at += word.count_ones() as usize;
+    }
+    at
+}
+
+/// Undoes [`compress`] into the padded `bytes`, with 0 where there is no mark.
+pub(crate) fn expand(level: Level, kept: &[u8], bitmap: &[u64], bytes: &mut [u8]) {
+    let groups = &mut bytes.as_chunks_mut().0[..bitmap.len()];
+    dispatch_moves!(level, expand_scalar(kept, bitmap, groups), |m| expand_vector(m, kept, bitmap, groups));
+}
+
+fn expand_scalar(kept: &[u8], bitmap: &[u64], groups: &mut [[u8; BYTES]]) {
+    let mut kept = kept.iter();
+    for (group, &word) in groups.iter_mut().zip(bitmap) {
+        *group = [0; BYTES];
+        marked(word).zip(&mut kept).for_each(|(index, &byte)| group[index] = byte);
+    }
+}
+
+#[inline(always)]
+fn expand_vector<M: Moves>(m: M, mut kept: &[u8], bitmap: &[u64], groups: &mut [[u8; BYTES]]) {
+    let (s, mut last) = (m.simd(), [0; BYTES]);
+    for (group, &word) in groups.iter_mut().zip(bitmap) {
+        if word == 0 {
+            *group = [0; BYTES];
+            continue;
+        }
+        let from = match kept.first_chunk() {
+            Some(from) => from,
+            None => {
+                last[..kept.len()].copy_from_slice(kept);
+                &last
+            }
+        };
+        match word {
+            u64::MAX => *group = *from,
+            _ => s.store(group, m.expand_u8(from, word, s.spread_bits_u8(word))),
+        }
+        kept = &kept[word.count_ones() as usize..];
+    }
+}
+
 #[cfg(test)]
 pub(super) fn probes(probes: &mut super::catalogue::Probes) {
     probes.add("find a byte", |level, input, out| {
@@ -33,5 +138,26 @@ pub(super) fn probes(probes: &mut super::catalogue::Probes) {
             find(level, piece, 7, &mut bitmap[..piece.len().div_ceil(BYTES)]);
             out.word = bitmap.iter().fold(out.word, |hash, word| hash.rotate_left(1) ^ word);
         }
+    });
+    // Words that are empty, full, sparse and half full.
+    let bitmap_for = |bytes: &[u8]| -> Vec<u64> {
+        let words =
+            bytes.as_chunks::<BYTES>().0.iter().map(|group| bytemuck::pod_read_unaligned(&group[..8]));
+        words
+            .map(|word: u64| [0, !0, word & word >> 7, word, word, word, word, word][word as usize >> 8 & 7])
+            .collect()
+    };
+    probes.add("fill under a bitmap", move |level, input, out| {
+        fill(level, &bitmap_for(input.bytes), 0x81, out.bytes);
+    });
+    probes.add("compress under a bitmap", move |level, input, out| {
+        let bitmap = bitmap_for(input.bytes);
+        let kept = compress(level, input.bytes, &bitmap, out.bytes);
+        out.bytes[kept..].iter_mut().take(BYTES).for_each(|undefined| *undefined = 0);
+        out.word = (kept + count(level, &bitmap)) as u64;
+    });
+    probes.add("expand under a bitmap", move |level, input, out| {
+        let bitmap = bitmap_for(input.bytes);
+        expand(level, &input.bytes[..count(level, &bitmap)], &bitmap, out.bytes);
     });
 }

@@ -37,6 +37,9 @@ impl Probes {
     pub(crate) fn all() -> Self {
         let mut probes = Self::default();
         super::bitmap::probes(&mut probes);
+        super::digits::probes(&mut probes);
+        super::exponents::probes(&mut probes);
+        super::fields::probes(&mut probes);
         super::cast::probes(&mut probes);
         super::convert::probes(&mut probes);
         super::rans::probes(&mut probes);

@@ -105,6 +105,22 @@ impl Level {
         forced.parse().and_then(Self::new).map_err(|error| error.about("GRADPACK_SIMD"))
     }
 
+    #[inline]
+    pub(super) fn for_moves(self) -> MovesLevel {
+        match self {
+            Self::Scalar => MovesLevel::Scalar,
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(simd) => MovesLevel::Avx2(simd),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(simd) => match isa::Vbmi2::try_new(simd) {
+                Some(moves) => MovesLevel::Vbmi2(moves),
+                None => isa::Avx2::try_new().map_or(MovesLevel::Scalar, MovesLevel::Avx2),
+            },
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(simd) => MovesLevel::Neon(simd),
+        }
+    }
+
     pub(crate) fn id(self) -> SimdLevel {
         match self {
             Self::Scalar => SimdLevel::Scalar,
@@ -116,6 +132,17 @@ impl Level {
             Self::Neon(_) => SimdLevel::Neon,
         }
     }
+}
+
+/// The token with which a [`Level`] moves bytes under a mask.
+pub(super) enum MovesLevel {
+    Scalar,
+    #[cfg(target_arch = "x86_64")]
+    Avx2(isa::Avx2),
+    #[cfg(target_arch = "x86_64")]
+    Vbmi2(isa::Vbmi2),
+    #[cfg(target_arch = "aarch64")]
+    Neon(isa::Neon),
 }
 
 /// Makes a closure `FnOnce` by kind. Any other kind reaches pulp through a shim that the compiler stops
@@ -153,4 +180,28 @@ macro_rules! dispatch {
     };
 }
 
-pub(super) use dispatch;
+/// As [`dispatch`], with an [`isa::Moves`] token. AVX-512 without VBMI2 runs the AVX2 kernel.
+macro_rules! dispatch_moves {
+    ($level:expr, $scalar:expr, |$moves:ident| $vector:expr) => {
+        match $level.for_moves() {
+            $crate::simd::level::MovesLevel::Scalar => $scalar,
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::level::MovesLevel::Avx2($moves) => $moves.vectorize($crate::simd::level::once(
+                #[inline(always)]
+                move || $vector,
+            )),
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::level::MovesLevel::Vbmi2($moves) => $moves.vectorize($crate::simd::level::once(
+                #[inline(always)]
+                move || $vector,
+            )),
+            #[cfg(target_arch = "aarch64")]
+            $crate::simd::level::MovesLevel::Neon($moves) => $moves.vectorize($crate::simd::level::once(
+                #[inline(always)]
+                move || $vector,
+            )),
+        }
+    };
+}
+
+pub(super) use {dispatch, dispatch_moves};

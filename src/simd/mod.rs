@@ -5,18 +5,19 @@
 
 #![allow(unsafe_code)]
 
-#[allow(dead_code)]
 pub(crate) mod bitmap;
 pub(crate) mod cast;
 #[cfg(test)]
 pub(crate) mod catalogue;
 pub(crate) mod convert;
+pub(crate) mod digits;
+pub(crate) mod exponents;
+pub(crate) mod fields;
 mod isa;
 mod level;
 mod minifloat;
 pub(crate) mod planes;
 pub(crate) mod random;
-#[allow(dead_code)]
 pub(crate) mod rans;
 pub(crate) mod reduce;
 pub(crate) mod scaled;

@@ -6,6 +6,7 @@ mod bigdl;
 mod cli;
 mod common;
 mod contract;
+mod exact;
 #[cfg(feature = "formats")]
 mod formats;
 mod nd4j;

@@ -26,15 +26,9 @@ fn pieces(position: usize, len: usize) -> impl DoubleEndedIterator<Item = Range<
 
 /// Calls `visit` with the index of each set bit, in order. Few are set, so whole words are skipped first.
 fn for_each_set(bitmap: &[u64], mut visit: impl FnMut(usize)) {
-    let mut occupied = bitmap.iter().rev().fold(0u64, |occupied, &word| occupied << 1 | u64::from(word != 0));
-    while occupied != 0 {
-        let index = occupied.trailing_zeros() as usize;
-        let mut word = bitmap[index];
-        while word != 0 {
-            visit(64 * index + word.trailing_zeros() as usize);
-            word &= word - 1;
-        }
-        occupied &= occupied - 1;
+    let occupied = bitmap.iter().rev().fold(0u64, |occupied, &word| occupied << 1 | u64::from(word != 0));
+    for index in bitmap::marked(occupied) {
+        bitmap::marked(bitmap[index]).for_each(|bit| visit(64 * index + bit));
     }
 }
 

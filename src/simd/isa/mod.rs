@@ -13,7 +13,9 @@ pub(crate) use avx2::Avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use avx512::Avx512;
 use bytemuck::Pod;
-pub(crate) use coding::{BYTES, Coding};
+#[cfg(target_arch = "x86_64")]
+pub(crate) use coding::Vbmi2;
+pub(crate) use coding::{BYTES, Coding, Moves};
 #[cfg(target_arch = "aarch64")]
 pub(crate) use neon::Neon;
 

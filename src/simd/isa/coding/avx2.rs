@@ -7,7 +7,7 @@ use bytemuck::{cast, pod_read_unaligned};
 
 use super::super::{Avx2, Simd};
 use super::{
-    BYTES, CARRY_SUMS, COMPRESS_BYTES, Coding, EVEN_THEN_ODD, PULL_WORDS, PUSH_WORDS, quarter_sources,
+    BYTES, CARRY_SUMS, COMPRESS_BYTES, Coding, EVEN_THEN_ODD, Moves, PULL_WORDS, PUSH_WORDS, quarter_sources,
 };
 
 type Pair = [__m256i; 2];
@@ -33,6 +33,38 @@ impl Avx2 {
     #[inline(always)]
     fn word_shifts(self, mask: __m256i) -> __m256i {
         self.avx2._mm256_and_si256(mask, cast([16u32; 8]))
+    }
+}
+
+impl Moves for Avx2 {
+    type Simd = Self;
+
+    #[inline(always)]
+    fn simd(self) -> Self {
+        self
+    }
+
+    #[inline(always)]
+    fn compress_u8(self, from: &[u8; BYTES], keep: u64, to: &mut [u8; BYTES]) {
+        let mut at = 0;
+        for (eighth, &bytes) in from.as_chunks::<8>().0.iter().enumerate() {
+            let mask = (keep >> (8 * eighth)) as usize & 0xFF;
+            let order = cast([COMPRESS_BYTES.0[mask], [0; 8]]);
+            let [kept, _]: [[u8; 8]; 2] = cast(self.ssse3._mm_shuffle_epi8(cast([bytes, [0; 8]]), order));
+            to[at..][..8].copy_from_slice(&kept);
+            at += mask.count_ones() as usize;
+        }
+    }
+
+    #[inline(always)]
+    fn expand_u8(self, from: &[u8; BYTES], keep: u64, spread: Pair) -> Pair {
+        let mut ranks = self.mul(self.and(spread, self.splat_u8(1)), self.splat_u8(1));
+        for carry in CARRY_SUMS {
+            ranks = self.add_u8(ranks, pair!(|i| self.avx2._mm256_shuffle_epi8(ranks[i], cast([carry; 2]))));
+        }
+        let order = self.sub_u8(self.and(ranks, spread), self.splat_u8(1));
+        let sources = self.load_quarters(quarter_sources(from, keep));
+        pair!(|i| self.avx2._mm256_shuffle_epi8(sources[i], order[i]))
     }
 }
 
@@ -96,27 +128,8 @@ impl Coding for Avx2 {
     }
 
     #[inline(always)]
-    fn compress_u8(self, from: &[u8; BYTES], keep: u64, to: &mut [u8; BYTES]) {
-        let mut at = 0;
-        for (eighth, &bytes) in from.as_chunks::<8>().0.iter().enumerate() {
-            let mask = (keep >> (8 * eighth)) as usize & 0xFF;
-            let order = cast([COMPRESS_BYTES.0[mask], [0; 8]]);
-            let [kept, _]: [[u8; 8]; 2] = cast(self.ssse3._mm_shuffle_epi8(cast([bytes, [0; 8]]), order));
-            to[at..][..8].copy_from_slice(&kept);
-            at += mask.count_ones() as usize;
-        }
-    }
-
-    #[inline(always)]
-    fn expand_u8(self, from: &[u8; BYTES], keep: u64, spread: Pair) -> Pair {
-        let mut ranks = self.mul(self.and(spread, self.splat_u8(1)), self.splat_u8(1));
-        for carry in CARRY_SUMS {
-            ranks = self.add_u8(ranks, pair!(|i| self.avx2._mm256_shuffle_epi8(ranks[i], cast([carry; 2]))));
-        }
-        let order = self.sub_u8(self.and(ranks, spread), self.splat_u8(1));
-        let sources: [__m128i; 4] = cast(quarter_sources(from, keep));
-        let sources = pair!(|i| self.avx._mm256_set_m128i(sources[2 * i + 1], sources[2 * i]));
-        pair!(|i| self.avx2._mm256_shuffle_epi8(sources[i], order[i]))
+    fn load_quarters(self, quarters: [&[u8; 16]; 4]) -> Pair {
+        pair!(|i| self.avx._mm256_set_m128i(cast(*quarters[2 * i + 1]), cast(*quarters[2 * i])))
     }
 
     #[inline(always)]

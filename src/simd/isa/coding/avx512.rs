@@ -1,13 +1,59 @@
-//! Coding operations on AVX-512, without the byte permutes that only some of its CPUs have.
+//! Coding operations on AVX-512.
 
-use std::arch::x86_64::{__m128i, __m512i, _mm512_i32gather_epi32};
+use std::arch::x86_64::{
+    __m512i, _mm512_i32gather_epi32, _mm512_maskz_compress_epi8, _mm512_maskz_expand_epi8,
+};
 
 use bytemuck::cast;
 
 use super::super::{Avx512, Simd};
-use super::{BYTES, CARRY_SUMS, Coding, EVEN_THEN_ODD, quarter_sources};
+use super::{BYTES, Coding, EVEN_THEN_ODD, Moves};
 
 type Register = __m512i;
+
+/// The proof of AVX-512 with VBMI2, which its first CPUs lack.
+#[derive(Clone, Copy)]
+pub(crate) struct Vbmi2(Avx512);
+
+impl Vbmi2 {
+    pub(crate) fn try_new(simd: Avx512) -> Option<Self> {
+        is_x86_feature_detected!("avx512vbmi2").then_some(Self(simd))
+    }
+
+    #[inline(always)]
+    pub(crate) fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(
+            enable = "avx512f,avx512bw,avx512cd,avx512dq,avx512vl,avx512vbmi2,bmi1,bmi2,lzcnt,popcnt"
+        )]
+        fn run<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: the token proves these features.
+        unsafe { run(kernel) }
+    }
+}
+
+// Both moves stay within registers: their forms for memory are microcoded on Zen 4.
+impl Moves for Vbmi2 {
+    type Simd = Avx512;
+
+    #[inline(always)]
+    fn simd(self) -> Avx512 {
+        self.0
+    }
+
+    #[inline(always)]
+    fn compress_u8(self, from: &[u8; BYTES], keep: u64, to: &mut [u8; BYTES]) {
+        // SAFETY: the token proves VBMI2.
+        *to = cast(unsafe { _mm512_maskz_compress_epi8(keep, cast(*from)) });
+    }
+
+    #[inline(always)]
+    fn expand_u8(self, from: &[u8; BYTES], keep: u64, _spread: Register) -> Register {
+        // SAFETY: the token proves VBMI2.
+        unsafe { _mm512_maskz_expand_epi8(keep, cast(*from)) }
+    }
+}
 
 impl Coding for Avx512 {
     #[inline(always)]
@@ -59,27 +105,9 @@ impl Coding for Avx512 {
     }
 
     #[inline(always)]
-    fn compress_u8(self, from: &[u8; BYTES], keep: u64, to: &mut [u8; BYTES]) {
-        let mut at = 0;
-        for (quarter, &bytes) in from.as_chunks::<16>().0.iter().enumerate() {
-            let mask = (keep >> (16 * quarter)) as u16;
-            let kept = self.avx512f._mm512_maskz_compress_epi32(mask, self.widen_u8(bytes));
-            to[at..][..16].copy_from_slice(bytemuck::bytes_of(&self.avx512f._mm512_cvtepi32_epi8(kept)));
-            at += mask.count_ones() as usize;
-        }
-    }
-
-    #[inline(always)]
-    fn expand_u8(self, from: &[u8; BYTES], keep: u64, _spread: Register) -> Register {
-        let one = self.splat_u8(1);
-        let mut ranks = self.mul(self.avx512bw._mm512_maskz_mov_epi8(keep, one), one);
-        for carry in CARRY_SUMS {
-            ranks = self.add_u8(ranks, self.avx512bw._mm512_shuffle_epi8(ranks, cast([carry; 4])));
-        }
-        let [a, b, c, d]: [__m128i; 4] = cast(quarter_sources(from, keep));
-        let low = self.avx512f._mm512_castsi256_si512(self.avx._mm256_set_m128i(b, a));
-        let sources = self.avx512f._mm512_inserti64x4::<1>(low, self.avx._mm256_set_m128i(d, c));
-        self.avx512bw._mm512_maskz_shuffle_epi8(keep, sources, self.sub_u8(ranks, one))
+    fn load_quarters(self, [a, b, c, d]: [&[u8; 16]; 4]) -> Register {
+        let low = self.avx512f._mm512_castsi256_si512(self.avx._mm256_set_m128i(cast(*b), cast(*a)));
+        self.avx512f._mm512_inserti64x4::<1>(low, self.avx._mm256_set_m128i(cast(*d), cast(*c)))
     }
 
     #[inline(always)]

@@ -1,14 +1,14 @@
 //! What entropy coders need beyond [`Simd`]: byte lanes, table look-ups and moves under a mask.
 
-// No kernel uses the byte operations yet.
-#![allow(dead_code)]
-
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) use avx512::Vbmi2;
 
 use super::{LANES, Simd};
 
@@ -33,10 +33,6 @@ pub(crate) trait Coding: Simd {
     fn unzip_u8(self, a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2];
     /// Undoes [`Self::unzip_u8`].
     fn zip_u8(self, even: Self::Vector, odd: Self::Vector) -> [Self::Vector; 2];
-    /// Moves the bytes that `keep` marks to the front of `to`, whose rest is left undefined.
-    fn compress_u8(self, from: &[u8; BYTES], keep: u64, to: &mut [u8; BYTES]);
-    /// Undoes [`Self::compress_u8`], with 0 in the other places. `spread` is `keep`, spread.
-    fn expand_u8(self, from: &[u8; BYTES], keep: u64, spread: Self::Vector) -> Self::Vector;
 
     fn div_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// Shifts a 16-bit word from the front of `words` into each marked lane, and counts the bytes taken.
@@ -56,6 +52,12 @@ pub(crate) trait Coding: Simd {
         self.load(&entries)
     }
 
+    /// Reads each quarter from a place of its own.
+    #[inline(always)]
+    fn load_quarters(self, quarters: [&[u8; 16]; 4]) -> Self::Vector {
+        bytemuck::cast([*quarters[0], *quarters[1], *quarters[2], *quarters[3]])
+    }
+
     #[inline(always)]
     fn splat_u8(self, value: u8) -> Self::Vector {
         bytemuck::cast([value; BYTES])
@@ -67,6 +69,19 @@ pub(crate) trait Coding: Simd {
         self.top_bits_u8(self.equal_u8(a, self.splat_u8(value)))
     }
 }
+
+/// Moving bytes under a mask. Kernels that need it go through `dispatch_moves!`.
+pub(crate) trait Moves: Copy {
+    type Simd: Coding;
+
+    fn simd(self) -> Self::Simd;
+    /// Moves the bytes that `keep` marks to the front of `to`, whose rest is left undefined.
+    fn compress_u8(self, from: &[u8; BYTES], keep: u64, to: &mut [u8; BYTES]);
+    /// Undoes [`Self::compress_u8`], with 0 in the other places. `spread` is `keep`, spread.
+    fn expand_u8(self, from: &[u8; BYTES], keep: u64, spread: Vector<Self>) -> Vector<Self>;
+}
+
+type Vector<M> = <<M as Moves>::Simd as Simd>::Vector;
 
 /// A byte shuffle for each mask of eight lanes. An index of 128 or more gives 0.
 #[repr(align(64))]
@@ -114,11 +129,8 @@ const CARRY_SUMS: [[u32; 4]; 2] = [[!0, 0x0303_0303, !0, 0x0B0B_0B0B], [!0, !0, 
 
 /// For each quarter of an expanded vector, the 16 bytes of `from` that begin with its first.
 #[inline(always)]
-fn quarter_sources(from: &[u8; BYTES], keep: u64) -> [[u8; 16]; 4] {
-    let mut sources = [[0; 16]; 4];
-    for (quarter, source) in sources.iter_mut().enumerate() {
-        let before = (keep & ((1 << (16 * quarter)) - 1)).count_ones() as usize;
-        source.copy_from_slice(&from[before..][..16]);
-    }
-    sources
+fn quarter_sources(from: &[u8; BYTES], keep: u64) -> [&[u8; 16]; 4] {
+    let after =
+        |earlier: u64| from[earlier.count_ones() as usize..].first_chunk().expect("48 bytes precede at most");
+    [after(0), after(keep & 0xFFFF), after(keep & 0xFFFF_FFFF), after(keep & 0xFFFF_FFFF_FFFF)]
 }

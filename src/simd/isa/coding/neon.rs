@@ -6,7 +6,7 @@ use bytemuck::{cast, pod_read_unaligned};
 
 use super::super::neon::quad;
 use super::super::{Neon, Simd};
-use super::{BYTES, CARRY_SUMS, COMPRESS_BYTES, Coding, PULL_WORDS, PUSH_WORDS, quarter_sources};
+use super::{BYTES, CARRY_SUMS, COMPRESS_BYTES, Coding, Moves, PULL_WORDS, PUSH_WORDS, quarter_sources};
 
 type Quad = [uint32x4_t; 4];
 
@@ -20,6 +20,37 @@ fn lane_bits(simd: Neon, mask: Quad) -> [usize; 2] {
     let [a, b, c, d] = simd.and(mask, weights);
     let (low, high) = (simd.neon.vorrq_u32(a, b), simd.neon.vorrq_u32(c, d));
     [simd.neon.vaddvq_u32(low) as usize & 0xFF, simd.neon.vaddvq_u32(high) as usize & 0xFF]
+}
+
+impl Moves for Neon {
+    type Simd = Self;
+
+    #[inline(always)]
+    fn simd(self) -> Self {
+        self
+    }
+
+    #[inline(always)]
+    fn compress_u8(self, from: &[u8; BYTES], keep: u64, to: &mut [u8; BYTES]) {
+        // One vector count and one multiplication give every eighth its place.
+        let counts: u64 = cast(self.neon.vcnt_u8(cast(keep)));
+        let places = counts.wrapping_mul(0x0101_0101_0101_0100).to_le_bytes();
+        for ((&bytes, mask), at) in from.as_chunks::<8>().0.iter().zip(keep.to_le_bytes()).zip(places) {
+            let kept: uint8x8_t = self.neon.vtbl1_u8(cast(bytes), cast(COMPRESS_BYTES.0[usize::from(mask)]));
+            to[usize::from(at)..][..8].copy_from_slice(bytemuck::bytes_of(&kept));
+        }
+    }
+
+    #[inline(always)]
+    fn expand_u8(self, from: &[u8; BYTES], keep: u64, spread: Quad) -> Quad {
+        let one = self.splat_u8(1);
+        let mut ranks = self.mul(self.and(spread, one), one);
+        for carry in CARRY_SUMS {
+            ranks = self.add_u8(ranks, quad!(|i| cast(self.neon.vqtbl1q_u8(cast(ranks[i]), cast(carry)))));
+        }
+        let (order, sources) = (self.sub_u8(self.and(ranks, spread), one), quarter_sources(from, keep));
+        quad!(|i| cast(self.neon.vqtbl1q_u8(cast(*sources[i]), cast(order[i]))))
+    }
 }
 
 impl Coding for Neon {
@@ -79,28 +110,6 @@ impl Coding for Neon {
             quad!(|i| cast(self.neon.vzip1q_u8(cast(even[i]), cast(odd[i])))),
             quad!(|i| cast(self.neon.vzip2q_u8(cast(even[i]), cast(odd[i])))),
         ]
-    }
-
-    #[inline(always)]
-    fn compress_u8(self, from: &[u8; BYTES], keep: u64, to: &mut [u8; BYTES]) {
-        // One vector count and one multiplication give every eighth its place.
-        let counts: u64 = cast(self.neon.vcnt_u8(cast(keep)));
-        let places = counts.wrapping_mul(0x0101_0101_0101_0100).to_le_bytes();
-        for ((&bytes, mask), at) in from.as_chunks::<8>().0.iter().zip(keep.to_le_bytes()).zip(places) {
-            let kept: uint8x8_t = self.neon.vtbl1_u8(cast(bytes), cast(COMPRESS_BYTES.0[usize::from(mask)]));
-            to[usize::from(at)..][..8].copy_from_slice(bytemuck::bytes_of(&kept));
-        }
-    }
-
-    #[inline(always)]
-    fn expand_u8(self, from: &[u8; BYTES], keep: u64, spread: Quad) -> Quad {
-        let one = self.splat_u8(1);
-        let mut ranks = self.mul(self.and(spread, one), one);
-        for carry in CARRY_SUMS {
-            ranks = self.add_u8(ranks, quad!(|i| cast(self.neon.vqtbl1q_u8(cast(ranks[i]), cast(carry)))));
-        }
-        let (order, sources) = (self.sub_u8(self.and(ranks, spread), one), quarter_sources(from, keep));
-        quad!(|i| cast(self.neon.vqtbl1q_u8(cast(sources[i]), cast(order[i]))))
     }
 
     #[inline(always)]

@@ -1,0 +1,105 @@
+//! A block: the elements that are worked on together, while their fields fit the nearest caches.
+
+use std::mem::swap;
+
+use crate::entropy::{Marks, PADDING};
+use crate::error::Result;
+use crate::exec::grown;
+use crate::simd::fields::{Cut, MAX_FIELDS};
+use crate::simd::{Level, bitmap};
+use crate::tensor::Storage;
+
+pub(super) const BLOCK_LEN: usize = Marks::MAX_LEN;
+
+/// How a block stores a field.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Mode {
+    Raw,
+    /// By the field's entropy coder.
+    Coded,
+    /// As the planes of those bits that vary.
+    Packed,
+    /// As a bitmap and the bytes that are not 0, packed.
+    Sparse,
+}
+
+/// The start of a block: whether its zeros are left out, and each field's mode.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Header(pub(super) u32);
+
+impl Header {
+    pub(super) const WITHOUT_ZEROS: Self = Self(1);
+
+    pub(super) fn len(cut: Cut) -> usize {
+        (1 + 2 * cut.field_count()).div_ceil(8)
+    }
+
+    pub(super) fn omits_zeros(self) -> bool {
+        self.0 & 1 == 1
+    }
+
+    pub(super) fn mode(self, field: usize) -> Mode {
+        [Mode::Raw, Mode::Coded, Mode::Packed, Mode::Sparse][self.0 as usize >> (1 + 2 * field) & 3]
+    }
+
+    pub(super) fn set_mode(&mut self, field: usize, mode: Mode) {
+        self.0 |= (mode as u32) << (1 + 2 * field);
+    }
+}
+
+/// A thread's memory, kept from chunk to chunk.
+#[derive(Default)]
+pub(super) struct Memory {
+    pub(super) buffers: Storage<u8>,
+    /// The symbols of each field that rANS codes, for a whole chunk.
+    pub(super) streams: Storage<u8>,
+    pub(super) rans: Storage<u8>,
+}
+
+/// Padded buffers for one block. A step that cannot work in place fills a spare, and the two trade places.
+pub(super) struct Buffers<'a> {
+    pub(super) fields: [&'a mut [u8]; MAX_FIELDS],
+    pub(super) spares: [&'a mut [u8]; 2],
+}
+
+/// The elements of a block that are 0 or -0.
+pub(super) struct Zeros {
+    pub(super) all: Marks,
+    pub(super) negative: Option<Marks>,
+}
+
+impl<'a> Buffers<'a> {
+    pub(super) fn new(storage: &'a mut Storage<u8>, cut: Cut, longest: usize) -> Result<Self> {
+        let stride = longest.min(BLOCK_LEN).next_multiple_of(64) + PADDING;
+        let mut buffers = grown(storage, (cut.field_count() + 2) * stride)?.chunks_exact_mut(stride);
+        let spares = std::array::from_fn(|_| buffers.next().unwrap_or_default());
+        Ok(Self { fields: std::array::from_fn(|_| buffers.next().unwrap_or_default()), spares })
+    }
+
+    /// Finds the zeros among `len` elements, given the elements whose top field is 0.
+    pub(super) fn find_zeros(&self, level: Level, cut: Cut, len: usize, mut all: Marks) -> Zeros {
+        let find = |field: usize, value| Marks::find(level, &self.fields[field][..len], value);
+        let top = cut.field_count() - 1;
+        let signs = cut.sign_bit().map(|sign| find(top - 1, sign));
+        for field in 0..top {
+            let mut empty = find(field, 0);
+            if let Some(signs) = signs.as_ref().filter(|_| field == top - 1) {
+                empty = empty.combine(signs, |zero, sign| zero | sign);
+            }
+            all = all.combine(&empty, |so_far, zero| so_far & zero);
+        }
+        Zeros { negative: signs.map(|signs| signs.combine(&all, |sign, zero| sign & zero)), all }
+    }
+
+    /// Keeps only the marked elements of a field, and counts them.
+    pub(super) fn keep(&mut self, level: Level, field: usize, kept: &Marks) -> usize {
+        let count = bitmap::compress(level, self.fields[field], kept.words(), self.spares[0]);
+        self.adopt_spare(field);
+        count
+    }
+
+    /// Makes the first spare the buffer of `field`.
+    pub(super) fn adopt_spare(&mut self, field: usize) {
+        swap(&mut self.fields[field], &mut self.spares[0]);
+    }
+}

@@ -1,0 +1,257 @@
+//! Writing chunks.
+
+use super::block::{BLOCK_LEN, Buffers, Header, Memory, Mode};
+use super::repeats;
+use super::rows::Rows;
+use super::scheme::{Coder, Scheme};
+use crate::codec::{ChunkCx, ChunkEncoder, Domain, Values};
+use crate::entropy::rans::{self, EncodeTables};
+use crate::entropy::{Cascade, Marks, PADDING, planes};
+use crate::error::Result;
+use crate::exec::grown;
+use crate::simd::fields::{self, MAX_FIELDS};
+use crate::simd::{Level, bitmap};
+use crate::wire::write_varint;
+
+/// Leaving zeros out takes several passes, which pay once one element in so many is a zero.
+const ELEMENTS_PER_ZERO: usize = 1024;
+
+/// A scheme, and what guides an encoder in using it.
+pub(super) struct Plan {
+    pub(super) scheme: Scheme,
+    /// Whether blocks that have zeros leave them out.
+    pub(super) omits_zeros: bool,
+    /// What each field's coder is expected to spend on a symbol.
+    pub(super) coded_bits: [f32; MAX_FIELDS],
+}
+
+pub(super) struct Encoder {
+    plan: Plan,
+    /// For each field that rANS codes.
+    tables: Vec<Option<EncodeTables>>,
+    /// The number of byte planes to try Zstandard on, if the tensor has repeats.
+    repeat_planes: Option<usize>,
+}
+
+impl Encoder {
+    pub(super) fn new(plan: Plan) -> Self {
+        let tables = plan.scheme.models().map(|model| model.map(EncodeTables::new)).collect();
+        Self { plan, tables, repeat_planes: None }
+    }
+
+    pub(super) fn scheme(&self) -> &Scheme {
+        &self.plan.scheme
+    }
+
+    pub(super) fn look_for_repeats(&mut self, planes: usize) {
+        (self.plan.scheme.repeats, self.repeat_planes) = (true, Some(planes));
+    }
+
+    /// The length of the coded chunk, or `None` if it is no shorter than `elements`.
+    fn try_encode(
+        &self,
+        elements: &[u8],
+        out: &mut [u8],
+        memory: &mut Memory,
+        cx: &ChunkCx,
+    ) -> Result<Option<usize>> {
+        let (cut, range) = (self.scheme().cut, cx.range());
+        let stream_count = self.tables.iter().flatten().count();
+        let mut room = grown(&mut memory.streams, stream_count * range.len())?.chunks_exact_mut(range.len());
+        let mut stream_of = |field: usize| {
+            self.tables.get(field).and_then(|tables| tables.as_ref().and_then(|_| room.next()))
+        };
+        let mut writer = BlockWriter {
+            plan: &self.plan,
+            level: cx.level,
+            buffers: Buffers::new(&mut memory.buffers, cut, range.len())?,
+            streams: std::array::from_fn(|field| (stream_of(field).unwrap_or_default(), 0)),
+            direct: 0,
+        };
+        let mut at = if stream_count > 0 { size_of::<u32>() } else { 0 };
+        for (start, block) in range.step_by(BLOCK_LEN).zip(elements.chunks(BLOCK_LEN * cut.width())) {
+            at += writer.write(start, block, &mut out[at..]);
+            if at >= elements.len() {
+                return Ok(None);
+            }
+        }
+        if stream_count > 0 {
+            out[..size_of::<u32>()].copy_from_slice(&(at as u32).to_le_bytes());
+        }
+        for (tables, (symbols, len)) in self.tables.iter().zip(writer.streams) {
+            let Some(tables) = tables else { continue };
+            at += write_varint(&mut out[at..], len as u64);
+            if len > 0 {
+                let scratch = grown(&mut memory.rans, rans::Encoder::scratch_len(len))?;
+                let mut encoder =
+                    rans::Encoder::new(tables, len, rans::state_count(at / 4 + len / 8), scratch);
+                encoder.prepend(cx.level, &symbols[..len], None);
+                let Some(written) = out.get_mut(at..elements.len()).and_then(|room| encoder.finish(room))
+                else {
+                    return Ok(None);
+                };
+                at += written;
+            }
+        }
+        Ok((at < elements.len()).then_some(at))
+    }
+}
+
+impl ChunkEncoder for Encoder {
+    fn domain(&self) -> Domain {
+        Domain::Elements
+    }
+
+    /// A block can start just short of the raw length, and try its last field before it gives up.
+    fn max_len(&self, len: usize) -> usize {
+        let (cut, block) = (self.scheme().cut, len.min(BLOCK_LEN));
+        let last_block =
+            cut.field_count() * block + 2 * Marks::room(block) + Cascade::room(block) + Rows::SCALES_ROOM;
+        len * cut.width() + last_block + 2 * PADDING
+    }
+
+    fn encode(&self, values: Values, out: &mut [u8], cx: &mut ChunkCx) -> Result<usize> {
+        let elements = values.bytes();
+        let start = usize::from(self.repeat_planes.is_some());
+        out[..start].fill(repeats::BLOCKS);
+        let coded =
+            cx.scratch(|memory: &mut Memory, cx| self.try_encode(elements, &mut out[start..], memory, cx))?;
+        let mut len = coded.map_or(elements.len(), |len| start + len);
+        if let Some(planes) = self.repeat_planes {
+            len = repeats::encode_if_shorter(elements, planes, &mut out[..len], cx)?;
+        }
+        if len == elements.len() {
+            out[..len].copy_from_slice(elements);
+        }
+        Ok(len)
+    }
+}
+
+struct BlockWriter<'a> {
+    plan: &'a Plan,
+    level: Level,
+    buffers: Buffers<'a>,
+    /// For each field, room for the symbols that rANS is to code, and how many there are so far.
+    streams: [(&'a mut [u8], usize); MAX_FIELDS],
+    /// How many of the lowest fields the last block left as they were. On the bet that the next will too,
+    /// they are cut straight into the output.
+    direct: usize,
+}
+
+impl BlockWriter<'_> {
+    /// Writes the block whose first element is the tensor's `start`th, and counts the bytes.
+    fn write(&mut self, start: usize, elements: &[u8], out: &mut [u8]) -> usize {
+        let (level, cut) = (self.level, self.plan.scheme.cut);
+        let (len, top) = (elements.len() / cut.width(), cut.field_count() - 1);
+        let (header_bytes, out) = out.split_at_mut(Header::len(cut));
+
+        let mut targets = self.buffers.fields.each_mut().map(|field| &mut **field);
+        targets
+            .iter_mut()
+            .zip(out.chunks_exact_mut(len))
+            .take(self.direct)
+            .for_each(|(target, place)| *target = place);
+        fields::split(level, cut, elements, &mut targets);
+
+        let enough = |marks: &Marks| marks.count(level) > len / ELEMENTS_PER_ZERO;
+        let find = || Marks::find(level, &self.buffers.fields[top][..len], 0);
+        let suspects = self.plan.omits_zeros.then(find).filter(enough);
+        let placed = out.chunks_exact(len).take(self.direct);
+        if suspects.is_some() || !placed.clone().all(|bytes| is_noise(level, bytes)) {
+            self.buffers
+                .fields
+                .iter_mut()
+                .zip(placed)
+                .for_each(|(field, bytes)| field[..len].copy_from_slice(bytes));
+            self.direct = 0;
+        }
+        let (mut header, mut at, mut kept) = (Header::default(), self.direct * len, None);
+        let suspected = suspects.is_some();
+        if let Some(zeros) = suspects
+            .map(|all| self.buffers.find_zeros(level, cut, len, all))
+            .filter(|zeros| enough(&zeros.all))
+        {
+            header = Header::WITHOUT_ZEROS;
+            for marks in std::iter::once(&zeros.all).chain(&zeros.negative) {
+                at += marks.write(level, &mut out[at..]);
+            }
+            kept = Some(zeros.all.inverted());
+        }
+
+        let mut scales = ([0; Rows::SCALES_ROOM], 0);
+        if let Some(rows) = &self.plan.scheme.rows {
+            let Buffers { fields, spares } = &mut self.buffers;
+            scales.1 = rows.subtract(level, (start, len), fields[top], spares[0], &mut scales.0);
+            self.buffers.adopt_spare(top);
+        }
+        if kept.as_ref().is_none_or(|kept| kept.count(level) > 0) {
+            for field in self.direct..=top {
+                let count = kept.as_ref().map_or(len, |kept| self.buffers.keep(level, field, kept));
+                let (mode, written) = self.write_field(field, count, &mut out[at..]);
+                header.set_mode(field, mode);
+                at += written;
+            }
+            out[at..][..scales.1].copy_from_slice(&scales.0[..scales.1]);
+            at += scales.1;
+        }
+        let stays_raw = |&field: &usize| {
+            header.mode(field) == Mode::Raw && matches!(self.plan.scheme.coders[field], Coder::None)
+        };
+        self.direct = if suspected { 0 } else { (0..top).take_while(stays_raw).count() };
+        header_bytes.copy_from_slice(&header.0.to_le_bytes()[..header_bytes.len()]);
+        header_bytes.len() + at
+    }
+
+    /// Writes the first `len` bytes of a field in the shortest mode that is worth trying.
+    fn write_field(&mut self, field: usize, len: usize, out: &mut [u8]) -> (Mode, usize) {
+        let (level, padded, [spare, other]) =
+            (self.level, &*self.buffers.fields[field], &mut self.buffers.spares);
+        let bytes = &padded[..len];
+        let varying = planes::varying_bits(level, bytes);
+        let plain_len = planes::packed_len(len, varying).min(len);
+        let coder = &self.plan.scheme.coders[field];
+        let expected_len = match coder {
+            Coder::None => plain_len,
+            _ => (self.plan.coded_bits[field] * len as f32) as usize / 8,
+        };
+        if varying != 0 && has_zero_run(bytes) {
+            let filled = Marks::find(level, bytes, 0).inverted();
+            let (at, count) =
+                (filled.write(level, out), bitmap::compress(level, padded, filled.words(), spare));
+            let varying = planes::varying_bits(level, &spare[..count]);
+            if at + planes::packed_len(count, varying) < plain_len.min(expected_len) {
+                return (Mode::Sparse, at + planes::pack(level, spare, count, varying, &mut out[at..]));
+            }
+        }
+        match coder {
+            Coder::Rans(_) if expected_len < plain_len && varying != 0 => {
+                let (stream, count) = &mut self.streams[field];
+                stream[*count..][..len].copy_from_slice(bytes);
+                *count += len;
+                return (Mode::Coded, 0);
+            }
+            Coder::Cascade(cascade) if varying != 0 => {
+                let written = cascade.encode(level, padded, len, [spare, other], out);
+                if written < plain_len {
+                    return (Mode::Coded, written);
+                }
+            }
+            _ => {}
+        }
+        if plain_len < len {
+            return (Mode::Packed, planes::pack(level, padded, len, varying, out));
+        }
+        out[..len].copy_from_slice(bytes);
+        (Mode::Raw, len)
+    }
+}
+
+/// Whether a look at a few places finds eight zeros in a row.
+fn has_zero_run(bytes: &[u8]) -> bool {
+    let words = bytes.as_chunks::<8>().0;
+    words.iter().step_by(words.len() / 8 + 1).any(|word| *word == [0; 8])
+}
+
+fn is_noise(level: Level, bytes: &[u8]) -> bool {
+    planes::varying_bits(level, bytes) == 0xFF && !has_zero_run(bytes)
+}

@@ -1,0 +1,187 @@
+//! Choosing a tensor's [`Scheme`] from a sample of it.
+
+use super::block::{BLOCK_LEN, Memory};
+use super::encode::{Encoder, Plan};
+use super::repeats;
+use super::rows::Rows;
+use super::sample::{Sample, Sampler, Survey};
+use super::scheme::{Coder, Scheme};
+use crate::codec::{BLOCK_OVERHEAD, PlanCx};
+use crate::entropy::rans::{MAX_PRECISION, Model};
+use crate::entropy::{Cascade, Histogram, Marks};
+use crate::error::Result;
+use crate::simd::fields::{Cut, MAX_FIELDS};
+use crate::tensor::{Layout, TensorView};
+
+/// Floats that are fewer than this gain less from a scheme of their own than it takes to store one.
+const MIN_PLANNED_FLOATS: usize = 2048;
+const MIN_PLANNED_OTHERS: usize = 64;
+/// What the standard scheme spends on an exponent.
+const STANDARD_EXPONENT_BITS: f32 = 2.7;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Effort {
+    Fast,
+    Small,
+}
+
+impl Effort {
+    /// The share of a tensor's coded size that a slower coder has to save.
+    fn least_gain(self) -> f64 {
+        if self == Self::Fast { 0.02 } else { 0.0005 }
+    }
+}
+
+/// A scheme that would take more is not used.
+pub(super) fn max_side_info_len(layout: &Layout) -> usize {
+    (layout.byte_len() / 4).min(4096 + layout.len() / 16).min(1 << 19)
+}
+
+/// Chooses a scheme and writes it to the side information, unless it is the standard one.
+pub(super) fn plan(input: &TensorView, effort: Effort, cx: &mut PlanCx) -> Result<Encoder> {
+    let (layout, level) = (input.layout(), cx.level());
+    let cut = Scheme::cut(layout.type_ex());
+    if layout.len() >= if cut.has_exponent() { MIN_PLANNED_FLOATS } else { MIN_PLANNED_OTHERS } {
+        let plan = cx.scratch(|memory: &mut Memory, _| {
+            Sampler::new(input, level, cut, memory)
+                .map(|sampler| Planner { sampler, layout, cut, effort }.fit())
+        })?;
+        let mut encoder = Encoder::new(plan);
+        if let Some(planes) = repeats::best_planes(input, &encoder, cx)? {
+            encoder.look_for_repeats(planes);
+        }
+        if encoder.scheme().is_standard() {
+            return Ok(encoder);
+        }
+        encoder.scheme().write(cx.side_info());
+        if cx.side_info().len() <= max_side_info_len(layout) {
+            return Ok(encoder);
+        }
+        cx.side_info().clear();
+    }
+    Ok(Encoder::new(standard(cut)))
+}
+
+fn standard(cut: Cut) -> Plan {
+    let coded_bits = [STANDARD_EXPONENT_BITS; MAX_FIELDS];
+    Plan { scheme: Scheme::standard(cut), omits_zeros: cut.has_exponent(), coded_bits }
+}
+
+/// The length of a matrix's rows: the fewest last dimensions that make a row worth a scale, or else
+/// several short rows together.
+fn row_len(layout: &Layout) -> Option<usize> {
+    let sizes = layout.shape().iter().rev().scan(1, |size, dimension| {
+        *size *= dimension;
+        Some(*size)
+    });
+    let sizes = sizes.take_while(|size| size <= Rows::LENS.end() && *size < layout.len());
+    let len = sizes.reduce(|fewer, more| if Rows::LENS.contains(&fewer) { fewer } else { more })?;
+    (len > 1).then(|| if Rows::LENS.contains(&len) { len } else { Rows::FLAT_LEN.next_multiple_of(len) })
+}
+
+struct Planner<'a> {
+    sampler: Sampler<'a>,
+    layout: &'a Layout,
+    cut: Cut,
+    effort: Effort,
+}
+
+impl Planner<'_> {
+    fn fit(mut self) -> Plan {
+        if self.cut.has_exponent() {
+            let rows = match row_len(self.layout) {
+                Some(len) => {
+                    let plain = Rows::plain(if len <= BLOCK_LEN { len } else { Rows::FLAT_LEN });
+                    self.sampler.fit_columns(len).unwrap_or(plain)
+                }
+                None => Rows::plain(Rows::FLAT_LEN),
+            };
+            return self.fit_with(Some(rows), true).0;
+        }
+        // An integer's zero may well cost less than marking it would.
+        let whole = self.fit_with(None, false);
+        let without_zeros = (self.cut.width() > 1).then(|| self.fit_with(None, true));
+        without_zeros.filter(|(_, bits)| *bits < 0.99 * whole.1).unwrap_or(whole).0
+    }
+
+    /// A plan, and the bits that it should spend on an element.
+    fn fit_with(&mut self, mut rows: Option<Rows>, omits_zeros: bool) -> (Plan, f64) {
+        let (total, fast) = (self.layout.len(), self.effort == Effort::Fast);
+        let len = if fast { (total / 64).clamp(4096, 1 << 15) } else { 1 << 18 };
+        let survey = Survey { len, rows: rows.as_ref(), omits_zeros, brief: fast && rows.is_some() };
+        let Sample { mut fields, residuals, seen, kept } = self.sampler.sample(survey);
+        if kept == 0 {
+            return (Plan { omits_zeros, ..standard(self.cut) }, 0.0);
+        }
+        if let (Some(predictor), Some(exponents)) = (&rows, fields.last_mut()) {
+            let scale_bits = 3.0 * kept as f64 / predictor.len() as f64;
+            let cost = |histogram: &Histogram| match fast {
+                true => Cascade::fit(histogram).cost_bits(histogram).min(1.1 * histogram.entropy_bits()),
+                false => histogram.entropy_bits(),
+            };
+            match cost(&residuals) + scale_bits < cost(exponents) {
+                true => *exponents = residuals,
+                false => rows = None,
+            }
+        }
+        let share = kept as f64 / seen as f64;
+        let symbol_count = ((total as f64 * share) as usize).max(1);
+        let floors: Vec<f64> = fields.iter().map(|field| least_bits(field, symbol_count)).collect();
+        let least_gain = self.effort.least_gain() * floors.iter().sum::<f64>();
+        let (mut coders, mut coded_bits) = (Vec::new(), [0.0; MAX_FIELDS]);
+        for ((field, floor), coded_bits) in fields.iter().zip(floors).zip(&mut coded_bits) {
+            let (coder, bits) = choose_coder(field, floor, symbol_count, least_gain);
+            coders.push(coder);
+            *coded_bits = bits as f32;
+        }
+        let bits = Marks::cost_bits(share) + share * f64::from(coded_bits.iter().sum::<f32>());
+        (
+            Plan { scheme: Scheme { cut: self.cut, rows, coders, repeats: false }, omits_zeros, coded_bits },
+            bits,
+        )
+    }
+}
+
+fn present(histogram: &Histogram) -> impl Iterator<Item = u8> + Clone {
+    (0..=255u8).filter(|&symbol| histogram.0[usize::from(symbol)] > 0)
+}
+
+/// What an ideal coder would spend on each of the `symbol_count` symbols that `histogram` samples.
+fn least_bits(histogram: &Histogram, symbol_count: usize) -> f64 {
+    let counted = histogram.total().max(1) as f64;
+    // A sample looks less random than its source, by about this much.
+    let flattery = if counted < symbol_count as f64 { 0.72 * present(histogram).count() as f64 } else { 0.0 };
+    (histogram.entropy_bits() + flattery) / counted
+}
+
+/// What a symbol costs without a coder: packed, or sparse.
+fn plain_bits(histogram: &Histogram) -> f64 {
+    let width = |least: u8| {
+        let symbols = present(histogram).filter(|&symbol| symbol >= least);
+        let (any, all) = symbols.fold((0, 0xFF), |(any, all), symbol| (any | symbol, all & symbol));
+        f64::from((any & !all).count_ones())
+    };
+    let filled = 1.0 - f64::from(histogram.0[0]) / histogram.total().max(1) as f64;
+    // Blocks try the sparse mode only where zeros come in runs.
+    if filled < 0.125 { width(0).min(Marks::cost_bits(filled) + filled * width(1)) } else { width(0) }
+}
+
+/// The fastest coder that no slower one beats by `least_gain` bits a symbol, and what it spends on one.
+fn choose_coder(histogram: &Histogram, floor: f64, symbol_count: usize, least_gain: f64) -> (Coder, f64) {
+    let stored = |bytes: usize| 8.0 * (BLOCK_OVERHEAD + bytes) as f64 / symbol_count as f64;
+    let (mut coder, mut best) = (Coder::None, plain_bits(histogram));
+    if floor + least_gain < best {
+        let cascade = Cascade::fit(histogram);
+        let cost = cascade.cost_bits(histogram) / histogram.total() as f64 + stored(8);
+        if cost + least_gain < best {
+            (coder, best) = (Coder::Cascade(cascade), cost);
+        }
+    }
+    // The last term stands for the states of the streams.
+    let cost = floor + stored(16 + present(histogram).count()) + 0.01;
+    if cost + least_gain < best {
+        (coder, best) =
+            (Coder::Rans(Model::fit(std::slice::from_ref(histogram), symbol_count, MAX_PRECISION)), cost);
+    }
+    (coder, best)
+}

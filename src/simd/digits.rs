@@ -1,0 +1,271 @@
+//! Digits of a few bits, stored as bit planes: for each group of 64 symbols, a `u64` for each bit.
+//!
+//! Nothing here waits on the symbol before, so these run at a fraction of a cycle a symbol.
+
+use super::Level;
+use super::bitmap::marked;
+use super::isa::{BYTES, Coding, Moves, Simd};
+use super::level::{dispatch, dispatch_moves};
+
+pub(crate) type Group = [u8; BYTES];
+/// One bit of each symbol in a group, little-endian and at any alignment.
+pub(crate) type Plane = [u8; 8];
+
+/// Names some of 16 consecutive symbols by digits of `width` bits, from 1 to 4. Digit 0 passes a symbol on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Sieve {
+    pub(crate) width: usize,
+    /// The first of the 16 symbols, which wrap round from 255 to 0.
+    pub(crate) base: u8,
+    /// The digit of each of them.
+    pub(crate) digits: [u8; 16],
+    /// The symbol of each digit, and 0 for digit 0.
+    pub(crate) symbols: [u8; 16],
+}
+
+/// Evaluates `$body` with `$constant` set to a width from 1 to 4.
+macro_rules! with_width {
+    ($width:expr, $constant:ident => $body:expr) => {
+        with_width!($width, $constant, $body, 1 2 3 4)
+    };
+    ($width:expr, $constant:ident, $body:expr, $($value:literal)*) => {
+        match $width {
+            $($value => {
+                const $constant: usize = $value;
+                $body
+            })*
+            _ => unreachable!("a digit has 1 to 4 bits"),
+        }
+    };
+}
+
+/// Writes the digits of `groups` and copies the symbols passed on to `passed`, which is as long. Counts those.
+pub(crate) fn sift(
+    level: Level,
+    sieve: &Sieve,
+    groups: &[Group],
+    planes: &mut [Plane],
+    passed: &mut [u8],
+) -> usize {
+    let planes = &mut planes[..groups.len() * sieve.width];
+    dispatch_moves!(level, sift_scalar(sieve, groups, planes, passed), |m| {
+        with_width!(sieve.width, WIDTH => sift_vector::<_, WIDTH>(m, *sieve, groups, planes, passed))
+    })
+}
+
+fn sift_scalar(sieve: &Sieve, groups: &[Group], planes: &mut [Plane], passed: &mut [u8]) -> usize {
+    let mut count = 0;
+    for (group, planes) in groups.iter().zip(planes.chunks_exact_mut(sieve.width)) {
+        let digits = group.map(|symbol| {
+            let digit =
+                sieve.digits.get(usize::from(symbol.wrapping_sub(sieve.base))).map_or(0, |&digit| digit);
+            passed[count] = symbol;
+            count += usize::from(digit == 0);
+            digit
+        });
+        planes.iter_mut().enumerate().for_each(|(bit, plane)| *plane = plane_of(&digits, bit));
+    }
+    count
+}
+
+#[inline(always)]
+fn sift_vector<M: Moves, const WIDTH: usize>(
+    m: M,
+    sieve: Sieve,
+    groups: &[Group],
+    planes: &mut [Plane],
+    passed: &mut [u8],
+) -> usize {
+    let (s, mut count) = (m.simd(), 0);
+    for (group, planes) in groups.iter().zip(planes.as_chunks_mut::<WIDTH>().0) {
+        let digits = s.look_up_u8(sieve.digits, s.sub_u8(s.load(group), s.splat_u8(sieve.base)));
+        let mut pass = !0;
+        for (bit, plane) in planes.iter_mut().enumerate() {
+            let word = s.top_bits_u8(s.shl(digits, 7 - bit as u32));
+            (*plane, pass) = (word.to_le_bytes(), pass & !word);
+        }
+        m.compress_u8(group, pass, passed[count..].first_chunk_mut().expect("no more pass than came"));
+        count += pass.count_ones() as usize;
+    }
+    count
+}
+
+/// How many digits are not 0.
+pub(crate) fn count_named(level: Level, planes: &[Plane], width: usize) -> usize {
+    dispatch!(level, with_width!(width, WIDTH => count_plain::<WIDTH>(planes)), |_s| {
+        with_width!(width, WIDTH => count_plain::<WIDTH>(planes))
+    })
+}
+
+#[inline(always)]
+fn count_plain<const WIDTH: usize>(planes: &[Plane]) -> usize {
+    let mut count = 0;
+    for planes in planes.as_chunks::<WIDTH>().0 {
+        count += named(planes).count_ones() as usize;
+    }
+    count
+}
+
+/// Marks the symbols of a group whose digit is not 0.
+#[inline(always)]
+pub(crate) fn named(planes: &[Plane]) -> u64 {
+    let mut named = 0;
+    for &plane in planes {
+        named |= u64::from_le_bytes(plane);
+    }
+    named
+}
+
+/// Undoes [`sift`] for all of `groups`. `passed` has a group to spare. Counts the symbols taken from it.
+pub(crate) fn merge(
+    level: Level,
+    sieve: &Sieve,
+    planes: &[Plane],
+    passed: &[u8],
+    groups: &mut [Group],
+) -> usize {
+    let planes = &planes[..groups.len() * sieve.width];
+    dispatch_moves!(level, merge_scalar(sieve, planes, passed, groups), |m| {
+        with_width!(sieve.width, WIDTH => merge_vector::<_, WIDTH>(m, *sieve, planes, passed, groups))
+    })
+}
+
+fn merge_scalar(sieve: &Sieve, planes: &[Plane], passed: &[u8], groups: &mut [Group]) -> usize {
+    let mut count = 0;
+    for (group, planes) in groups.iter_mut().zip(planes.chunks_exact(sieve.width)) {
+        *group = [0; BYTES];
+        planes.iter().enumerate().for_each(|(bit, &plane)| add_plane(plane, bit, group));
+        *group = group.map(|digit| sieve.symbols[usize::from(digit & 15)]);
+        for index in marked(!named(planes)) {
+            group[index] = passed[count];
+            count += 1;
+        }
+    }
+    count
+}
+
+#[inline(always)]
+fn merge_vector<M: Moves, const WIDTH: usize>(
+    m: M,
+    sieve: Sieve,
+    planes: &[Plane],
+    passed: &[u8],
+    groups: &mut [Group],
+) -> usize {
+    let (s, mut count) = (m.simd(), 0);
+    for (group, planes) in groups.iter_mut().zip(planes.as_chunks::<WIDTH>().0) {
+        let mut digits = s.splat(0);
+        for (bit, &plane) in planes.iter().enumerate() {
+            digits = s.or(digits, spread_plane(s, plane, bit));
+        }
+        let (pass, from) =
+            (!named(planes), passed[count..].first_chunk().expect("there is a group to spare"));
+        let others = m.expand_u8(from, pass, s.equal_u8(digits, s.splat(0)));
+        s.store(group, s.or(s.look_up_u8(sieve.symbols, digits), others));
+        count += pass.count_ones() as usize;
+    }
+    count
+}
+
+/// The bits that differ among `symbols`.
+pub(crate) fn varying_bits(level: Level, symbols: &[u8]) -> u8 {
+    dispatch!(level, varying_plain(symbols), |_s| varying_plain(symbols))
+}
+
+/// Shaped so that the compiler vectorises it for each level.
+#[inline(always)]
+fn varying_plain(symbols: &[u8]) -> u8 {
+    let (first, mut varying) = (symbols.first().map_or(0, |&first| first), 0);
+    for symbol in symbols {
+        varying |= symbol ^ first;
+    }
+    varying
+}
+
+/// Writes, for each group, the planes of the bits that are set in `mask`, from the lowest.
+pub(crate) fn pack(level: Level, groups: &[Group], mask: u8, planes: &mut [Plane]) {
+    let width = mask.count_ones() as usize;
+    let planes = &mut planes[..groups.len() * width];
+    for (first, bit) in marked(mask.into()).enumerate() {
+        let pairs = groups.iter().zip(planes.chunks_exact_mut(width));
+        dispatch!(level, pairs.for_each(|(group, planes)| planes[first] = plane_of(group, bit)), |s| {
+            for (group, planes) in pairs {
+                planes[first] = s.top_bits_u8(s.shl(s.load(group), 7 - bit as u32)).to_le_bytes();
+            }
+        });
+    }
+}
+
+/// Undoes [`pack`] for all of `groups`, with a `mask` that is not 0. Their other bits become `fixed`.
+pub(crate) fn unpack(level: Level, planes: &[Plane], mask: u8, fixed: u8, groups: &mut [Group]) {
+    let (width, mut bits) = (mask.count_ones() as usize, [0; 8]);
+    bits.iter_mut().zip(marked(mask.into())).for_each(|(place, bit)| *place = bit);
+    let planes = planes[..groups.len() * width].chunks_exact(width);
+    dispatch!(
+        level,
+        for (group, planes) in groups.iter_mut().zip(planes) {
+            *group = [fixed; BYTES];
+            planes.iter().zip(bits).for_each(|(&plane, bit)| add_plane(plane, bit, group));
+        },
+        |s| for (group, planes) in groups.iter_mut().zip(planes) {
+            let mut symbols = s.splat_u8(fixed);
+            for (&plane, &bit) in planes.iter().zip(&bits) {
+                symbols = s.or(symbols, spread_plane(s, plane, bit));
+            }
+            s.store(group, symbols);
+        }
+    );
+}
+
+fn plane_of(group: &Group, bit: usize) -> Plane {
+    // The multiplication moves the low bit of byte `i` to bit `56 + i`.
+    let gather =
+        |eight: u64| ((eight >> bit & 0x0101_0101_0101_0101).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;
+    bytemuck::cast::<_, [u64; 8]>(*group).map(gather)
+}
+
+fn add_plane(plane: Plane, bit: usize, group: &mut Group) {
+    for (eight, bits) in group.as_chunks_mut::<8>().0.iter_mut().zip(plane) {
+        eight.iter_mut().enumerate().for_each(|(index, symbol)| *symbol |= (bits >> index & 1) << bit);
+    }
+}
+
+#[inline(always)]
+fn spread_plane<S: Coding>(s: S, plane: Plane, bit: usize) -> S::Vector {
+    s.and(s.spread_bits_u8(u64::from_le_bytes(plane)), s.splat_u8(1 << bit))
+}
+
+#[cfg(test)]
+pub(super) fn probes(probes: &mut super::catalogue::Probes) {
+    for width in 1..=4 {
+        let digits = std::array::from_fn(|index| (index * 7 % (1 << width)) as u8);
+        let sieve =
+            Sieve { width, base: 250, digits, symbols: std::array::from_fn(|digit| 17 * digit as u8) };
+        probes.add(format!("sift {width}-bit digits"), move |level, input, out| {
+            let groups = input.bytes.as_chunks().0;
+            let count = sift(
+                level,
+                &sieve,
+                groups,
+                bytemuck::cast_slice_mut(out.floats.as_chunks_mut::<2>().0),
+                out.bytes,
+            );
+            out.bytes[count..].iter_mut().take(BYTES).for_each(|undefined| *undefined = 0);
+            out.word = count as u64;
+        });
+        probes.add(format!("merge {width}-bit digits"), move |level, input, out| {
+            let planes = input.bytes.as_chunks().0;
+            let count = merge(level, &sieve, planes, input.bytes, out.bytes.as_chunks_mut().0);
+            out.word = (count + count_named(level, planes, width)) as u64;
+        });
+    }
+    probes.add_memory_bound("find the bits that vary", |level, input, out| {
+        out.word = varying_bits(level, input.bytes).into();
+    });
+    probes.add("pack bit planes", |level, input, out| {
+        pack(level, input.bytes.as_chunks().0, 0b1010_0001, out.bytes.as_chunks_mut().0);
+    });
+    probes.add("unpack bit planes", |level, input, out| {
+        unpack(level, input.bytes.as_chunks().0, 0b1010_0001, 0b0100_0010, out.bytes.as_chunks_mut().0);
+    });
+}

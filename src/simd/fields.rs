@@ -1,0 +1,289 @@
+//! Cutting elements into fields of a byte or less, with a float's exponent in a field of its own.
+
+use super::isa::{BYTES, Coding};
+use super::level::dispatch;
+use super::store::Writer;
+use super::{Level, Store};
+
+pub(crate) const MAX_FIELDS: usize = 8;
+const DOUBLE_MANTISSA: u64 = (1 << 52) - 1;
+
+/// How an element's bits go to its fields. Fields run from the least significant, and the bytes of an
+/// element are fields as they are unless the variant says otherwise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cut {
+    /// An element of so many bytes.
+    Bytes(usize),
+    /// Two's complement of so many bytes. A negative value has every bit but its sign inverted.
+    Signed(usize),
+    /// A float of so many bytes. The top field is the exponent, and the one below is the sign above the
+    /// highest seven bits of mantissa.
+    ///
+    /// Of an `f64`'s exponent the top field has bit 10 above bits 6 to 0, which is what an `f32` would hold.
+    /// Bits 7, 9 and 8 follow the sign, each XORed with bit 10, so that they are all 1 within an `f32`'s range.
+    Float(usize),
+    /// Three fields: the low byte, the sign above two bits of mantissa, and the exponent.
+    Half,
+}
+
+impl Cut {
+    pub(crate) fn width(self) -> usize {
+        match self {
+            Self::Bytes(width) | Self::Signed(width) | Self::Float(width) => width,
+            Self::Half => 2,
+        }
+    }
+
+    pub(crate) fn field_count(self) -> usize {
+        self.width() + usize::from(self == Self::Half)
+    }
+
+    /// Whether the top field is an exponent, so that its mean says something.
+    pub(crate) fn has_exponent(self) -> bool {
+        matches!(self, Self::Float(_) | Self::Half)
+    }
+
+    /// What the field below the top holds in a negative zero, whose other fields are 0.
+    pub(crate) fn sign_bit(self) -> Option<u8> {
+        match self {
+            Self::Float(_) => Some(0x80),
+            Self::Half => Some(0x04),
+            Self::Bytes(_) | Self::Signed(_) => None,
+        }
+    }
+
+    /// Rearranges an element so that its bytes are its fields.
+    #[inline]
+    fn arrange(self, element: u64) -> u64 {
+        match self {
+            Self::Bytes(_) => element,
+            Self::Signed(width) => element ^ ((element >> (8 * width - 1)) * (u64::MAX >> (65 - 8 * width))),
+            Self::Float(8) => {
+                let (sign, exponent) = (element >> 63, element >> 52 & 0x7FF);
+                let middle = (exponent >> 5 & 4 | exponent >> 8 & 3) ^ ((exponent >> 10) * 7);
+                let top = exponent >> 10 << 7 | exponent & 0x7F;
+                top << 56 | sign << 55 | middle << 52 | element & DOUBLE_MANTISSA
+            }
+            Self::Float(width) => {
+                let (below, top) = (8 * (width - 2), element >> (8 * (width - 2)));
+                element ^ (top ^ ((top >> 7 & 0xFF) << 8 | top >> 8 & 0x80 | top & 0x7F)) << below
+            }
+            Self::Half => element & 0x3FF | element >> 15 << 10 | (element >> 10 & 0x1F) << 16,
+        }
+    }
+
+    /// Undoes [`Self::arrange`].
+    #[inline]
+    fn restore(self, fields: u64) -> u64 {
+        match self {
+            Self::Bytes(_) | Self::Signed(_) => self.arrange(fields),
+            Self::Float(8) => {
+                let middle = (fields >> 52 & 7) ^ ((fields >> 63) * 7);
+                let exponent =
+                    fields >> 63 << 10 | (middle & 3) << 8 | (middle & 4) << 5 | fields >> 56 & 0x7F;
+                fields >> 55 << 63 | exponent << 52 | fields & DOUBLE_MANTISSA
+            }
+            Self::Float(width) => {
+                let (below, top) = (8 * (width - 2), fields >> (8 * (width - 2)));
+                fields ^ (top ^ (top >> 8 << 7 | (top & 0x80) << 8 | top & 0x7F)) << below
+            }
+            Self::Half => fields & 0x3FF | (fields >> 10 & 1) << 15 | (fields >> 16 & 0x1F) << 10,
+        }
+    }
+}
+
+/// Calls the form of `$function` for the width of `$cut`.
+macro_rules! for_width {
+    ($cut:expr, $function:ident $(<$simd:ty>)? ($($argument:expr),*)) => {
+        match $cut.width() {
+            1 => $function::<$($simd,)? 1>($($argument),*),
+            2 => $function::<$($simd,)? 2>($($argument),*),
+            4 => $function::<$($simd,)? 4>($($argument),*),
+            _ => $function::<$($simd,)? 8>($($argument),*),
+        }
+    };
+}
+
+/// Writes field `f` of element `i` to `fields[f][i]`.
+pub(crate) fn split(level: Level, cut: Cut, elements: &[u8], fields: &mut [&mut [u8]; MAX_FIELDS]) {
+    let vector_fields = &mut *fields;
+    let done = dispatch!(level, 0, |s| for_width!(cut, split_vector<_>(s, cut, elements, vector_fields)));
+    for_width!(cut, split_scalar(cut, elements, fields, done));
+}
+
+/// Undoes [`split`] for all of `elements`. Bits that a field cannot hold are ignored.
+pub(crate) fn join(level: Level, cut: Cut, fields: &[&[u8]; MAX_FIELDS], elements: &mut [u8], store: Store) {
+    let vector_elements = &mut *elements;
+    let done =
+        dispatch!(level, 0, |s| for_width!(cut, join_vector<_>(s, cut, fields, vector_elements, store)));
+    for_width!(cut, join_scalar(cut, fields, elements, done));
+}
+
+fn split_scalar<const WIDTH: usize>(cut: Cut, elements: &[u8], fields: &mut [&mut [u8]], first: usize) {
+    for (index, element) in elements.as_chunks::<WIDTH>().0.iter().enumerate().skip(first) {
+        let mut bytes = [0; 8];
+        bytes[..WIDTH].copy_from_slice(element);
+        let arranged = cut.arrange(u64::from_le_bytes(bytes)).to_le_bytes();
+        fields[..cut.field_count()].iter_mut().zip(arranged).for_each(|(field, byte)| field[index] = byte);
+    }
+}
+
+fn join_scalar<const WIDTH: usize>(cut: Cut, fields: &[&[u8]], elements: &mut [u8], first: usize) {
+    for (index, element) in elements.as_chunks_mut::<WIDTH>().0.iter_mut().enumerate().skip(first) {
+        let arranged =
+            fields[..cut.field_count()].iter().rfold(0, |word, field| word << 8 | u64::from(field[index]));
+        element.copy_from_slice(&cut.restore(arranged).to_le_bytes()[..WIDTH]);
+    }
+}
+
+/// The bits of `a` that `mask` has, and the others of `b`, in each byte.
+#[inline(always)]
+fn blend<S: Coding>(s: S, mask: u8, a: S::Vector, b: S::Vector) -> S::Vector {
+    s.or(s.and(a, s.splat_u8(mask)), s.and(b, s.splat_u8(!mask)))
+}
+
+/// 255 in the bytes that have `bit` set.
+#[inline(always)]
+fn has_bit<S: Coding>(s: S, a: S::Vector, bit: u8) -> S::Vector {
+    s.equal_u8(s.and(a, s.splat_u8(bit)), s.splat_u8(bit))
+}
+
+#[inline(always)]
+fn invert_negatives<S: Coding, const WIDTH: usize>(s: S, planes: &mut [S::Vector; WIDTH]) {
+    let negative = has_bit(s, planes[WIDTH - 1], 0x80);
+    for (index, plane) in planes.iter_mut().enumerate() {
+        *plane = s.xor(*plane, s.and(negative, s.splat_u8(if index == WIDTH - 1 { 0x7F } else { 0xFF })));
+    }
+}
+
+#[inline(always)]
+fn split_vector<S: Coding, const WIDTH: usize>(
+    s: S,
+    cut: Cut,
+    elements: &[u8],
+    fields: &mut [&mut [u8]; MAX_FIELDS],
+) -> usize {
+    let groups = elements.as_chunks::<16>().0.as_chunks::<WIDTH>().0.as_chunks::<4>().0;
+    let [first, second, third, ..] = fields.each_mut().map(|field| field.as_chunks_mut::<BYTES>().0);
+    if WIDTH == 2 && cut == Cut::Half {
+        for (((group, first), second), third) in groups.iter().zip(first).zip(second).zip(third) {
+            let planes = load_planes(s, group);
+            let high = planes[WIDTH - 1];
+            s.store(first, planes[0]);
+            s.store(second, s.or(s.and(high, s.splat_u8(0x03)), s.and(s.shr(high, 5), s.splat_u8(0x04))));
+            s.store(third, s.and(s.shr(high, 2), s.splat_u8(0x1F)));
+        }
+        return groups.len() * BYTES;
+    }
+    let mut fields = fields.each_mut().map(|field| field.as_chunks_mut::<BYTES>().0);
+    for (index, group) in groups.iter().enumerate() {
+        let mut planes = load_planes(s, group);
+        match (cut, &mut planes[..]) {
+            (Cut::Float(_), [.., low, high]) if WIDTH == 8 => {
+                let (large, top) = (has_bit(s, *high, 0x40), blend(s, 0x0F, s.shr(*low, 4), s.shl(*high, 4)));
+                let middle = s.xor(blend(s, 0x40, s.shr(top, 1), *high), s.and(large, s.splat_u8(0x70)));
+                (*low, *high) = (blend(s, 0xF0, middle, *low), blend(s, 0x80, large, top));
+            }
+            (Cut::Float(_), [.., low, high]) => {
+                (*low, *high) =
+                    (blend(s, 0x80, *high, *low), blend(s, 0x01, s.shr(*low, 7), s.shl(*high, 1)));
+            }
+            (Cut::Signed(_), _) => invert_negatives(s, &mut planes),
+            _ => {}
+        }
+        for (field, plane) in fields.iter_mut().zip(planes) {
+            s.store(&mut field[index], plane);
+        }
+    }
+    groups.len() * BYTES
+}
+
+/// Byte `p` of 64 elements, for each `p`. The elements come as four runs of 16, one for each quarter.
+#[inline(always)]
+fn load_planes<S: Coding, const WIDTH: usize>(s: S, runs: &[[[u8; 16]; WIDTH]; 4]) -> [S::Vector; WIDTH] {
+    let mut planes = [s.splat(0); WIDTH];
+    for (part, plane) in planes.iter_mut().enumerate() {
+        s.prefetch_ahead(&runs.as_flattened()[4 * part]);
+        *plane = s.load_quarters([&runs[0][part], &runs[1][part], &runs[2][part], &runs[3][part]]);
+    }
+    for _ in 0..WIDTH.ilog2() {
+        let mixed = planes;
+        for pair in 0..WIDTH / 2 {
+            [planes[pair], planes[pair + WIDTH / 2]] = s.unzip_u8(mixed[2 * pair], mixed[2 * pair + 1]);
+        }
+    }
+    planes
+}
+
+#[inline(always)]
+fn join_vector<S: Coding, const WIDTH: usize>(
+    s: S,
+    cut: Cut,
+    fields: &[&[u8]; MAX_FIELDS],
+    elements: &mut [u8],
+    store: Store,
+) -> usize {
+    let groups = elements.as_chunks_mut::<BYTES>().0.as_chunks_mut::<WIDTH>().0;
+    let (done, writer) = (groups.len() * BYTES, Writer::new(s, store));
+    let fields = fields.map(|field| field.as_chunks::<BYTES>().0);
+    for (index, group) in groups.iter_mut().enumerate() {
+        let mut planes = [s.splat(0); WIDTH];
+        for (plane, field) in planes.iter_mut().zip(&fields) {
+            *plane = s.load(&field[index]);
+        }
+        match (cut, &mut planes[..]) {
+            (Cut::Float(_), [.., low, high]) if WIDTH == 8 => {
+                let large = has_bit(s, *high, 0x80);
+                let middle = s.xor(*low, s.and(large, s.splat_u8(0x70)));
+                let top = blend(s, 0x80, s.shl(middle, 1), *high);
+                *low = blend(s, 0xF0, s.shl(top, 4), *low);
+                *high = blend(s, 0xF0, blend(s, 0x40, large, middle), s.shr(top, 4));
+            }
+            (Cut::Float(_), [.., low, high]) => {
+                (*low, *high) =
+                    (blend(s, 0x80, s.shl(*high, 7), *low), blend(s, 0x80, *low, s.shr(*high, 1)));
+            }
+            (Cut::Half, [_, high]) => {
+                let rest = blend(s, 0x80, s.shl(*high, 5), *high);
+                *high = blend(s, 0x7C, s.shl(s.load(&fields[2][index]), 2), rest);
+            }
+            (Cut::Signed(_), _) => invert_negatives(s, &mut planes),
+            _ => {}
+        }
+        for _ in 0..WIDTH.ilog2() {
+            let apart = planes;
+            for pair in 0..WIDTH / 2 {
+                [planes[2 * pair], planes[2 * pair + 1]] = s.zip_u8(apart[pair], apart[pair + WIDTH / 2]);
+            }
+        }
+        let mut parts = [[[0u8; 16]; 4]; WIDTH];
+        for (part, plane) in parts.iter_mut().zip(planes) {
+            s.store(part, plane);
+        }
+        for (line, out) in group.iter_mut().enumerate() {
+            let quarter = |index: usize| &parts[(4 * line + index) % WIDTH][(4 * line + index) / WIDTH];
+            writer.put(out, s.load_quarters([quarter(0), quarter(1), quarter(2), quarter(3)]));
+        }
+    }
+    done
+}
+
+#[cfg(test)]
+pub(super) fn probes(probes: &mut super::catalogue::Probes) {
+    let floats = [2, 4, 8].map(Cut::Float);
+    for cut in
+        floats.into_iter().chain([Cut::Half, Cut::Bytes(1), Cut::Bytes(4), Cut::Signed(2), Cut::Signed(8)])
+    {
+        probes.add(format!("split fields of {cut:?}"), move |level, input, out| {
+            let count = input.bytes.len() / cut.field_count();
+            let mut room = out.bytes.chunks_mut(count.max(1));
+            let mut fields = std::array::from_fn(|_| room.next().unwrap_or_default());
+            split(level, cut, &input.bytes[..count * cut.width()], &mut fields);
+        });
+        probes.add(format!("join fields of {cut:?}"), move |level, input, out| {
+            let count = input.bytes.len() / cut.field_count();
+            let fields = std::array::from_fn(|field| input.bytes.get(field * count..).unwrap_or_default());
+            join(level, cut, &fields, &mut out.bytes[..count * cut.width()], input.store);
+        });
+    }
+}

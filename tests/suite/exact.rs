@@ -1,0 +1,317 @@
+//! `EXACT`: every bit back, in few bytes, and damage refused.
+
+use std::ops::Range;
+
+use gradpack::{ErrorKind, SimdLevel, Tensor, TensorView, TypeEx};
+
+use crate::common::*;
+
+const MODES: [&str; 2] = ["EXACT", "EXACT:mode=small"];
+
+fn from_bytes(bytes: &[u8], type_ex: TypeEx, shape: &[usize]) -> Tensor {
+    TensorView::from_bytes(bytes, type_ex, shape).unwrap().to_tensor().unwrap()
+}
+
+/// A vector of the low bytes of each of `values`.
+fn from_words(values: impl Iterator<Item = u64>, type_ex: TypeEx) -> Tensor {
+    let bytes: Vec<u8> =
+        values.flat_map(|value| value.to_le_bytes().into_iter().take(type_ex.width())).collect();
+    from_bytes(&bytes, type_ex, &[bytes.len() / type_ex.width()])
+}
+
+fn noise(seed: u64, len: usize) -> impl Iterator<Item = u64> {
+    random_words(seed)
+        .zip(random_words(!seed))
+        .map(|(low, high)| u64::from(high) << 32 | u64::from(low))
+        .take(len)
+}
+
+/// A matrix whose rows and columns differ in scale, as a gradient's do.
+fn gradient(rows: usize, columns: usize) -> Vec<f32> {
+    let (row_scales, column_scales) = (gaussian(1, rows, 1.0), gaussian(2, columns, 1.0));
+    let scale = |i: usize| (row_scales[i / columns] + column_scales[i % columns]).exp2();
+    gaussian(3, rows * columns, 1.0).iter().enumerate().map(|(i, value)| value * scale(i)).collect()
+}
+
+/// The frame of `input`, once every level has written the same one and got every bit back from it.
+#[track_caller]
+fn checked_frame(descriptor: &str, input: &Tensor) -> Vec<u8> {
+    let (mut cx, mut first) = (context(), None);
+    for level in SimdLevel::available() {
+        cx.set_simd(level).unwrap();
+        let frame = compressor(descriptor).compress(&input.view(), &mut cx).unwrap();
+        let case = format!("{descriptor} at {level} on {:?}", input.layout());
+        assert!(
+            REGISTRY.decompress(&frame, &mut cx).unwrap().as_bytes() == input.as_bytes(),
+            "{case} lost bits"
+        );
+        assert!(*first.get_or_insert_with(|| frame.clone()) == frame, "{case} wrote other bytes");
+    }
+    first.unwrap()
+}
+
+#[track_caller]
+fn assert_bits_below(most: f64, input: &Tensor) {
+    for descriptor in MODES {
+        let bits = 8.0 * checked_frame(descriptor, input).len() as f64 / input.layout().len() as f64;
+        assert!(bits < most, "{descriptor} takes {bits} bits an element of {:?}", input.layout());
+    }
+}
+
+#[test]
+fn odd_bits_among_ordinary_values_come_back_in_every_type() {
+    let (shape, values) = ([67, 300], gradient(67, 300));
+    for &type_ex in TypeEx::ALL {
+        let (width, ordinary) = (type_ex.width(), tensor(&values, type_ex, &shape));
+        let sign = 1 << (8 * width - 1);
+        for one_in in [2, 40, 3000] {
+            let mut input = ordinary.clone();
+            for (element, word) in input.as_bytes_mut().chunks_mut(width).zip(noise(4, usize::MAX)) {
+                // Both zeros, subnormals, anything, and NaN of either sign with a payload.
+                let odd = [
+                    0,
+                    sign,
+                    word & (sign - 1) >> 12,
+                    word,
+                    word | (sign - 1) & !(sign / 4096 | 1).wrapping_sub(1),
+                ];
+                if (word >> 40) % one_in == 0 {
+                    element.copy_from_slice(&odd[(word >> 20) as usize % odd.len()].to_le_bytes()[..width]);
+                }
+            }
+            for descriptor in MODES {
+                let len = checked_frame(descriptor, &input).len();
+                // The raw form would bring every bit back too, but prove nothing.
+                assert!(one_in == 2 || len < input.as_bytes().len(), "{type_ex} was not coded");
+            }
+        }
+    }
+}
+
+#[test]
+fn every_top_sixteen_bits_come_back() {
+    for type_ex in [TypeEx::Float16, TypeEx::Bfloat16, TypeEx::Float, TypeEx::Double, TypeEx::Int16] {
+        // The zeros between them keep chunks from being stored raw, and the odd factor hides the order.
+        let words = (0..1u64 << 18)
+            .map(|i| if i % 4 == 0 { (i / 4 * 40_503) << (8 * type_ex.width() - 16) } else { 0 });
+        assert_bits_below(8.0, &from_words(words, type_ex));
+    }
+}
+
+#[test]
+fn rows_may_end_anywhere_in_blocks_and_chunks() {
+    for shape in [
+        &[1100, 65][..],
+        &[17, 8193],
+        &[2, 40_000],
+        &[9000, 3],
+        &[48, 40, 3, 3],
+        &[3, 100, 250],
+        &[8192],
+        &[8193],
+    ] {
+        let (len, columns) = (shape.iter().product::<usize>(), shape[shape.len() - 1]);
+        let mut values = gradient(len / columns, columns);
+        values[len / 3..len / 2].fill(0.0);
+        assert_bits_below(24.0, &tensor(&values, TypeEx::Float, shape));
+    }
+}
+
+#[test]
+fn floats_cost_little_more_than_their_entropy() {
+    // A normal deviate's exponent holds 2.55 bits, once the scales of its row and column are known.
+    let (shape, values) = ([300, 500], gradient(300, 500));
+    for (type_ex, most) in
+        [(TypeEx::Float, 26.7), (TypeEx::Bfloat16, 10.7), (TypeEx::Float16, 13.7), (TypeEx::Double, 26.8)]
+    {
+        assert_bits_below(most, &tensor(&values, type_ex, &shape));
+    }
+    let widened = floats(&tensor(&values, TypeEx::Bfloat16, &shape));
+    assert_bits_below(10.7, &tensor(&widened, TypeEx::Float, &shape));
+    let magnitudes: Vec<f32> = widened.iter().map(|value| value.abs()).collect();
+    assert_bits_below(9.7, &tensor(&magnitudes, TypeEx::Bfloat16, &shape));
+    assert_bits_below(6.7, &tensor(&gaussian(5, 100_000, 1.0), TypeEx::E4m3, &[100_000]));
+    assert_bits_below(27.4, &tensor(&gaussian(6, 768, 1e-4), TypeEx::Float, &[768]));
+}
+
+#[test]
+fn zeros_and_constants_cost_next_to_nothing() {
+    let values = gaussian(1, 200_000, 1.0);
+    let keeping = |kept: &dyn Fn(usize, u32) -> bool| {
+        let sparse = values
+            .iter()
+            .zip(random_words(2))
+            .enumerate()
+            .map(|(i, (&x, word))| if kept(i, word) { x } else { 0.0 });
+        tensor(&sparse.collect::<Vec<_>>(), TypeEx::Float, &[500, 400])
+    };
+    assert_bits_below(0.56, &keeping(&|i, _| i / 400 % 50 == 7));
+    assert_bits_below(0.40, &keeping(&|_, word| word % 100 == 0));
+    assert_bits_below(14.4, &keeping(&|_, word| word % 2 == 0));
+    for &type_ex in TypeEx::ALL {
+        for constant in [0, 0x3C23_D70A_3C23_D70A] {
+            assert_bits_below(0.03, &from_words(std::iter::repeat_n(constant, 100_000), type_ex));
+        }
+    }
+}
+
+#[test]
+fn integers_cost_the_bits_that_they_use() {
+    let len = 100_000;
+    assert_bits_below(15.1, &from_words(noise(1, len).map(|word| word % 32_768), TypeEx::Int64));
+    assert_bits_below(
+        4.05,
+        &from_words(noise(2, len).map(|word| (word % 16).wrapping_sub(8)), TypeEx::Int32),
+    );
+    assert_bits_below(3.4, &from_words(noise(3, len).map(|word| word % 10), TypeEx::Uint16));
+    assert_bits_below(1.02, &from_words(noise(4, len).map(|word| word & 1), TypeEx::Bool));
+    assert_bits_below(0.10, &from_words(noise(5, len).map(|word| (word % 100 == 0).into()), TypeEx::Bool));
+}
+
+#[test]
+fn repeats_cost_less_than_their_fields_would() {
+    assert_bits_below(0.5, &from_words(0..100_000, TypeEx::Int64));
+    assert_bits_below(0.5, &tensor(&gaussian(1, 200, 1.0).repeat(500), TypeEx::Float, &[500, 200]));
+}
+
+#[test]
+fn random_bits_grow_by_under_a_thousandth() {
+    for &type_ex in TypeEx::ALL {
+        let input = from_words(noise(1, 300_000 / type_ex.width()), type_ex);
+        assert_bits_below(1.001 * 8.0 * type_ex.width() as f64, &input);
+    }
+}
+
+#[test]
+fn strides_do_not_change_the_frame() {
+    let matrix = tensor(&gradient(130, 200), TypeEx::Float, &[130, 200]);
+    let transposed = matrix.view().permute(&[1, 0]).unwrap();
+    let frame = compressor("EXACT").compress(&transposed, &mut context()).unwrap();
+    assert!(frame == checked_frame("EXACT", &transposed.to_tensor().unwrap()));
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn shared_files_reach_their_ratios() {
+    let targets = [
+        ("gpt2-f32", 1.203),
+        ("resnet18-f32", 1.203),
+        ("smollm-autocast-f32", 3.0),
+        ("smollm-bf16", 1.5),
+        ("smollm-weights-bf16", 1.497),
+        ("embedding-f32", 16.2),
+    ];
+    for (stem, target) in targets {
+        let tensors = shared_gradients(stem);
+        let original: usize = tensors.iter().map(|tensor| tensor.as_bytes().len()).sum();
+        let [fast, small] = MODES.map(|descriptor| {
+            let sizes = tensors.iter().map(|tensor| {
+                let frame = compressor(descriptor).compress(&tensor.view(), &mut context()).unwrap();
+                assert!(REGISTRY.decompress(&frame, &mut context()).unwrap().as_bytes() == tensor.as_bytes());
+                frame.len()
+            });
+            original as f64 / sizes.sum::<usize>() as f64
+        });
+        assert!(fast >= target && small >= fast, "{stem} reaches {fast} and {small}");
+    }
+}
+
+/// Where the payloads of a frame's blocks lie: its side information, if it has any, and its chunks.
+fn payloads(frame: &[u8]) -> Vec<Range<usize>> {
+    let (mut at, mut payloads) = (usize::from(u16::from_le_bytes([frame[6], frame[7]])), Vec::new());
+    while at < frame.len() {
+        let end = at + 4 + bytemuck::pod_read_unaligned::<u32>(&frame[at..at + 4]) as usize;
+        payloads.push(at + 4..end);
+        at = end + 8;
+    }
+    payloads
+}
+
+/// `frame` with one payload changed, and its lengths and checksums made to agree.
+fn forged(frame: &[u8], target: usize, change: impl Fn(&mut Vec<u8>)) -> Vec<u8> {
+    let (payloads, has_side_info, hash) =
+        (payloads(frame), frame[5] & 2 != 0, twox_hash::XxHash3_64::oneshot);
+    let header_len = payloads[0].start - 4;
+    let (mut forged, mut salt) = (frame[..header_len].to_vec(), u64::from(!has_side_info));
+    for (index, range) in payloads.into_iter().enumerate() {
+        let mut payload = frame[range].to_vec();
+        if index == target {
+            change(&mut payload);
+        }
+        let checksum = hash(&payload).wrapping_add(salt);
+        salt = if index == 0 && has_side_info { checksum } else { salt }.wrapping_add(1);
+        forged
+            .extend([&(payload.len() as u32).to_le_bytes()[..], &payload, &checksum.to_le_bytes()].concat());
+    }
+    let len = forged.len() as u64;
+    forged[8..14].copy_from_slice(&len.to_le_bytes()[..6]);
+    let checksum = hash(&forged[..header_len - 4]) as u32;
+    forged[header_len - 4..header_len].copy_from_slice(&checksum.to_le_bytes());
+    forged
+}
+
+/// Short frames that between them use every coder and mode.
+fn varied_frames() -> Vec<Vec<u8>> {
+    let mut values = gradient(40, 64);
+    values.iter_mut().step_by(9).for_each(|value| *value *= 0.0);
+    let inputs = [
+        tensor(&values[..300], TypeEx::Float16, &[300]),
+        tensor(&values, TypeEx::Bfloat16, &[40, 64]),
+        tensor(&values, TypeEx::Int8, &[2560]),
+        from_words(noise(1, 900).map(|word| if word % 50 == 0 { word >> 48 } else { 1 }), TypeEx::Uint16),
+        from_words(0..2000, TypeEx::Int32),
+    ];
+    inputs.iter().map(|input| checked_frame("EXACT:mode=small", input)).collect()
+}
+
+#[test]
+fn damaged_tables_and_streams_are_refused_or_read_alike_at_every_level() {
+    let mut cx = context();
+    for frame in varied_frames() {
+        assert!(forged(&frame, 0, |_| ()) == frame);
+        for (index, range) in payloads(&frame).into_iter().enumerate() {
+            let mut refused = 0;
+            for at in (0..range.len()).filter(|at| *at < 150 || at % 7 == 0) {
+                let damaged = forged(&frame, index, |payload| payload[at] ^= [1, 0x12, 0x80, 0xFF][at % 4]);
+                let outcomes = SimdLevel::available().map(|level| {
+                    cx.set_simd(level).unwrap();
+                    REGISTRY
+                        .decompress(&damaged, &mut cx)
+                        .map(|tensor| tensor.as_bytes().to_vec())
+                        .map_err(|error| error.kind())
+                });
+                let outcomes: Vec<_> = outcomes.collect();
+                assert!(outcomes.iter().all(|outcome| *outcome == outcomes[0]), "levels differ on byte {at}");
+                refused += usize::from(outcomes[0].is_err());
+
+                // Without side information a frame has the standard scheme, which may happen to fit.
+                let cut =
+                    REGISTRY.decompress(&forged(&frame, index, |payload| payload.truncate(at)), &mut cx);
+                assert!(
+                    at == 0 || cut.is_err_and(|error| error.kind() == ErrorKind::Corrupt),
+                    "a cut at {at} passed"
+                );
+            }
+            assert!(refused > 0);
+            assert_fails(
+                REGISTRY.decompress(&forged(&frame, index, |payload| payload.push(0)), &mut cx),
+                "too many",
+            );
+        }
+    }
+}
+
+#[test]
+fn counts_that_the_frame_cannot_back_are_refused_before_they_are_worked_through() {
+    let frame = checked_frame("EXACT", &tensor(&gaussian(1, 3000, 4.0), TypeEx::Int8, &[3000]));
+    let refuses = |target, payload: &[u8], cause| {
+        let forged = forged(&frame, target, |old| *old = payload.to_vec());
+        assert_fails(REGISTRY.decompress(&forged, &mut context()), cause);
+    };
+    // Rows of 2^23 elements; rows of 2^17 whose columns are not there.
+    refuses(0, &[0b10, 0, 1, 0, 0], "too long");
+    refuses(0, &[0b10, 0b100, 0, 0b1_0000], "column");
+    // A stream of 2^35 symbols; a bitmap with 2^23 marks.
+    refuses(1, &[5, 0, 0, 0, 0b10, 0x80, 0x80, 0x80, 0x80, 0x80, 1], "symbols for 3000 elements");
+    refuses(1, &[11, 0, 0, 0, 1, 1, 0, 0x80, 0, 0, 0, 0], "past its end");
+}
