@@ -59,7 +59,9 @@ fn seconds<R>(work: impl FnOnce() -> R) -> f64 {
 /// The median of each of the figures that a round gives, after two rounds of warming up.
 fn medians<const N: usize>(rounds: usize, round: impl FnMut(usize) -> [f64; N]) -> [f64; N] {
     let mut all: Vec<[f64; N]> = (0..rounds + 2).map(round).collect::<Vec<_>>().split_off(2);
-    std::array::from_fn(|figure| all.select_nth_unstable_by(rounds / 2, |a, b| a[figure].total_cmp(&b[figure])).1[figure])
+    std::array::from_fn(|figure| {
+        all.select_nth_unstable_by(rounds / 2, |a, b| a[figure].total_cmp(&b[figure])).1[figure]
+    })
 }
 
 /// The input and the buffers of one size, reused by every codec.
@@ -95,7 +97,9 @@ impl Rig {
 fn view<'a>(values: &'a [f32], compressor: &Compressor) -> TensorView<'a> {
     let descriptor = compressor.to_string();
     let columns = if values.len() == SMALL { 256 } else { COLUMNS };
-    match (descriptor.contains("rank=") || descriptor.contains("axis=")) && values.len().is_multiple_of(columns) {
+    match (descriptor.contains("rank=") || descriptor.contains("axis="))
+        && values.len().is_multiple_of(columns)
+    {
         true => TensorView::new(values, &[values.len() / columns, columns]).unwrap(),
         false => TensorView::from_slice(values),
     }
@@ -108,11 +112,17 @@ fn tuned(descriptor: &str, values: &[f32]) -> Compressor {
     }
     let mut magnitudes: Vec<f32> = values.iter().step_by(values.len() / SMALL + 1).map(|x| x.abs()).collect();
     let rank = magnitudes.len() * 99 / 100;
-    compressor(&format!("THRESHOLD:threshold={}", magnitudes.select_nth_unstable_by(rank, f32::total_cmp).1.max(1e-30)))
+    compressor(&format!(
+        "THRESHOLD:threshold={}",
+        magnitudes.select_nth_unstable_by(rank, f32::total_cmp).1.max(1e-30)
+    ))
 }
 
 fn speed(values: &[f32], descriptors: &[String], rounds: usize) {
-    println!("{:<36} {:>26} {:>26}", "multiples of memcpy", "25 MiB: enc   dec  (GB/s)", "256 KiB: enc   dec  (GB/s)");
+    println!(
+        "{:<36} {:>26} {:>26}",
+        "multiples of memcpy", "25 MiB: enc   dec  (GB/s)", "256 KiB: enc   dec  (GB/s)"
+    );
     let (mut large, mut small) = (Rig::new(values, LARGE), Rig::new(values, SMALL));
     for descriptor in descriptors {
         print!("{descriptor:<36}");
@@ -138,7 +148,8 @@ fn feedback(values: &[f32], descriptors: &[String], rounds: usize) {
     println!("{:<36} {:>14} {:>8} {:>8}", "multiples of memcpy at 25 MiB", "feedback step", "density", "sum");
     let mut rig = Rig::new(values, LARGE);
     for descriptor in descriptors {
-        let mut feedback = ErrorFeedback::new(tuned(descriptor, &rig.input), FeedbackOptions::default()).unwrap();
+        let mut feedback =
+            ErrorFeedback::new(tuned(descriptor, &rig.input), FeedbackOptions::default()).unwrap();
         let [step, sum] = medians(rounds, |round| {
             let (memcpy, view) = (rig.memcpy(), view(&rig.input, feedback.compressor()));
             if round == 0 {
@@ -149,7 +160,8 @@ fn feedback(values: &[f32], descriptors: &[String], rounds: usize) {
                 feedback.compress_into("bucket", &zeros, &mut rig.frame, &mut rig.cx).unwrap();
                 feedback.commit();
             }
-            let step = seconds(|| feedback.compress_into("bucket", &view, &mut rig.frame, &mut rig.cx).unwrap());
+            let step =
+                seconds(|| feedback.compress_into("bucket", &view, &mut rig.frame, &mut rig.cx).unwrap());
             feedback.abandon();
             let sum = seconds(|| REGISTRY.accumulate(&rig.frame, &mut rig.output, 0.5, &mut rig.cx).unwrap());
             [memcpy / step, memcpy / sum]
@@ -165,7 +177,8 @@ fn scaling(values: &[f32], descriptors: &[String], rounds: usize) {
     for descriptor in descriptors {
         let compressor = tuned(descriptor, &large.input);
         let [encode, decode, memcpy] = medians(rounds.div_ceil(5), |_| {
-            let [short, long] = [&mut large, &mut huge].map(|rig| (rig.memcpy(), rig.round_trip(&compressor)));
+            let [short, long] =
+                [&mut large, &mut huge].map(|rig| (rig.memcpy(), rig.round_trip(&compressor)));
             [long.1[0] / short.1[0], long.1[1] / short.1[1], long.0 / short.0].map(|ratio| ratio / 10.0)
         });
         println!("{descriptor:<36} {encode:>6.2} {decode:>6.2} {memcpy:>6.2}");
@@ -226,11 +239,14 @@ fn main() {
     };
     values = values.repeat(SMALL.div_ceil(values.len()));
     if descriptors.is_empty() {
-        let first = |info: &gradpack::CodecInfo| info.examples()[0].replace("THRESHOLD:threshold=0.001", "THRESHOLD");
+        let first =
+            |info: &gradpack::CodecInfo| info.examples()[0].replace("THRESHOLD:threshold=0.001", "THRESHOLD");
         descriptors = REGISTRY.codecs().map(first).collect();
     }
     println!("{} kernels", context().simd());
-    for (section, measure) in Section::value_variants().iter().zip([speed, feedback, scaling, threads, tiny, order]) {
+    for (section, measure) in
+        Section::value_variants().iter().zip([speed, feedback, scaling, threads, tiny, order])
+    {
         if sections.is_empty() || sections.contains(section) {
             println!();
             measure(&values, &descriptors, rounds.max(1));

@@ -4,17 +4,20 @@
 //! float types, threads, checksums, byte stages, summing and error feedback.
 
 use gradpack::{
-    ChunkCx, ChunkDecoder, ChunkEncoder, Codec, CodecInfo, Context, DecodeCx, Error, ErrorKind, Layout, Parameter,
-    Params, PlanCx, Registry, Result, TensorView, Values, ValuesMut,
+    ChunkCx, ChunkDecoder, ChunkEncoder, Codec, CodecInfo, Context, DecodeCx, Error, ErrorKind, Layout,
+    Parameter, Params, PlanCx, Registry, Result, TensorView, Values, ValuesMut,
 };
 
-struct Truncate(CodecInfo);
+/// The registry entry.
+pub struct Truncate(pub CodecInfo);
 
-impl Truncate {
-    fn new() -> Self {
+impl Default for Truncate {
+    fn default() -> Self {
         Self(
             CodecInfo::lossy("acme.TRUNCATE", "The top bytes of each f32")
-                .with_parameter(Parameter::integer("bytes", 2..=3, "bytes kept of each value").with_default("3"))
+                .with_parameter(
+                    Parameter::integer("bytes", 2..=3, "bytes kept of each value").with_default("3"),
+                )
                 .with_example("acme.TRUNCATE:bytes=3"),
         )
     }
@@ -86,12 +89,14 @@ impl ChunkDecoder for Kept {
 
 fn main() -> Result<()> {
     let (mut registry, mut cx) = (Registry::new(), Context::new()?);
-    registry.register(Truncate::new())?;
+    registry.register(Truncate::default())?;
 
     let gradient: Vec<f32> = (0..100_000).map(|i| (i as f32).sin() * 1e-3).collect();
-    let frame = registry.compress(&TensorView::from_slice(&gradient), "acme.truncate:bytes=2 + zstd", &mut cx)?;
+    let frame =
+        registry.compress(&TensorView::from_slice(&gradient), "acme.truncate:bytes=2 + zstd", &mut cx)?;
     let decoded = registry.decompress(&frame, &mut cx)?;
-    let errors = gradient.iter().zip(decoded.as_slice::<f32>()?).map(|(sent, received)| (sent - received).abs());
+    let errors =
+        gradient.iter().zip(decoded.as_slice::<f32>()?).map(|(sent, received)| (sent - received).abs());
     let error = errors.fold(0.0, f32::max);
     assert!(error < 1e-3 / 128.0);
     println!("{} bytes became {}, with errors up to {error:.1e}", size_of_val(&*gradient), frame.len());

@@ -6,11 +6,12 @@ use super::block::{self, PREFIX_LEN};
 use super::header::{self, MAX_FRAME_LEN};
 use super::output::Output;
 use crate::codec::{
-    BLOCK_OVERHEAD, ChunkCx, ChunkEncoder, Chunks, Compressor, Domain, MAX_CHUNK_LEN, PlanCx, Registry,
-    Values, stage,
+    BLOCK_OVERHEAD, ChunkCx, ChunkDecoder, ChunkEncoder, Chunks, Compressor, DecodeCx, Domain, MAX_CHUNK_LEN,
+    PlanCx, Registry, Values, stage,
 };
 use crate::error::{Result, ensure, error};
 use crate::exec::{Context, grown};
+use crate::simd::Level;
 use crate::tensor::{Layout, Storage, TensorView};
 
 /// Stops a codec that is never content.
@@ -162,7 +163,7 @@ pub(crate) struct Plan<'a> {
     compressor: &'a Compressor,
     chunks: Chunks<'a>,
     pub(crate) encoder: Box<dyn ChunkEncoder>,
-    pub(crate) side_info: &'a mut Vec<u8>,
+    side_info: &'a mut Vec<u8>,
     memory: Option<&'a mut Vec<f32>>,
 }
 
@@ -174,6 +175,17 @@ pub(crate) struct Written {
 }
 
 impl Plan<'_> {
+    /// The decoder that a receiver of this plan's frame will open.
+    pub(crate) fn decoder(&self, level: Level) -> Result<Box<dyn ChunkDecoder + '_>> {
+        let (codec, chunks) = (&self.compressor.codec, self.chunks);
+        codec.open(&DecodeCx {
+            level,
+            chunks,
+            side_info: self.side_info,
+            payload_version: codec.info().payload_version(),
+        })
+    }
+
     fn reopen<'a>(&'a mut self, context: &'a mut Context) -> (&'a mut dyn ChunkEncoder, PlanCx<'a>) {
         let cx = PlanCx {
             context,

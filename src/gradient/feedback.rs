@@ -149,6 +149,7 @@ impl ErrorFeedback {
             decay,
             momentum,
             clip_norm: clip.map(|norm| f64::from(norm) * *unit),
+            threshold: threshold.map(|threshold| threshold as f32),
             residual_limit: clipping
                 .zip(threshold)
                 .map(|((multiple, _), threshold)| multiple * threshold as f32),

@@ -5,14 +5,16 @@
 use std::sync::Mutex;
 
 use super::StepStats;
-use crate::codec::{ChunkCx, ChunkDecoder, Chunks, Compressor, DecodeCx, Domain, Values};
+use crate::codec::sparse::threshold::{Taken, encode_leaving_residual};
+use crate::codec::{ChunkCx, ChunkDecoder, Chunks, Compressor, Domain, Values};
 use crate::element::TypeEx;
 use crate::error::Result;
 use crate::exec::{Context, grown, lock};
 use crate::frame::CompressionDescriptor;
 use crate::frame::decode::{Checksums, Frame};
 use crate::simd::convert::Conversion;
-use crate::simd::{Level, reduce, update};
+use crate::simd::threshold::Corrected;
+use crate::simd::{INFINITY, Level, reduce, update};
 use crate::tensor::{Storage, TensorView};
 
 /// What error feedback keeps for one tensor.
@@ -34,6 +36,8 @@ pub(super) struct Pass<'a> {
     pub(super) decay: f32,
     pub(super) momentum: f32,
     pub(super) clip_norm: Option<f64>,
+    /// Set for `THRESHOLD`, which has a kernel for the whole step.
+    pub(super) threshold: Option<f32>,
     pub(super) residual_limit: Option<f32>,
 }
 
@@ -53,56 +57,88 @@ impl Pass<'_> {
     pub(super) fn run(&self, new: &mut State, out: &mut [u8], cx: &mut Context) -> Result<StepStats> {
         let (layout, compressor) = (self.gradient.layout(), self.compressor);
         let chunks = compressor.chunks(layout)?;
-        let mut gain = 1.0;
-        if let Some(most) = self.clip_norm {
-            let squares = Mutex::new(vec![0.0; chunks.count()]);
-            self.for_each_chunk(chunks, cx, |values, cx| {
-                lock(&squares)[cx.index()] = reduce::sum_of_squares(cx.level, values)
-            })?;
-            // A norm that is not finite must pass, for the receiver to see.
-            let norm = lock(&squares).iter().sum::<f64>().sqrt();
-            gain = if norm.is_finite() && norm > most { (most / norm) as f32 } else { 1.0 };
-        }
+        let gain = self.gain(chunks, cx)?;
         let State { residual, velocity, memory, .. } = new;
-        let (stats, encoded_bytes) = if compressor.codec.plans_from_values(&compressor.params) {
-            let parts = split(residual, velocity, chunks);
+        let mut parts = split(residual, velocity, chunks);
+        let encoded_bytes = if !compressor.is_lossy() && gain == 1.0 && self.momentum == 0.0 {
+            self.pass_through(&parts, chunks, out, cx)?
+        } else if compressor.codec.plans_from_values(&compressor.params) {
             self.for_each_chunk(chunks, cx, |values, cx| {
                 self.add(values, gain, &mut lock(&parts[cx.index()]), cx)
             })?;
-            drop(parts);
             let len = self.compress_whole(residual, memory, out, cx)?;
-            let parts = split(residual, velocity, chunks);
+            parts = split(residual, velocity, chunks);
             let descriptor = CompressionDescriptor::read(out)?;
             let frame = Frame::open(&*compressor.codec, &descriptor, out, cx)?;
             frame.for_each_chunk(parts.iter(), Checksums::Trust, cx, |part, payload, cx| {
                 self.subtract(frame.decoder(), payload, &mut lock(part), cx)
             })?;
-            (total(&parts), len)
+            len
         } else {
-            // The plan needs no values, so each chunk goes through the whole step while it is in cache.
-            let parts = split(residual, velocity, chunks);
-            let len = compressor.with_plan(self.gradient, Some(memory), out, cx, |plan, out, cx| {
-                let payload_version = compressor.info().payload_version();
-                let decode_cx =
-                    DecodeCx { level: cx.level, chunks, side_info: plan.side_info, payload_version };
-                let decoder = compressor.codec.open(&decode_cx)?;
-                plan.write(self.gradient, Domain::Floats, out, cx, |gradient, out, cx| {
-                    let part = &mut *lock(&parts[cx.index()]);
-                    self.add(gradient.floats(), gain, part, cx);
-                    let len = cx.scratch(|Converted(buffer), cx| {
-                        let to = plan.encoder.domain().type_for(layout);
-                        plan.encoder.encode(
-                            Values(as_elements(part.residual, to, buffer, cx.level)?),
-                            out,
-                            cx,
-                        )
-                    })?;
-                    self.subtract(&*decoder, &out[..len], part, cx).map(|()| len)
-                })
-            })?;
-            (total(&parts), len)
+            self.compress_fused(gain, &parts, memory, out, cx)?
         };
+        // Summed in chunk order, so that the thread count does not show.
+        let stats = parts.iter().map(|part| lock(part).stats).sum();
         Ok(StepStats { elements: layout.len(), input_bytes: layout.byte_len(), encoded_bytes, ..stats })
+    }
+
+    /// The factor that clips the gradient.
+    fn gain(&self, chunks: Chunks, cx: &mut Context) -> Result<f32> {
+        let Some(most) = self.clip_norm else { return Ok(1.0) };
+        let squares = Mutex::new(vec![0.0; chunks.count()]);
+        self.for_each_chunk(chunks, cx, |values, cx| {
+            lock(&squares)[cx.index()] = reduce::sum_of_squares(cx.level, values);
+        })?;
+        // A norm that is not finite must pass, for the receiver to see.
+        let norm = lock(&squares).iter().sum::<f64>().sqrt();
+        Ok(if norm.is_finite() && norm > most { (most / norm) as f32 } else { 1.0 })
+    }
+
+    /// A lossless codec leaves nothing over, and must not have its input rounded to `f32` on the way.
+    fn pass_through(
+        &self,
+        parts: &[Mutex<Part>],
+        chunks: Chunks,
+        out: &mut [u8],
+        cx: &mut Context,
+    ) -> Result<usize> {
+        self.for_each_chunk(chunks, cx, |values, cx| {
+            let Part { residual, stats, .. } = &mut *lock(&parts[cx.index()]);
+            residual.copy_from_slice(&self.old.residual[cx.range()]);
+            stats.sent = values.iter().filter(|&&value| value != 0.0).count();
+            stats.residual_squares = reduce::sum_of_squares(cx.level, residual);
+            if reduce::max_magnitude_bits(cx.level, values) >= INFINITY {
+                stats.error_squares = f64::NAN;
+            }
+        })?;
+        self.compressor.compress_into(self.gradient, out, cx)
+    }
+
+    /// For a codec whose plan needs no values: each chunk goes through the whole step while it is in cache.
+    fn compress_fused(
+        &self,
+        gain: f32,
+        parts: &[Mutex<Part>],
+        memory: &mut Vec<f32>,
+        out: &mut [u8],
+        cx: &mut Context,
+    ) -> Result<usize> {
+        self.compressor.with_plan(self.gradient, Some(memory), out, cx, |plan, out, cx| {
+            let decoder = plan.decoder(cx.level)?;
+            let to = plan.encoder.domain().type_for(self.gradient.layout());
+            plan.write(self.gradient, Domain::Floats, out, cx, |gradient, out, cx| {
+                let part = &mut *lock(&parts[cx.index()]);
+                if let (Some(threshold), None) = (self.threshold, self.residual_limit) {
+                    return self.take_threshold(threshold, gradient.floats(), gain, part, out, cx);
+                }
+                self.add(gradient.floats(), gain, part, cx);
+                let len = cx.scratch(|Converted(buffer), cx| {
+                    let values = Values(as_elements(part.residual, to, buffer, cx.level)?);
+                    plan.encoder.encode(values, out, cx)
+                })?;
+                self.subtract(&*decoder, &out[..len], part, cx).map(|()| len)
+            })
+        })
     }
 
     fn for_each_chunk(
@@ -134,19 +170,57 @@ impl Pass<'_> {
         len
     }
 
+    /// What is to be sent: the gradient, or with momentum the new `velocity`, plus the old residual.
+    fn corrected<'s>(
+        &'s self,
+        gradient: &'s [f32],
+        gain: f32,
+        velocity: &'s mut [f32],
+        cx: &ChunkCx,
+    ) -> Corrected<'s> {
+        let values =
+            Corrected { gradient, gain, residual: &self.old.residual[cx.range()], decay: self.decay };
+        if self.momentum == 0.0 {
+            return values;
+        }
+        update::weighted_sum(
+            cx.level,
+            (gradient, gain),
+            (&self.old.velocity[cx.range()], self.momentum),
+            velocity,
+        );
+        Corrected { gradient: velocity, gain: 1.0, ..values }
+    }
+
     /// Leaves what is to be sent in the part's residual.
     fn add(&self, gradient: &[f32], gain: f32, part: &mut Part, cx: &ChunkCx) {
-        let mut update = (gradient, gain);
-        if self.momentum > 0.0 {
-            update::weighted_sum(
-                cx.level,
-                update,
-                (&self.old.velocity[cx.range()], self.momentum),
-                part.velocity,
-            );
-            update = (part.velocity, 1.0);
+        let Corrected { gradient, gain, residual, decay } = self.corrected(gradient, gain, part.velocity, cx);
+        update::weighted_sum(cx.level, (gradient, gain), (residual, decay), part.residual);
+    }
+
+    /// [`add`](Self::add), encoding and [`subtract`](Self::subtract) at once.
+    fn take_threshold(
+        &self,
+        threshold: f32,
+        gradient: &[f32],
+        gain: f32,
+        part: &mut Part,
+        out: &mut [u8],
+        cx: &mut ChunkCx,
+    ) -> Result<usize> {
+        let values = self.corrected(gradient, gain, part.velocity, cx);
+        let Taken { len, entries, mut squares } =
+            encode_leaving_residual(threshold, values, part.residual, out, cx)?;
+        if !reduce::are_accurate(squares) {
+            squares = reduce::squares_and_distance(cx.level, part.residual, values.residual, self.decay);
         }
-        update::weighted_sum(cx.level, update, (&self.old.residual[cx.range()], self.decay), part.residual);
+        part.stats = StepStats {
+            sent: entries,
+            residual_squares: squares[0],
+            error_squares: squares[1],
+            ..part.stats
+        };
+        Ok(len)
     }
 
     fn subtract(
@@ -177,11 +251,6 @@ fn split<'a>(residual: &'a mut [f32], velocity: &'a mut [f32], chunks: Chunks) -
         stats: StepStats::default(),
     };
     residual.chunks_mut(chunks.len).map(part).map(Mutex::new).collect()
-}
-
-/// Summed in chunk order, so that the thread count does not show.
-fn total(parts: &[Mutex<Part>]) -> StepStats {
-    parts.iter().map(|part| lock(part).stats).sum()
 }
 
 fn as_elements<'a>(

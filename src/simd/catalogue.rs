@@ -48,6 +48,7 @@ impl Probes {
         super::scaled::probes(&mut probes);
         super::select::probes(&mut probes);
         super::transpose::probes(&mut probes);
+        super::threshold::probes(&mut probes);
         super::update::probes(&mut probes);
         probes
     }

@@ -54,9 +54,7 @@ pub(crate) fn squares_and_distance(level: Level, a: &[f32], b: &[f32], scale: f3
         });
         let mut sums = lanes.map(|lanes| lanes.into_iter().map(f64::from).sum::<f64>());
         let mut done = a_vectors.len() * LANES;
-        // Outside this range f32 squares overflow or fade, and only f64 will do.
-        let in_range = (1e-25..f64::INFINITY).contains(&(sums[0] + sums[1]));
-        if !in_range && max_magnitude_bits(level, a) | max_magnitude_bits(level, b) != 0 {
+        if !are_accurate(sums) && max_magnitude_bits(level, a) | max_magnitude_bits(level, b) != 0 {
             (sums, done) = ([0.0; 2], 0);
         }
         for (&a, &b) in a[done..].iter().zip(&b[done..]) {
@@ -66,6 +64,11 @@ pub(crate) fn squares_and_distance(level: Level, a: &[f32], b: &[f32], scale: f3
         totals = [totals[0] + sums[0], totals[1] + sums[1]];
     }
     totals
+}
+
+/// Whether sums that were taken in `f32` are clear of overflow and underflow. If not, only `f64` will do.
+pub(crate) fn are_accurate(squares: [f64; 2]) -> bool {
+    (1e-25..f64::INFINITY).contains(&(squares[0] + squares[1]))
 }
 
 fn squares_scalar(a: &[[f32; LANES]], b: &[[f32; LANES]], scale: f32) -> [[f32; LANES]; 2] {

@@ -34,16 +34,36 @@ fn at_least_scalar(values: &[f32], first: usize, cutoff: u32, positions: &mut [u
 fn at_least_vector<S: Simd>(s: S, values: &[f32], cutoff: u32, positions: &mut [u32]) -> usize {
     let below = s.splat(cutoff.wrapping_sub(1));
     let groups = values.as_chunks::<LANES>().0.as_chunks::<4>().0;
-    let (mut masks, mut starts) = ([0u64; BATCH], [0u32; BATCH]);
-    let (mut start, mut found) = (0, 0);
-    for batch in groups.chunks(BATCH) {
-        let (mut kept, mut hits) = (0, 0);
-        for group in batch {
+    let found = marked(
+        s,
+        groups.iter(),
+        positions,
+        #[inline(always)]
+        |group| {
             let mut large = [s.greater(below, below); 4];
             for (large, vector) in large.iter_mut().zip(group) {
                 *large = s.greater(s.magnitude(s.load_ahead(vector)), below);
             }
-            let mask = s.mask_bits(large);
+            large
+        },
+    );
+    found + at_least_scalar(values, groups.len() * GROUP, cutoff, &mut positions[found..])
+}
+
+/// Writes the positions that `mark` picks from each group of 64 values, and returns their number.
+#[inline(always)]
+pub(super) fn marked<S: Simd, G>(
+    s: S,
+    mut groups: impl ExactSizeIterator<Item = G>,
+    positions: &mut [u32],
+    mut mark: impl FnMut(G) -> [S::Mask; 4],
+) -> usize {
+    let (mut masks, mut starts) = ([0u64; BATCH], [0u32; BATCH]);
+    let (mut start, mut found) = (0, 0);
+    while groups.len() > 0 {
+        let (mut kept, mut hits) = (0, 0);
+        for group in groups.by_ref().take(BATCH) {
+            let mask = s.mask_bits(mark(group));
             (masks[kept % BATCH], starts[kept % BATCH]) = (mask, start);
             kept += usize::from(mask != 0);
             hits += mask.count_ones() as usize;
@@ -52,7 +72,7 @@ fn at_least_vector<S: Simd>(s: S, values: &[f32], cutoff: u32, positions: &mut [
         drain(&mut masks, &starts, kept, &mut positions[found..found + hits]);
         found += hits;
     }
-    found + at_least_scalar(values, groups.len() * GROUP, cutoff, &mut positions[found..])
+    found
 }
 
 /// Turns the set bits of the first `kept` masks, none of them zero, into exactly `positions`.

@@ -2,13 +2,17 @@
 
 mod archive;
 mod bigdl;
+mod casts;
 #[cfg(feature = "cli")]
 mod cli;
 mod common;
 mod contract;
 mod exact;
+mod feedback;
 #[cfg(feature = "formats")]
 mod formats;
+mod frames;
 mod nd4j;
 mod quantisers;
+mod sparse;
 mod tensor;

@@ -8,7 +8,8 @@ use crate::codec::{
 };
 use crate::error::Result;
 use crate::exec::grown;
-use crate::simd::select;
+use crate::simd::threshold::{Corrected, take};
+use crate::simd::{Store, cast, select};
 use crate::tensor::{Layout, TensorView};
 
 pub(crate) const NAME: &str = "THRESHOLD";
@@ -65,10 +66,7 @@ impl ChunkEncoder for Encoder {
     }
 
     fn encode(&self, values: Values, out: &mut [u8], cx: &mut ChunkCx) -> Result<usize> {
-        // ND4J compares in the tensor's own type. A threshold that this rounds to 0 must not send zeros.
-        let mut rounded = [self.0];
-        entries::round_to(cx.layout().type_ex(), &mut rounded, cx);
-        let threshold = if rounded[0] == 0.0 { self.0 } else { rounded[0] };
+        let threshold = in_element_type(self.0, cx);
         cx.scratch(|buffers: &mut Buffers, cx| {
             let chunk = values.floats();
             let positions = grown(&mut buffers.positions, chunk.len())?;
@@ -77,4 +75,48 @@ impl ChunkEncoder for Encoder {
             Ok(entries::write(Form::Signs(Some(threshold)), &positions[..count], values, out, cx))
         })
     }
+}
+
+/// ND4J compares in the tensor's own type. Where that rounds the threshold to 0, zeros would be sent, so
+/// the type's least positive value stands in.
+fn in_element_type(threshold: f32, cx: &ChunkCx) -> f32 {
+    let type_ex = cx.layout().type_ex();
+    let mut least = [0.0];
+    if type_ex.width() <= 2 {
+        cast::widen(cx.level, &[1, 0][..type_ex.width()], type_ex, None, &mut least, Store::Cached);
+    }
+    let mut rounded = [threshold.max(least[0])];
+    entries::round_to(type_ex, &mut rounded, cx);
+    rounded[0]
+}
+
+/// What [`encode_leaving_residual`] did.
+pub(crate) struct Taken {
+    pub(crate) len: usize,
+    pub(crate) entries: usize,
+    /// As [`take`] gives them.
+    pub(crate) squares: [f64; 2],
+}
+
+/// Writes the payload of `values` and leaves what it does not decode to in `left`, in one pass.
+pub(crate) fn encode_leaving_residual(
+    threshold: f32,
+    values: Corrected,
+    left: &mut [f32],
+    out: &mut [u8],
+    cx: &mut ChunkCx,
+) -> Result<Taken> {
+    let threshold = in_element_type(threshold, cx);
+    cx.scratch(|buffers: &mut Buffers, cx| {
+        let positions = grown(&mut buffers.positions, left.len())?;
+        let store = Store::for_output(cx.layout().len().saturating_mul(size_of::<f32>()));
+        let (entries, squares) = take(cx.level, values, threshold, left, store, positions);
+        let picked = grown(&mut buffers.values, entries)?;
+        picked
+            .iter_mut()
+            .zip(&*positions)
+            .for_each(|(value, &position)| *value = values.at(position as usize));
+        let len = entries::write(Form::Signs(Some(threshold)), &positions[..entries], picked, out, cx);
+        Ok(Taken { len, entries, squares })
+    })
 }

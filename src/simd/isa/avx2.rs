@@ -67,6 +67,7 @@ impl Simd for Avx2 {
         shl_each(a, counts) = avx2._mm256_sllv_epi32;
         greater(a, b) = avx2._mm256_cmpgt_epi32;
         add_f32(a, b) = avx._mm256_add_ps;
+        sub_f32(a, b) = avx._mm256_sub_ps;
         mul_f32(a, b) = avx._mm256_mul_ps;
         i32_to_f32(a) = avx._mm256_cvtepi32_ps;
         truncate_to_i32(a) = avx._mm256_cvttps_epi32;

@@ -46,6 +46,7 @@ impl Simd for Avx512 {
         shl_each(a: Register, counts: Register) -> Register = _mm512_sllv_epi32;
         greater(a: Register, b: Register) -> u16 = _mm512_cmpgt_epi32_mask;
         add_f32(a: Register, b: Register) -> Register = _mm512_add_ps;
+        sub_f32(a: Register, b: Register) -> Register = _mm512_sub_ps;
         mul_f32(a: Register, b: Register) -> Register = _mm512_mul_ps;
         i32_to_f32(a: Register) -> Register = _mm512_cvtepi32_ps;
         truncate_to_i32(a: Register) -> Register = _mm512_cvttps_epi32;

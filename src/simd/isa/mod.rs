@@ -60,6 +60,7 @@ pub(crate) trait Simd: Copy {
     fn look_up_bytes(self, table: [u8; 16], indices: Self::Vector) -> Self::Vector;
 
     fn add_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn sub_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn mul_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn i32_to_f32(self, a: Self::Vector) -> Self::Vector;
     /// Toward zero. CPUs disagree on NaN and on values outside `i32`, so clamp first.

@@ -84,6 +84,7 @@ impl Simd for Neon {
         greater(a, b) = vcgtq_s32;
         select(mask, yes, no) = vbslq_u32;
         add_f32(a, b) = vaddq_f32;
+        sub_f32(a, b) = vsubq_f32;
         mul_f32(a, b) = vmulq_f32;
         i32_to_f32(a) = vcvtq_f32_s32;
         truncate_to_i32(a) = vcvtq_s32_f32;

@@ -1,0 +1,285 @@
+//! Error feedback, threshold control and summing.
+
+use gradpack::{Compressor, ErrorFeedback, FeedbackOptions, SimdLevel, TensorView, ThresholdControl, TypeEx};
+
+use crate::common::*;
+
+const SHAPE: [usize; 2] = [130, 530];
+const LEN: usize = SHAPE[0] * SHAPE[1];
+
+fn options() -> FeedbackOptions {
+    FeedbackOptions::default()
+}
+
+fn feedback(descriptor: &str, options: FeedbackOptions) -> ErrorFeedback {
+    ErrorFeedback::new(compressor(descriptor), options).unwrap()
+}
+
+fn lossy_compressors() -> impl Iterator<Item = Compressor> {
+    every_compressor().into_iter().filter(Compressor::is_lossy)
+}
+
+/// One committed step of a vector under the key "w", and what the receiver gets.
+fn step(feedback: &mut ErrorFeedback, gradient: &[f32]) -> Vec<f32> {
+    let frame = feedback.compress("w", &TensorView::from_slice(gradient), &mut context()).unwrap();
+    assert!(feedback.commit());
+    decompress(&frame)
+}
+
+fn norm(values: impl Iterator<Item = f32>) -> f64 {
+    values.map(|x| f64::from(x).powi(2)).sum::<f64>().sqrt()
+}
+
+#[test]
+fn what_was_sent_plus_the_residual_is_what_came_in() {
+    let mut cx = context();
+    for type_ex in [TypeEx::Float, TypeEx::Bfloat16, TypeEx::Float16, TypeEx::Double] {
+        let gradients: Vec<_> =
+            (0..3).map(|seed| tensor(&gaussian(seed, LEN, 1e-3), type_ex, &SHAPE)).collect();
+        for compressor in every_compressor() {
+            let mut feedback = ErrorFeedback::new(compressor.clone(), options()).unwrap();
+            let (mut owed, mut peak) = (vec![0f64; LEN], 0f32);
+            for gradient in &gradients {
+                let frame = feedback.compress("w", &gradient.view(), &mut cx).unwrap();
+                assert!(feedback.commit(), "{compressor}");
+                let decoded = REGISTRY.decompress(&frame, &mut cx).unwrap();
+                assert_eq!(decoded.layout(), gradient.layout());
+                let (input, sent, stats) = (floats(gradient), floats(&decoded), feedback.stats());
+                owed.iter_mut()
+                    .zip(input.iter().zip(&sent))
+                    .for_each(|(owed, (&x, &y))| *owed += f64::from(x) - f64::from(y));
+                peak = sent.iter().chain(&input).fold(peak, |peak, x| peak.max(x.abs()));
+
+                let close = |a: f64, b: f64| (a - b).abs() <= 1e-3 * b + 1e-7;
+                assert_eq!(
+                    (stats.encoded_bytes(), stats.input_bytes()),
+                    (frame.len(), gradient.as_bytes().len())
+                );
+                assert_eq!(
+                    stats.density(),
+                    sent.iter().filter(|&&y| y != 0.0).count() as f64 / LEN as f64,
+                    "{compressor}"
+                );
+                assert!(
+                    close(stats.error_norm(), norm(input.iter().zip(&sent).map(|(x, y)| x - y))),
+                    "{compressor}"
+                );
+                assert!(
+                    close(stats.residual_norm(), norm(feedback.residual("w").unwrap().iter().copied())),
+                    "{compressor}"
+                );
+            }
+            let gaps = owed
+                .iter()
+                .zip(feedback.residual("w").unwrap())
+                .map(|(owed, &kept)| (owed - f64::from(kept)).abs());
+            assert!(
+                gaps.fold(0.0, f64::max) <= f64::from(6.0 * f32::EPSILON * peak),
+                "{compressor} on {type_ex}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_lossless_codec_stays_lossless() {
+    let doubles = [0.1f64, 1e-300, -1e300];
+    let frame =
+        feedback("ZSTD", options()).compress("w", &TensorView::from_slice(&doubles), &mut context()).unwrap();
+    assert_eq!(REGISTRY.decompress(&frame, &mut context()).unwrap().as_slice::<f64>().unwrap(), doubles);
+}
+
+#[test]
+fn a_restored_run_continues_bit_for_bit_at_any_level_and_thread_count() {
+    let gradients: Vec<_> =
+        (0..4).map(|seed| tensor(&gaussian(seed, LEN, 1e-3), TypeEx::Float, &SHAPE)).collect();
+    let adaptive = options().threshold_control(ThresholdControl::default()).residual_clipping(2.0, 3);
+    let plain =
+        lossy_compressors().map(|compressor| (compressor, options().momentum(0.5).decay(0.9).clip(0.2)));
+    for (compressor, options) in plain.chain([(compressor("THRESHOLD"), adaptive)]) {
+        let (mut unbroken, mut cx) = (ErrorFeedback::new(compressor.clone(), options).unwrap(), context());
+        let mut other_cx = context();
+        other_cx.set_simd(SimdLevel::Scalar).unwrap();
+        other_cx.set_threads(2).unwrap();
+        for gradient in &gradients {
+            unbroken.rescale(2.0).unwrap();
+            let mut resumed = ErrorFeedback::new(compressor.clone(), options).unwrap();
+            resumed.restore(&unbroken.save()).unwrap();
+            let frame = unbroken.compress("w", &gradient.view(), &mut cx).unwrap();
+            assert!(frame == resumed.compress("w", &gradient.view(), &mut other_cx).unwrap(), "{compressor}");
+            assert!(
+                unbroken.commit() && resumed.commit() && unbroken.save() == resumed.save(),
+                "{compressor}"
+            );
+            assert_eq!(unbroken.stats(), resumed.stats());
+        }
+    }
+}
+
+#[test]
+fn one_non_finite_value_voids_the_whole_step() {
+    let (clean, mut cx) = (gaussian(1, LEN, 1e-3), context());
+    for (compressor, poison) in lossy_compressors().flat_map(|c| [(c.clone(), f32::INFINITY), (c, f32::NAN)])
+    {
+        let mut feedback = ErrorFeedback::new(compressor.clone(), options().momentum(0.9).clip(1.0)).unwrap();
+        let mut run = |feedback: &mut ErrorFeedback, late: &[f32]| {
+            feedback.compress("early", &TensorView::from_slice(&clean[..99]), &mut cx).unwrap();
+            let frame = feedback.compress("late", &TensorView::new(late, &SHAPE).unwrap(), &mut cx).unwrap();
+            (feedback.commit(), decompress(&frame).iter().all(|x| x.is_finite()))
+        };
+        assert_eq!(run(&mut feedback, &clean), (true, true));
+        let (before, mut poisoned) = (feedback.save(), clean.clone());
+        poisoned[LEN - 7] = poison;
+        // ND4J's integer casts have no code for it.
+        assert_eq!(
+            run(&mut feedback, &poisoned),
+            (false, compressor.info().name().contains("INT")),
+            "{compressor}"
+        );
+        assert!(feedback.save() == before && !feedback.stats().is_finite(), "{compressor}");
+        assert_eq!(run(&mut feedback, &clean), (true, true), "{compressor}");
+    }
+}
+
+#[test]
+fn abandoned_discarded_and_failed_steps_leave_no_trace() {
+    let (mut feedback, mut cx) = (feedback("TOPK:k=1", options()), context());
+    let gradient = TensorView::from_slice(&[3.0f32, 2.0]);
+    feedback.compress("w", &TensorView::from_slice(&[1.0f32]), &mut cx).unwrap();
+    feedback.abandon();
+    assert_eq!((feedback.residual("w"), feedback.steps()), (None, 0));
+    step(&mut feedback, &[3.0, 2.0]);
+
+    assert_fails(
+        feedback.compress("w", &TensorView::from_slice(&[1.0f32]), &mut cx),
+        "its residual has shape [2]",
+    );
+    assert_fails(feedback.compress_into("w", &gradient, &mut [0; 9], &mut cx), "the buffer has 9");
+    feedback.compress("w", &gradient, &mut cx).unwrap();
+    assert_fails(feedback.compress("w", &gradient, &mut cx), "already compressed");
+    feedback.compress("other", &gradient, &mut cx).unwrap();
+    feedback.discard("w");
+    assert!(feedback.commit());
+    assert_eq!([feedback.residual("w"), feedback.residual("other")], [Some(&[0.0, 2.0][..]); 2]);
+    feedback.forget("w");
+    assert_eq!(step(&mut feedback, &[1.0]), [1.0]);
+}
+
+#[test]
+fn decay_momentum_clipping_and_rescaling_follow_their_formulas() {
+    let mut decayed = feedback("TOPK:k=1", options().decay(0.5));
+    step(&mut decayed, &[3.0, 2.0]);
+    assert_eq!(step(&mut decayed, &[0.0, 1.0]), [0.0, 2.0]);
+
+    let mut momentum = feedback("TOPK:k=1", options().momentum(0.5));
+    step(&mut momentum, &[3.0, 2.0]);
+    assert_eq!(
+        (step(&mut momentum, &[0.0, 0.0]), momentum.residual("w").unwrap()),
+        (vec![0.0, 3.0], &[1.5, 0.0][..])
+    );
+
+    let mut clipped = feedback("NOOP", options().clip(2.5));
+    assert_eq!([step(&mut clipped, &[3.0, 4.0]), step(&mut clipped, &[1.0, 1.0])], [[1.5, 2.0], [1.0, 1.0]]);
+
+    let options = options().momentum(0.5).clip(9.0);
+    let [mut plain, mut scaled] = [(); 2].map(|()| feedback("THRESHOLD:threshold=0.5", options));
+    let mut scale = 1.0;
+    for (seed, factor) in [1024.0, 0.5, 2.0].into_iter().enumerate() {
+        scale *= factor;
+        scaled.rescale(factor).unwrap();
+        let gradient = gaussian(seed as u64, 100, 1.0);
+        let times = |values: &[f32]| values.iter().map(|x| x * scale).collect::<Vec<_>>();
+        assert_eq!(step(&mut scaled, &times(&gradient)), times(&step(&mut plain, &gradient)));
+    }
+}
+
+#[test]
+fn random_codecs_draw_anew_for_each_step_and_tensor() {
+    let (mut feedback, ones) = (feedback("RANDK:ratio=0.1", options().decay(0.0)), [1.0; 500]);
+    let other = feedback.compress("other", &TensorView::from_slice(&ones), &mut context()).unwrap();
+    let (first, second) = (step(&mut feedback, &ones), step(&mut feedback, &ones));
+    assert!(first != second && first != decompress(&other));
+}
+
+#[test]
+fn threshold_control_follows_dl4j() {
+    let decay = 0.5f64.powf(1.0 / 20.0);
+    let after = |mut control: ThresholdControl, sparsity| {
+        control.update(sparsity);
+        control.threshold()
+    };
+    let target = ThresholdControl::target_sparsity(1e-4, 1e-3).unwrap();
+    for (control, sparsity, factor) in [
+        (ThresholdControl::default(), 9e-5, decay),
+        (ThresholdControl::default(), 1e-4, 1.0),
+        (ThresholdControl::default(), 1e-2, 1.0),
+        (ThresholdControl::default(), 1.0 / 16.0, 1.0 / decay),
+        (target, 9e-4, decay),
+        (target, 1e-3, 1.0),
+        (target, 2e-3, 1.0 / decay),
+        (ThresholdControl::fixed(1e-4).unwrap(), 0.0, 1.0),
+    ] {
+        assert!((after(control, sparsity) / 1e-4 - factor).abs() < 1e-14, "{control:?} at {sparsity}");
+    }
+    let workers = [1.0, 2.0].map(|threshold| ThresholdControl::fixed(threshold).unwrap());
+    assert_eq!(ThresholdControl::merged(&workers).unwrap().threshold(), 1.5);
+
+    let mut clipped = feedback("THRESHOLD:threshold=1", options().residual_clipping(5.0, 2));
+    let residuals = [(); 4].map(|()| (step(&mut clipped, &[-10.0]), clipped.residual("w").unwrap()[0]).1);
+    assert_eq!(residuals, [-9.0, -18.0, -5.0, -14.0]);
+}
+
+#[test]
+fn the_threshold_follows_the_gradient_up_and_down() {
+    let control = ThresholdControl::target_sparsity(1e-4, 0.01).unwrap();
+    let mut feedback = feedback("THRESHOLD", options().threshold_control(control).residual_clipping(5.0, 5));
+    let [low, high, low_again] = [1e-4, 1e-2, 1e-4].map(|scale| {
+        let densities = (0..900)
+            .map(|seed| (step(&mut feedback, &gaussian(seed, 2000, scale)), feedback.stats().density()).1);
+        let density = densities.collect::<Vec<_>>()[600..].iter().sum::<f64>() / 300.0;
+        assert!((0.003..0.03).contains(&density), "{density} at {scale}");
+        feedback.threshold("w").unwrap()
+    });
+    assert!(high > 30.0 * low && high > 30.0 * low_again, "{low} {high} {low_again}");
+}
+
+#[test]
+fn bad_options_and_checkpoints_are_named() {
+    let new = |descriptor, options| ErrorFeedback::new(compressor(descriptor), options);
+    let controlled = options().threshold_control(ThresholdControl::default());
+    assert_fails(new("TOPK", options().decay(1.5)), "decay");
+    assert_fails(new("TOPK", options().momentum(f32::NAN)), "momentum");
+    assert_fails(new("TOPK", options().clip(0.0)), "clipping norm");
+    assert_fails(new("TOPK", controlled), "need THRESHOLD");
+    assert_fails(new("THRESHOLD:threshold=1", controlled), "both");
+    assert_fails(ThresholdControl::adaptive(1e-4, 0.1, 0.01), "least <= most");
+
+    let mut feedback = feedback("TOPK:k=1", options());
+    assert_fails(feedback.rescale(f32::INFINITY), "finite");
+    step(&mut feedback, &[3.0, 2.0]);
+    let saved = feedback.save();
+    for bit in 0..8 * saved.len() {
+        let mut damaged = saved.clone();
+        damaged[bit / 8] ^= 1 << (bit % 8);
+        assert!(feedback.restore(&damaged).is_err() && feedback.restore(&saved[..bit / 8]).is_err());
+    }
+    assert_eq!(feedback.save(), saved);
+}
+
+#[test]
+fn means_are_taken_in_f32_without_overflow() {
+    for (descriptor, value) in [("FLOAT16", 40000.0), ("NOOP", 2f32.powi(127))] {
+        let frame = compress(descriptor, &[value], &[1]);
+        for senders in 1..=7 {
+            let mut mean = [f32::NAN];
+            REGISTRY.mean(&vec![&frame[..]; senders], &mut mean, &mut context()).unwrap();
+            assert_eq!(mean, [value]);
+        }
+    }
+    let [big, one, minus_big] = [1e8, 1.0, -1e8].map(|value| compress("NOOP", &[value], &[1]));
+    let mean_of = |frames: &[&[u8]]| {
+        let mut mean = [0.0];
+        REGISTRY.mean(frames, &mut mean, &mut context()).map(|()| mean[0]).unwrap()
+    };
+    assert_eq!([mean_of(&[&big, &one, &minus_big]), mean_of(&[&big, &minus_big, &one])], [0.0, 1.0 / 3.0]);
+}
