@@ -12,7 +12,7 @@ use crate::{Resources, terminal};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A tensor file such as .safetensors, .npy or .npz
+    /// A tensor file (.safetensors, .npy, .npz, ND4J's .bin) or a Deeplearning4j model zip
     #[arg(value_name = "IN")]
     input: PathBuf,
     /// The archive to write [default: IN.gpk]
@@ -45,6 +45,10 @@ pub fn run(options: &Options) -> Result<()> {
 
     let output = Output::create(&output_path(options), options.force)?;
     let mut archive = ArchiveWriter::new(output, reader.format().name(), reader.metadata())?;
+    if !reader.skipped().is_empty() {
+        let names = reader.skipped().join(", ");
+        terminal::warn(&format!("{}: only the coefficients are packed; keep it for {names}", input.name));
+    }
     let progress = terminal::byte_progress(&tensors);
     for (position, (name, layout)) in tensors.iter().enumerate() {
         let elements = &mut buffer[..layout.byte_len()];

@@ -35,6 +35,11 @@ pub fn print(text: &str) -> Result<()> {
     }
 }
 
+/// Tells the user of something that does not stop the command.
+pub fn warn(text: &str) {
+    let _ = writeln!(std::io::stderr(), "warning: {}", printable(text));
+}
+
 /// JSON itself escapes only the first 32 controls. The other active characters can occur only in strings.
 pub fn print_json(value: &serde_json::Value) -> Result<()> {
     let escape = |c: char| if c == '\n' { c.into() } else { format!("\\u{:04x}", u32::from(c)) };

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::exec::{Context, Scratch, grown};
 use crate::simd::convert::Conversion;
 use crate::simd::{Level, Store};
-use crate::tensor::{DataBufferMut, Layout, Scope, Storage, TensorView};
+use crate::tensor::{DataBufferMut, Layout, Panel, Scope, Storage, TensorView};
 
 /// The form in which a codec takes and gives a chunk's values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -148,10 +148,14 @@ impl<'a> Chunks<'a> {
 
 /// Reads runs of a view as packed, aligned elements of one type, copying only what is not so already.
 struct ChunkReader<'a, 's> {
-    view: &'a TensorView<'a>,
+    source: Source<'a, 's>,
     conversion: Conversion,
-    gathered: DataBufferMut<'s, u8>,
     converted: DataBufferMut<'s, u8>,
+}
+
+enum Source<'a, 's> {
+    InPlace(&'a [u8]),
+    Gathered(Panel<'a, 's>),
 }
 
 impl<'a, 's> ChunkReader<'a, 's> {
@@ -164,24 +168,22 @@ impl<'a, 's> ChunkReader<'a, 's> {
         scope: &Scope<'s>,
     ) -> Result<Self> {
         let from = view.layout().type_ex();
-        let in_place = view.as_bytes().is_some_and(|bytes| from != to || is_aligned(bytes, from));
+        let source = match view.as_bytes() {
+            Some(bytes) if from != to || is_aligned(bytes, from) => Source::InPlace(bytes),
+            _ => Source::Gathered(Panel::new(view, longest, scope)?),
+        };
         Ok(Self {
-            view,
+            source,
             conversion: Conversion::keeping_finite(level, from, to),
-            gathered: scope.take(if in_place { 0 } else { longest * from.width() })?,
             converted: scope.take(if from == to { 0 } else { longest * to.width() })?,
         })
     }
 
     fn read(&mut self, range: Range<usize>) -> Values<'_> {
         let Conversion { level, from, to, .. } = self.conversion;
-        let elements = match self.view.as_bytes().filter(|_| self.gathered.is_empty()) {
-            Some(bytes) => &bytes[range.start * from.width()..range.end * from.width()],
-            None => {
-                let gathered = &mut self.gathered[..range.len() * from.width()];
-                self.view.gather(level, range.start, gathered);
-                gathered
-            }
+        let elements = match &mut self.source {
+            Source::InPlace(bytes) => &bytes[range.start * from.width()..range.end * from.width()],
+            Source::Gathered(panel) => panel.read(level, range.clone()),
         };
         if from == to {
             return Values(elements);

@@ -18,6 +18,7 @@
 //! ```
 
 // A new format is a variant of `Format`, an arm in each `match` of this file, and a module with `open` and `write`.
+mod bin;
 mod npy;
 mod npz;
 mod safetensors;
@@ -42,11 +43,13 @@ pub enum Format {
     Npy,
     /// A zip of named numpy arrays, stored or deflated.
     Npz,
+    /// An `Nd4j.write` stream or `BinarySerde` arrays, or the `coefficients.bin` of a model zip. ND4J has no 8-bit floats.
+    Nd4j,
 }
 
 impl Format {
     /// Every format.
-    pub const ALL: &'static [Self] = &[Self::Safetensors, Self::Npy, Self::Npz];
+    pub const ALL: &'static [Self] = &[Self::Safetensors, Self::Npy, Self::Npz, Self::Nd4j];
 
     /// The name that an archive records, which [`str::parse`] reads back in any letter case.
     pub const fn name(self) -> &'static str {
@@ -54,12 +57,16 @@ impl Format {
             Self::Safetensors => "safetensors",
             Self::Npy => "npy",
             Self::Npz => "npz",
+            Self::Nd4j => "nd4j",
         }
     }
 
     /// The usual file extension, without the dot.
     pub const fn extension(self) -> &'static str {
-        self.name()
+        match self {
+            Self::Nd4j => "bin",
+            _ => self.name(),
+        }
     }
 
     /// Tells the format from the content, whatever the file is called.
@@ -73,6 +80,8 @@ impl Format {
             Ok(Self::Npz)
         } else if safetensors::recognises(&start) {
             Ok(Self::Safetensors)
+        } else if bin::recognises(&start) {
+            Ok(Self::Nd4j)
         } else {
             let found = if start.is_empty() { "the file is empty" } else { "this is not a tensor file" };
             Err(error!(Corrupt, "{found}; the formats are {}", Self::names()))
@@ -98,6 +107,7 @@ impl Format {
             Self::Safetensors => safetensors::write(&mut out, supply, metadata),
             Self::Npy => npy::write(&mut out, supply, metadata),
             Self::Npz => npz::write(&mut out, supply, metadata),
+            Self::Nd4j => bin::write(&mut out, supply, metadata),
         }?;
         Ok(out.flush()?)
     }
@@ -128,24 +138,35 @@ impl FromStr for Format {
 pub struct Reader<'a> {
     format: Format,
     contents: Contents<'a>,
+    skipped: Vec<String>,
 }
 
 impl<'a> Reader<'a> {
     /// Finds the format from the content and checks the headers against the file's length.
     ///
-    /// A zip whose compressed members inflate to more than `max_inflated_bytes` in all is refused.
+    /// A file whose compressed parts inflate to more than `max_inflated_bytes` in all is refused.
     pub fn new(input: impl Read + Seek + Send + 'a, max_inflated_bytes: u64) -> Result<Self> {
         let mut input: Box<dyn Input + 'a> = Box::new(input);
-        let format = Format::detect(&mut input)?;
+        let (mut format, mut skipped) = (Format::detect(&mut input)?, Vec::new());
         let file_len = input.seek(SeekFrom::End(0))?;
         input.rewind()?;
         let contents = match format {
             Format::Safetensors => safetensors::open(input, file_len),
             Format::Npy => npy::open(input, file_len),
-            Format::Npz => npz::open(zip::open(input, file_len, max_inflated_bytes)?),
+            Format::Npz => {
+                let zip = zip::open(input, file_len, max_inflated_bytes)?;
+                match bin::split_model(&zip)? {
+                    Some((coefficients, others)) => {
+                        (format, skipped) = (Format::Nd4j, others);
+                        bin::open_model(zip, coefficients, max_inflated_bytes)
+                    }
+                    None => npz::open(zip),
+                }
+            }
+            Format::Nd4j => bin::open(input, file_len, max_inflated_bytes),
         }?;
         check_names(&contents.tensors)?;
-        Ok(Self { format, contents })
+        Ok(Self { format, contents, skipped })
     }
 
     /// The file's format.
@@ -162,6 +183,11 @@ impl<'a> Reader<'a> {
     /// of `__metadata__`.
     pub fn metadata(&self) -> &[u8] {
         &self.contents.metadata
+    }
+
+    /// The members of a model zip that are neither read nor kept in the metadata.
+    pub fn skipped(&self) -> &[String] {
+        &self.skipped
     }
 
     /// Reads the tensor at a position in [`tensors`](Self::tensors).

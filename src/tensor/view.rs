@@ -8,7 +8,7 @@ use super::layout::Layout;
 use super::owned::Tensor;
 use super::shape_info::ShapeInfo;
 use super::tad::Tad;
-use super::walk::merged;
+use super::walk::{Merged, merged};
 use crate::element::{Element, TypeEx};
 use crate::error::{Result, ensure, error};
 use crate::simd::Level;
@@ -121,13 +121,17 @@ impl<'a> TensorView<'a> {
         Ok(tensor)
     }
 
+    pub(super) fn merged_axes(&self) -> Merged {
+        merged(self.layout.shape().iter(), self.strides.iter())
+    }
+
     /// Fills `out` with the elements from `start` on, in row-major order.
     pub(crate) fn gather(&self, level: Level, start: usize, out: &mut [u8]) {
         let width = self.layout.type_ex().width();
         if let Some(packed) = self.as_bytes() {
             return out.copy_from_slice(&packed[start * width..][..out.len()]);
         }
-        let axes = merged(self.layout.shape().iter(), self.strides.iter());
+        let axes = self.merged_axes();
         Strided { bytes: self.bytes, width, offset: self.offset, axes: &axes }.gather(level, start, out);
     }
 }

@@ -1,13 +1,12 @@
 //! A whole ND4J array: its header and its values.
 
-use std::cmp::Reverse;
-use std::io::Write;
+use std::io::{Read, Write};
 
 use super::descriptor::{Algorithm, CompressionDescriptor};
 use super::era::Era;
 use super::header::{Container, Header};
 use super::message::Message;
-use super::{payload, record};
+use super::{fields, payload, record};
 use crate::element::TypeEx;
 use crate::error::{Result, ensure, error};
 use crate::tensor::{Order, ShapeInfo, Tensor, TensorView};
@@ -34,9 +33,9 @@ impl Array {
     /// The strides may order the axes in any way, but must not leave gaps or overlap.
     pub fn with_header(values: &TensorView, header: Header) -> Result<Self> {
         let header = header.uncompressed();
-        let (given, expected) = (values.layout(), header.shape_info.layout());
+        let (given, expected) = (values.layout(), header.layout());
         ensure!(given == expected, InvalidInput, "the header describes {expected:?}, not {given:?}");
-        let axes = storage_order(&header).ok_or_else(|| {
+        let axes = header.storage_order().ok_or_else(|| {
             error!(
                 InvalidInput,
                 "strides {:?} do not pack shape {:?}",
@@ -60,7 +59,7 @@ impl Array {
         if era != Era::MixedDataTypes {
             let words = Header::new(original, Container::Stream, era)?.words;
             let header = Header::plain(Container::Stream, era, words, TypeEx::Int32)?;
-            array.header = header.with_buffer_len(message.words().len())?;
+            array.header = header.for_message(message.words().len())?;
         }
         Ok(array)
     }
@@ -78,7 +77,7 @@ impl Array {
     pub fn read_next(bytes: &mut &[u8], max_bytes: usize) -> Result<Self> {
         let mut rest = *bytes;
         let header = Header::read(&mut rest)?;
-        let (mut data, rest) = rest.split_at_checked(header.data_len()).ok_or_else(|| {
+        let (data, rest) = rest.split_at_checked(header.data_len()).ok_or_else(|| {
             error!(
                 Corrupt,
                 "the ND4J array is cut short: its count needs {} bytes, but {} are left",
@@ -86,52 +85,34 @@ impl Array {
                 rest.len()
             )
         })?;
-        let mut decoded_len = header.buffer.byte_len();
-        let message_start = data.get(4..8).and_then(|word| word.try_into().ok()).map(i32::from_be_bytes);
-        if header.compression.is_some() || !holds_message(&header, message_start) {
-            header.check_strides().map_err(|cause| error!(Corrupt, "{cause}"))?;
-            // Zero strides can spread a short buffer over a huge shape.
-            decoded_len = decoded_len.max(header.shape_info.layout().byte_len());
-        }
-        ensure!(
-            decoded_len <= max_bytes,
-            Limit,
-            "the ND4J array takes {decoded_len} bytes, above the limit of {max_bytes}"
-        );
-
-        let array = if header.compression.is_some() {
-            Self::from_payload(header, data.to_vec())?
-        } else {
-            let mut buffer = Tensor::zeros(header.buffer.clone())?;
-            match header.container {
-                Container::Stream => {
-                    record::read_values(&mut data, buffer.as_bytes_mut(), header.buffer.type_ex().width())?
-                }
-                Container::BinarySerde => buffer.as_bytes_mut().copy_from_slice(data),
-            }
-            Self { header, buffer, payload: Vec::new() }
-        };
+        let header = header.settled(data)?;
+        let len = header.decoded_len();
+        ensure!(len <= max_bytes, Limit, "the ND4J array takes {len} bytes, above the limit of {max_bytes}");
+        let array = Self::read_data(header, data)?;
         *bytes = rest;
         Ok(array)
     }
 
-    fn from_payload(mut header: Header, payload: Vec<u8>) -> Result<Self> {
-        let algorithm = header.compression().map_or(Algorithm::Noop, CompressionDescriptor::algorithm);
+    /// Reads what follows a settled header, whose sizes the caller has held to the file and to its limit.
+    pub(crate) fn read_data(header: Header, mut data: impl Read) -> Result<Self> {
+        if let Some(descriptor) = header.compression() {
+            let mut payload = bytemuck::try_zeroed_vec(header.data_len())
+                .map_err(|()| error!(Limit, "out of memory for a payload of {} bytes", header.data_len()))?;
+            fields::fill(&mut data, &mut payload, "payload")?;
+            return Self::from_payload(descriptor.algorithm(), header, payload);
+        }
+        let mut buffer = Tensor::zeros(header.buffer.clone())?;
+        let (values, width) = (buffer.as_bytes_mut(), header.buffer.type_ex().width());
+        match header.container {
+            Container::Stream => record::read_values(&mut data, values, width)?,
+            Container::BinarySerde => fields::fill(&mut data, values, "values")?,
+        }
+        Ok(Self { header, buffer, payload: Vec::new() })
+    }
+
+    fn from_payload(algorithm: Algorithm, header: Header, payload: Vec<u8>) -> Result<Self> {
         let buffer =
             payload::decode(algorithm, &payload, &header.buffer).map_err(|cause| cause.about(algorithm))?;
-        // Before 1.0.0-beta4, only the inside of a GZIP payload tells INT from FLOAT.
-        if *buffer.layout() != header.buffer {
-            let (held, expected) = (buffer.layout().type_ex(), header.buffer.type_ex());
-            ensure!(
-                header.era != Era::MixedDataTypes,
-                Corrupt,
-                "the {algorithm} payload holds {held}, not {expected}"
-            );
-            let descriptor =
-                CompressionDescriptor::new(algorithm, held, buffer.layout().len(), payload.len())?;
-            let retyped = Header::compressed(header.container, header.era, header.words, descriptor)?;
-            header = Header { modes: header.modes, ..retyped };
-        }
         Ok(Self { header, buffer, payload })
     }
 
@@ -166,7 +147,7 @@ impl Array {
             CompressionDescriptor::new(algorithm, buffer.type_ex(), buffer.len(), payload.len())?;
         let header = Header::compressed(*container, *era, words.clone(), descriptor)?;
         header.to_bytes()?;
-        Self::from_payload(header, payload)
+        Self::from_payload(algorithm, header, payload)
     }
 
     /// The same values, stored uncompressed.
@@ -182,8 +163,7 @@ impl Array {
 
     /// The values, located by the stored strides. A message is a vector of its words in every era.
     pub fn view(&self) -> Result<TensorView<'_>> {
-        let words = self.buffer.as_slice::<i32>().ok().filter(|_| self.header.compression.is_none());
-        if holds_message(&self.header, words.and_then(|words| words.get(1).copied())) {
+        if self.header.is_message {
             return Ok(self.buffer.view());
         }
         let (layout, strides) = (self.header.shape_info.layout(), self.header.shape_info.strides());
@@ -199,25 +179,4 @@ impl Array {
     pub fn payload(&self) -> Option<&[u8]> {
         self.header.compression.as_ref().map(|_| self.payload.as_slice())
     }
-}
-
-/// Whether this is an old message, which has the shape of its tensor and repeats that length in word 1.
-fn holds_message(header: &Header, second_word: Option<i32>) -> bool {
-    let len = header.shape_info.layout().len();
-    header.era != Era::MixedDataTypes
-        && header.buffer.type_ex() == TypeEx::Int32
-        && header.buffer.len() != len
-        && second_word.is_some_and(|word| usize::try_from(word) == Ok(len))
-}
-
-/// The axes from slowest to fastest, if the strides give every element of the buffer exactly one index.
-fn storage_order(header: &Header) -> Option<Vec<usize>> {
-    let (layout, strides) = (header.shape_info.layout(), header.shape_info.strides());
-    let mut axes: Vec<_> = (0..layout.rank()).collect();
-    axes.sort_by_key(|&axis| Reverse(strides[axis]));
-    let packed = axes.iter().rev().try_fold(1, |step, &axis| {
-        let extent = layout.shape()[axis];
-        (extent == 1 || strides[axis] == step).then(|| step * extent as isize)
-    });
-    (header.buffer.len() == layout.len() && (packed.is_some() || layout.is_empty())).then_some(axes)
 }

@@ -7,6 +7,8 @@ use crate::error::{Result, ensure, error};
 pub(super) fn fill(reader: &mut impl Read, bytes: &mut [u8], field: &str) -> Result<()> {
     reader.read_exact(bytes).map_err(|cause| match cause.kind() {
         ErrorKind::UnexpectedEof => error!(Corrupt, "the ND4J array is cut short in its {field}"),
+        // What an inflater says of its input.
+        ErrorKind::InvalidInput | ErrorKind::InvalidData => error!(Corrupt, "{cause}"),
         _ => cause.into(),
     })
 }

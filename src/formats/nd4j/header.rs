@@ -1,13 +1,14 @@
 //! Everything in an ND4J file that comes before the values.
 
+use std::cmp::Reverse;
 use std::io::Read;
 
-use super::descriptor::CompressionDescriptor;
+use super::descriptor::{Algorithm, CompressionDescriptor};
 use super::era::{self, Era};
 use super::record::Mode;
-use super::{binary_serde, fields, stream};
+use super::{binary_serde, fields, payload, stream};
 use crate::element::TypeEx;
-use crate::error::Result;
+use crate::error::{Result, ensure, error};
 use crate::tensor::{Layout, ShapeInfo, check_within};
 
 /// One of ND4J's two file formats.
@@ -33,6 +34,8 @@ pub struct Header {
     /// The data buffer, as a vector. A stream's need not be as long as its shape says.
     pub(super) buffer: Layout,
     pub(super) compression: Option<CompressionDescriptor>,
+    /// Whether the buffer is a message from before 1.0.0-beta4, whose shape words are those of its tensor.
+    pub(super) is_message: bool,
 }
 
 impl Header {
@@ -47,21 +50,36 @@ impl Header {
             shape_info.order(),
         )?;
         let shape_info = if era == Era::MixedDataTypes { typed } else { typed.without_options() };
-        if era == Era::JavaCpp {
-            shape_info.to_words32()?;
-        }
         Self::plain(container, era, shape_info.to_words(), layout.type_ex())
     }
 
     /// An uncompressed array with as many elements as its shape says.
     pub(super) fn plain(container: Container, era: Era, words: Vec<i64>, type_ex: TypeEx) -> Result<Self> {
         let shape_info = ShapeInfo::from_words(&words, Some(type_ex))?;
+        if era == Era::JavaCpp {
+            shape_info.to_words32()?;
+        }
         let buffer = Layout::new(type_ex, &[shape_info.layout().len()])?;
-        Ok(Self { container, era, modes: [Mode::of(era); 2], words, shape_info, buffer, compression: None })
+        Ok(Self {
+            container,
+            era,
+            modes: [Mode::of(era); 2],
+            words,
+            shape_info,
+            buffer,
+            compression: None,
+            is_message: false,
+        })
     }
 
     pub(super) fn with_buffer_len(self, len: usize) -> Result<Self> {
         Ok(Self { buffer: Layout::new(self.buffer.type_ex(), &[len])?, ..self })
+    }
+
+    pub(super) fn for_message(self, word_count: usize) -> Result<Self> {
+        ensure!(self.container == Container::Stream, Unsupported, "only a stream can hold such a message");
+        let is_message = word_count != self.shape_info.layout().len();
+        Ok(Self { is_message, ..self.with_buffer_len(word_count)? })
     }
 
     pub(super) fn compressed(
@@ -94,6 +112,65 @@ impl Header {
             [0, 1..=u8::MAX, ..] => stream::read_header(&mut start.chain(reader)),
             _ => binary_serde::read_header(start, &mut reader),
         }
+    }
+
+    /// Adds what old files tell only in the first bytes of their `data`, and holds the strides to the buffer.
+    pub(crate) fn settled(mut self, mut data: impl Read) -> Result<Self> {
+        let (is_old, len) = (self.era != Era::MixedDataTypes, self.shape_info.layout().len());
+        match &self.compression {
+            // Nothing else tells INT from FLOAT.
+            Some(descriptor) if is_old && descriptor.algorithm() == Algorithm::Gzip => {
+                let type_ex = payload::type_in_gzip(data).map_err(|cause| cause.about(Algorithm::Gzip))?;
+                if type_ex.width() == self.buffer.type_ex().width() {
+                    let descriptor = CompressionDescriptor::new(
+                        Algorithm::Gzip,
+                        type_ex,
+                        self.buffer.len(),
+                        self.data_len(),
+                    )?;
+                    self = Self {
+                        modes: self.modes,
+                        ..Self::compressed(self.container, self.era, self.words, descriptor)?
+                    };
+                }
+            }
+            None if is_old
+                && self.buffer.type_ex() == TypeEx::Int32
+                && self.buffer.len() != len
+                && self.buffer.len() >= 4 =>
+            {
+                let [_, _, _, _, element_count @ ..]: [u8; 8] = fields::fixed(&mut data, "values")?;
+                self.is_message = usize::try_from(i32::from_be_bytes(element_count)) == Ok(len);
+            }
+            _ => {}
+        }
+        if !self.is_message {
+            self.check_strides().map_err(|cause| error!(Corrupt, "{cause}"))?;
+        }
+        Ok(self)
+    }
+
+    /// The type and shape of the values.
+    pub(crate) fn layout(&self) -> &Layout {
+        if self.is_message { &self.buffer } else { self.shape_info.layout() }
+    }
+
+    /// The bytes of the buffer or of the values, which zero strides can spread over a far larger shape.
+    pub(crate) fn decoded_len(&self) -> usize {
+        self.buffer.byte_len().max(self.layout().byte_len())
+    }
+
+    /// The axes from slowest to fastest, if the strides give every element of the buffer exactly one index.
+    pub(super) fn storage_order(&self) -> Option<Vec<usize>> {
+        let (layout, strides) =
+            (self.layout(), if self.is_message { &[1] } else { self.shape_info.strides() });
+        let mut axes: Vec<_> = (0..layout.rank()).collect();
+        axes.sort_by_key(|&axis| Reverse(strides[axis]));
+        let packed = axes.iter().rev().try_fold(1, |step, &axis| {
+            let extent = layout.shape()[axis];
+            (extent == 1 || strides[axis] == step).then(|| step * extent as isize)
+        });
+        (self.buffer.len() == layout.len() && (packed.is_some() || layout.is_empty())).then_some(axes)
     }
 
     /// The bytes that [`read`](Self::read) reads.

@@ -23,9 +23,13 @@ mod message;
 mod payload;
 mod record;
 mod stream;
+#[cfg(feature = "formats")]
+mod style;
 
 pub use array::Array;
 pub use descriptor::{Algorithm, CompressionDescriptor};
 pub use era::Era;
 pub use header::{Container, Header};
 pub use message::Message;
+#[cfg(feature = "formats")]
+pub(crate) use style::Style;

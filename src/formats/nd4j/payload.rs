@@ -1,6 +1,6 @@
 //! The bytes that ND4J's compressors make of a data buffer.
 
-use std::io::{Read, Write};
+use std::io::{BufReader, Read, Write};
 
 use flate2::Compression;
 use flate2::bufread::GzDecoder;
@@ -11,7 +11,7 @@ use super::era::{self, Era};
 use super::message::Message;
 use super::record::{self, Mode, Record};
 use crate::element::TypeEx;
-use crate::error::{ErrorKind, Result, ensure, error};
+use crate::error::{Result, ensure, error};
 use crate::simd::convert::convert;
 use crate::tensor::{FloatBuffer, Layout, Tensor};
 
@@ -70,14 +70,10 @@ pub(super) fn encode_threshold(buffer: &Tensor, threshold: f32) -> Result<Vec<u8
     Ok(message.as_bytes().to_vec())
 }
 
-/// The caller has held `layout` to its size limit. A GZIP payload may give another type of the same width.
+/// The caller has held `layout` to its size limit.
 pub(super) fn decode(algorithm: Algorithm, payload: &[u8], layout: &Layout) -> Result<Tensor> {
     match algorithm {
-        // Reading from a slice cannot fail, so whatever the inflater reports is about the bytes.
-        Algorithm::Gzip => inflate(payload, layout).map_err(|cause| match cause.kind() {
-            ErrorKind::Io => error!(Corrupt, "{cause}"),
-            _ => cause,
-        }),
+        Algorithm::Gzip => inflate(payload, layout),
         Algorithm::Threshold => {
             let message = Message::from_bytes(payload)?;
             message.check_len(layout.len()).map_err(|cause| error!(Corrupt, "{cause}"))?;
@@ -101,6 +97,11 @@ pub(super) fn decode(algorithm: Algorithm, payload: &[u8], layout: &Layout) -> R
     }
 }
 
+/// The element type that a GZIP payload says it holds. Only its start is inflated.
+pub(super) fn type_in_gzip(payload: impl Read) -> Result<TypeEx> {
+    era::type_named(&Record::read(&mut GzDecoder::new(BufReader::with_capacity(1024, payload)))?.type_name)
+}
+
 /// Inflates what the descriptor announced and one byte more, so a bomb is never unpacked.
 fn inflate(payload: &[u8], layout: &Layout) -> Result<Tensor> {
     let (len, width) = (layout.len(), layout.type_ex().width());
@@ -114,15 +115,16 @@ fn inflate(payload: &[u8], layout: &Layout) -> Result<Tensor> {
     let Record { count, type_name, .. } = Record::read(&mut gzip)?;
     let type_ex = era::type_named(&type_name)?;
     ensure!(
-        count == len && type_ex.width() == width,
+        count == len && type_ex == layout.type_ex(),
         Corrupt,
         "the payload holds {count} elements of {type_ex}, not {len} of {}",
         layout.type_ex()
     );
-    let mut buffer = Tensor::zeros(Layout::new(type_ex, &[len])?)?;
+    let mut buffer = Tensor::zeros(layout.clone())?;
     record::read_values(&mut gzip, buffer.as_bytes_mut(), width)?;
     // Reaching the end also verifies the checksum.
-    let ends = gzip.read(&mut [0])? == 0 && gzip.into_inner().is_empty();
+    let ends =
+        gzip.read(&mut [0]).map_err(|cause| error!(Corrupt, "{cause}"))? == 0 && gzip.into_inner().is_empty();
     ensure!(ends, Corrupt, "the payload holds more than its {len} elements");
     Ok(buffer)
 }

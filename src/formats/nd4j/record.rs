@@ -9,7 +9,7 @@ use crate::error::{Result, error};
 /// The name that opens a record. It says how wide the count is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Mode {
-    name: &'static str,
+    pub(super) name: &'static str,
     pub(super) era: Era,
 }
 
@@ -30,6 +30,11 @@ impl Mode {
         };
         Self { name, era }
     }
+
+    pub(super) fn named(name: &str) -> Result<Self> {
+        let mode = MODES.into_iter().find(|mode| mode.name == name);
+        mode.ok_or_else(|| error!(Corrupt, "{name:?} is not an ND4J allocation mode"))
+    }
 }
 
 /// What comes before a record's values.
@@ -41,9 +46,7 @@ pub(super) struct Record {
 
 impl Record {
     pub(super) fn read(reader: &mut impl Read) -> Result<Self> {
-        let name = fields::name(reader, "allocation mode")?;
-        let mode = MODES.into_iter().find(|mode| mode.name == name);
-        let mode = mode.ok_or_else(|| error!(Corrupt, "{name:?} is not an ND4J allocation mode"))?;
+        let mode = Mode::named(&fields::name(reader, "allocation mode")?)?;
         let count = match mode.era {
             Era::JavaCpp => i32::from_be_bytes(fields::fixed(reader, "element count")?).into(),
             _ => i64::from_be_bytes(fields::fixed(reader, "element count")?),

@@ -4,6 +4,7 @@ mod bench;
 mod commands;
 #[cfg(target_os = "linux")]
 mod limits;
+mod nd4j;
 
 use std::fs::{self, File};
 use std::path::PathBuf;

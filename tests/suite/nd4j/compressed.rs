@@ -203,7 +203,11 @@ fn gzip_bombs_and_payloads_of_the_wrong_size_are_refused() {
     refused(open("GZIP", 1 << 22, &honest), Corrupt, "cannot hold");
     refused(open("GZIP", 2, &gzip(&[&record(MIXED, 2, "FLOAT"), &zeros])), Corrupt, "more than its 2");
     refused(open("GZIP", 2, &gzip(&[&record(MIXED, 2, "FLOAT"), &[0; 7]])), Corrupt, "cut short");
-    refused(open("GZIP", 2, &gzip(&[&record(MIXED, 2, "INT"), &[0; 8]])), Corrupt, "holds INT32");
+    refused(
+        open("GZIP", 2, &gzip(&[&record(MIXED, 2, "INT"), &[0; 8]])),
+        Corrupt,
+        "of INT32, not 2 of FLOAT",
+    );
     let mut altered = honest.clone();
     altered[honest.len() - 6] ^= 1;
     refused(open("GZIP", count, &altered), Corrupt, "checksum");

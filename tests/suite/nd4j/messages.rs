@@ -4,7 +4,8 @@ use gradpack::{Layout, Order, ShapeInfo, TypeEx, f16};
 use proptest::prelude::*;
 
 use super::*;
-use crate::tensor::{refused, seeded};
+use crate::common::seeded;
+use crate::tensor::refused;
 
 /// The bits of 0.001.
 const T: i32 = 981_668_463;

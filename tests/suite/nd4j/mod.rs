@@ -15,7 +15,7 @@ const MIXED: &str = "MIXED_DATA_TYPES";
 
 /// The path and the expected facts of each file that ND4J itself wrote.
 pub fn shared_files() -> Vec<(PathBuf, serde_json::Value)> {
-    let folder = PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/../shared/data/nd4j"));
+    let folder = crate::common::shared("data/nd4j");
     let expected: serde_json::Map<_, _> =
         serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
     assert_eq!(expected.len(), 24);
@@ -57,7 +57,7 @@ fn read(parts: &[&[u8]]) -> Result<Array> {
     Array::read(&parts.concat(), 1 << 24)
 }
 
-fn written(array: &Array) -> Vec<u8> {
+pub fn written(array: &Array) -> Vec<u8> {
     let mut bytes = Vec::new();
     array.write(&mut bytes).unwrap();
     bytes

@@ -13,12 +13,6 @@ pub fn refused<T>(result: Result<T>, kind: ErrorKind, words: &str) {
     assert!(error.kind() == kind && error.to_string().contains(words), "{error:?}");
 }
 
-/// The same cases on every run, and no files left behind.
-pub fn seeded(cases: u32) -> proptest::test_runner::Config {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
-}
-
 /// The offset of every index, last axis fastest, each worked out on its own.
 pub fn naive_offsets(shape: &[usize], strides: &[isize]) -> Vec<isize> {
     let offset = |mut position: usize| {

@@ -5,7 +5,8 @@ use gradpack::{Layout, Order, ShapeInfo, Tad, TadDescriptor, TensorView, TypeEx,
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::{naive_offsets, refused, seeded};
+use super::{naive_offsets, refused};
+use crate::common::seeded;
 
 fn packed(type_ex: TypeEx, shape: &[usize], order: Order) -> ShapeInfo {
     ShapeInfo::packed(Layout::new(type_ex, shape).unwrap(), order)

@@ -1,9 +1,10 @@
 use gradpack::ErrorKind::{InvalidInput, Limit};
-use gradpack::{Context, Registry, SimdLevel, TensorView, TypeEx};
+use gradpack::{Context, SimdLevel, TensorView, TypeEx};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::{naive_offsets, refused, seeded};
+use super::{naive_offsets, refused};
+use crate::common::{REGISTRY, compressor, gaussian, seeded};
 
 /// A permuted, sliced, flipped or broadcast tensor, and its elements in row-major order.
 struct Case {
@@ -33,14 +34,10 @@ impl Case {
         let offsets = naive_offsets(&shape, &strides);
         let offset = offsets.iter().min().map_or(0, |lowest| lowest.unsigned_abs());
 
-        let noise = |index: usize| {
-            ((index as u32).wrapping_mul(0x9E37_79B9).rotate_left(9).wrapping_mul(0x85EB_CA6B) as i32) as f32
-                * 5e-8
-        };
-        let floats: Vec<u8> = (0..len).flat_map(|index| noise(index).to_le_bytes()).collect();
+        let floats = gaussian(1, len, 30.0);
         let width = type_ex.width();
         let mut memory = vec![0; 1 + len * width];
-        gradpack::convert(&floats, TypeEx::Float, &mut memory[1..], type_ex).unwrap();
+        gradpack::convert(bytemuck::cast_slice(&floats), TypeEx::Float, &mut memory[1..], type_ex).unwrap();
         let element = |step: &isize| &memory[1 + offset.wrapping_add_signed(*step) * width..][..width];
         let copy = offsets.iter().flat_map(element).copied().collect();
         Self { type_ex, shape, strides, offset, memory, copy }
@@ -52,15 +49,17 @@ impl Case {
 
     #[track_caller]
     fn assert_frames_match<'a>(&self, descriptors: impl Iterator<Item = &'a str>, cx: &mut Context) {
-        let registry = Registry::new();
         let copy = TensorView::from_bytes(&self.copy, self.type_ex, &self.shape).unwrap();
         for descriptor in descriptors {
-            let compressor = registry.compressor(descriptor).unwrap();
+            let compressor = compressor(descriptor);
             let mut frame = |view| compressor.compress(view, cx).map_err(|error| error.to_string());
             let view = self.view();
             let (strided, packed) = (frame(&view), frame(&copy));
             assert!(strided == packed, "{descriptor} differs on {view:?}");
-            assert!(packed.is_ok() || descriptor != "NOOP");
+            assert!(
+                packed.is_ok() || !compressor.supports(self.type_ex) || descriptor.contains("axis"),
+                "{packed:?}"
+            );
         }
     }
 }
@@ -89,8 +88,7 @@ proptest! {
 
     #[test]
     fn a_view_and_its_copy_give_identical_frames_in_every_codec((type_ex, axes) in prop_oneof![plans(70, 2), plans(8, 4)]) {
-        let registry = Registry::new();
-        let examples = registry.codecs().flat_map(|codec| codec.examples().iter().map(|example| &**example));
+        let examples = REGISTRY.codecs().flat_map(|codec| codec.examples().iter().map(|example| &**example));
         Case::new(type_ex, &axes).assert_frames_match(examples, &mut Context::new()?);
     }
 }
@@ -100,7 +98,7 @@ fn chunks_that_cut_through_rows_match_at_every_level_and_thread_count() {
     let transposed = |rows, columns| vec![(rows, 1, 0, 0), (columns, 1, 0, 1)];
     let cases = [
         (TypeEx::Float, transposed(411, 523)),
-        (TypeEx::Float, transposed(21, 70_001)),
+        (TypeEx::Float, transposed(31, 30_011)),
         (TypeEx::Bfloat16, transposed(50_021, 5)),
         (TypeEx::Double, vec![(3, 1, 0, 2), (7, 1, 0, 0), (9973, 1, 1, 1)]),
         (TypeEx::Float, vec![(130, 1, 0, 3), (127, 1, 0, 0), (3, 1, 0, 2), (3, 1, 0, 1)]),
