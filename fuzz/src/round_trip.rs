@@ -1,0 +1,97 @@
+//! A tensor of any type, shape, strides and values, through any descriptor and back.
+
+use gradpack::{Compressor, ErrorKind, Layout, Registry, Seed, SimdLevel, Tensor, TensorView};
+
+use crate::input::{Input, put_shape};
+use crate::samples::{self, Case};
+use crate::{context, is_chosen, values};
+
+/// Room for a second chunk.
+const MAX_ELEMENTS: usize = 70_000;
+/// These follow IEEE or ND4J, where all other codecs keep values finite or not, as they were.
+const PLAIN_CASTS: [&str; 6] = ["FLOAT16", "BFLOAT16", "FLOAT8", "INT8", "UINT8", "INT16"];
+
+pub fn run(registry: &Registry, input: &[u8]) {
+    let mut input = Input(input);
+    let Some(Ok(compressor)) = input.line().map(|descriptor| registry.compressor(descriptor)) else { return };
+    let Ok(layout) = Layout::new(input.pick(compressor.info().types()), &input.shape()) else { return };
+    if layout.len() > MAX_ELEMENTS || !is_chosen(compressor.info()) {
+        return;
+    }
+    let (level, walk) = (input.pick(&SimdLevel::available().collect::<Vec<_>>()), input.byte());
+    let (pattern, seed, repeats) = (input.byte(), input.byte(), input.byte());
+    let mut stored = samples::tensor(layout, pattern, seed);
+    // The rest of the input replaces the pattern's first values, once or over and over.
+    for part in stored.as_bytes_mut().chunks_mut(input.0.len().max(1)).take(1 << (repeats % 20)) {
+        let len = part.len().min(input.0.len());
+        part[..len].copy_from_slice(&input.0[..len]);
+    }
+    let view = strided(&stored, walk);
+    let packed = view.to_tensor().unwrap();
+
+    let mut cx = context();
+    cx.set_seed(Seed::new(seed.into()));
+    cx.set_simd(SimdLevel::Scalar).unwrap();
+    let frame = match compressor.compress(&packed.view(), &mut cx) {
+        Ok(frame) => frame,
+        // A setting may not suit the shape, which the bound must already say.
+        Err(error) if compressor.max_compressed_len(packed.layout()).is_err() => {
+            return assert_ne!(error.kind(), ErrorKind::Corrupt);
+        }
+        Err(error) => panic!("{compressor} on {view:?}: {error}"),
+    };
+
+    cx.set_simd(level).unwrap();
+    cx.set_threads(2).unwrap();
+    let mut buffer = vec![0xA5; compressor.max_compressed_len(view.layout()).unwrap()];
+    let len = compressor.compress_into(&view, &mut buffer, &mut cx).unwrap();
+    assert!(
+        buffer[..len] == frame,
+        "{compressor} at {level} on {view:?} differs from scalar on a packed copy"
+    );
+    check_values(&compressor, &packed, &registry.decompress(&frame, &mut cx).unwrap());
+}
+
+/// The tensor with axes rotated, and its first axis reversed or repeating one index, as `walk` says.
+fn strided(stored: &Tensor, walk: u8) -> TensorView<'_> {
+    let rank = stored.layout().rank();
+    let axes: Vec<_> = (0..rank).map(|axis| (axis + usize::from(walk % 4)) % rank).collect();
+    let rotated = stored.view().permute(&axes).unwrap();
+    let (layout, mut strides, mut offset) = (rotated.layout(), rotated.strides().to_vec(), 0);
+    match (walk / 4 % 4, strides.first_mut()) {
+        (1, Some(stride)) if !layout.is_empty() => {
+            offset = (layout.shape()[0] - 1) * stride.unsigned_abs();
+            *stride = -*stride;
+        }
+        (2, Some(stride)) => *stride = 0,
+        _ => {}
+    }
+    TensorView::strided(stored.as_bytes(), layout.type_ex(), layout.shape(), &strides, offset).unwrap()
+}
+
+fn check_values(compressor: &Compressor, sent: &Tensor, received: &Tensor) {
+    assert_eq!(sent.layout(), received.layout());
+    if !compressor.is_lossy() {
+        return assert!(sent == received, "{compressor} lost bits");
+    }
+    let (sent, received) = (values::floats(sent), values::floats(received));
+    let is_zero = |values: &[f32]| values.iter().all(|&value| value == 0.0);
+    assert!(!is_zero(&sent) || is_zero(&received), "{compressor} made something of zeros");
+    let is_finite = |values: &[f32]| values.iter().all(|value| value.is_finite());
+    if !PLAIN_CASTS.contains(&compressor.info().name()) || compressor.to_string().contains("scale=auto") {
+        assert_eq!(is_finite(&sent), is_finite(&received), "{compressor} changed whether all is finite");
+    }
+}
+
+pub fn seeds(registry: &Registry) -> Vec<Vec<u8>> {
+    let seed = |(index, Case { descriptor, layout, pattern }): (usize, Case)| {
+        let types = registry.compressor(&descriptor).unwrap().info().types().to_vec();
+        let mut input = format!("{descriptor}\n").into_bytes();
+        input.push(types.iter().position(|&type_ex| type_ex == layout.type_ex()).unwrap() as u8);
+        put_shape(&mut input, layout.shape());
+        input.extend([index as u8, (index / 3) as u8, pattern, 1, 0]);
+        input.extend(0.75f32.to_le_bytes().repeat(2));
+        input
+    };
+    samples::cases(registry).into_iter().enumerate().map(seed).collect()
+}
