@@ -1,0 +1,40 @@
+"""SIMD codecs that shrink gradients and other tensors before they cross a network.
+
+`gradpack.torch` holds the DDP hook; nothing else needs torch.
+"""
+
+import importlib
+from types import ModuleType
+
+from gradpack._feedback import ErrorFeedback, FeedbackStats
+from gradpack._frames import (
+    FrameInfo,
+    compress,
+    compress_into,
+    decompress,
+    inspect,
+    max_compressed_size,
+    mean,
+)
+from gradpack._native import Error, __version__
+
+__all__ = [
+    "Error",
+    "ErrorFeedback",
+    "FeedbackStats",
+    "FrameInfo",
+    "__version__",
+    "compress",
+    "compress_into",
+    "decompress",
+    "inspect",
+    "max_compressed_size",
+    "mean",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # `import gradpack` is enough to reach gradpack.torch, yet does not import torch.
+    if name == "torch":
+        return importlib.import_module("gradpack.torch")
+    raise AttributeError(f"module 'gradpack' has no attribute {name!r}")

@@ -1,0 +1,97 @@
+"""Tensors to frames and back."""
+
+from collections.abc import Iterable
+from typing import Any, TypedDict, TypeVar, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradpack import _native
+from gradpack._arrays import DTYPES, Array, Bytes, byte_buffer, elements, filling, is_torch, type_name
+
+Out = TypeVar("Out", bound=Array)
+
+
+class FrameInfo(TypedDict):
+    """What a frame's header says. `dtype` is spelled as in numpy and torch."""
+
+    codec: str
+    lossy: bool
+    dtype: str
+    shape: tuple[int, ...]
+    original_bytes: int
+    compressed_bytes: int
+
+
+def compress(x: Array, codec: str = "FLOAT16", *, threads: int = 1, seed: int | None = None) -> bytearray:
+    """Encodes `x` as one frame. Codecs that draw random numbers use `seed`; None is a fixed default."""
+    return _native.compress(elements(x), codec, threads, seed)
+
+
+def compress_into(x: Array, codec: str, buffer: Bytes, *, threads: int = 1, seed: int | None = None) -> int:
+    """Writes the frame at the start of `buffer`, of `max_compressed_size` bytes, and returns its length."""
+    return _native.compress_into(elements(x), codec, byte_buffer(buffer), threads, seed)
+
+
+def max_compressed_size(x: Array, codec: str) -> int:
+    """The longest frame that `codec` makes of any tensor with the shape and type of `x`."""
+    x = x if is_torch(x) else np.asarray(x)
+    return _native.max_compressed_size(type_name(x.dtype), tuple(x.shape), codec)
+
+
+def inspect(frame: Bytes) -> FrameInfo:
+    """Reads a frame's header. The payload may be missing, and other bytes may follow the frame."""
+    codec, lossy, name, shape, original, compressed = _native.inspect(byte_buffer(frame))
+    return FrameInfo(
+        codec=codec,
+        lossy=lossy,
+        dtype=DTYPES[name].name,
+        shape=tuple(shape),
+        original_bytes=original,
+        compressed_bytes=compressed,
+    )
+
+
+@overload
+def decompress(
+    frame: Bytes, out: None = None, *, max_bytes: int | None = None, threads: int = 1
+) -> NDArray[Any]: ...
+@overload
+def decompress(frame: Bytes, out: Out, *, max_bytes: int | None = None, threads: int = 1) -> Out: ...
+def decompress(
+    frame: Bytes, out: "Array | None" = None, *, max_bytes: int | None = None, threads: int = 1
+) -> Array:
+    """Decodes a frame into a new numpy array, or into `out`, which has the frame's shape and type.
+
+    A frame that declares more than `max_bytes` of elements is refused before any memory is taken.
+    """
+    data = byte_buffer(frame)
+    if out is None:
+        name, shape = _native.checked_layout(data, max_bytes)
+        out = np.empty(shape, DTYPES[name])
+    with filling(out) as target:
+        _native.decompress_into(data, target, max_bytes, threads)
+    return out
+
+
+@overload
+def mean(
+    frames: Iterable[Bytes], out: None = None, *, max_bytes: int | None = None, threads: int = 1
+) -> NDArray[np.float32]: ...
+@overload
+def mean(frames: Iterable[Bytes], out: Out, *, max_bytes: int | None = None, threads: int = 1) -> Out: ...
+def mean(
+    frames: Iterable[Bytes], out: "Array | None" = None, *, max_bytes: int | None = None, threads: int = 1
+) -> Array:
+    """Decodes frames of one shape and averages them in float32, in the order given.
+
+    The result is a new float32 array, or `out`, which has that shape and any float type.
+    """
+    data = [byte_buffer(frame) for frame in frames]
+    if not data:
+        raise _native.Error("the mean of no frames is undefined")
+    if out is None:
+        out = np.empty(_native.checked_layout(data[0], max_bytes)[1], np.float32)
+    with filling(out) as target:
+        _native.mean(data, target, max_bytes, threads)
+    return out

@@ -1,0 +1,46 @@
+//! A coder's options, with the defaults that suit each codec.
+
+use gradpack::{Compressor, Result};
+
+use super::plan::Route;
+use crate::error::count;
+use crate::runtime::REGISTRY;
+
+pub struct Settings {
+    pub compressor: Compressor,
+    pub decay: f32,
+    pub balance: bool,
+    pub target_density: Option<f64>,
+    pub exact_below: usize,
+    pub route: Option<Route>,
+    pub seed: u64,
+}
+
+impl Settings {
+    pub fn new(
+        codec: &str,
+        decay: Option<f32>,
+        balance: Option<bool>,
+        target_density: Option<f64>,
+        exact_below: i128,
+        exchange: &str,
+        seed: i128,
+    ) -> Result<Self> {
+        let compressor = REGISTRY.compressor(codec)?;
+        let (usual_decay, usual_balance) = match compressor.info().name() {
+            "RATE" => (0.7, true),
+            // Their error is too small to be worth a copy of the gradient.
+            "FLOAT16" | "BFLOAT16" => (0.0, false),
+            _ => (1.0, false),
+        };
+        Ok(Self {
+            compressor,
+            decay: decay.unwrap_or(usual_decay),
+            target_density,
+            balance: balance.unwrap_or(usual_balance),
+            exact_below: count("exact_below", exact_below)?,
+            route: Route::parse(exchange)?,
+            seed: count("seed", seed)?,
+        })
+    }
+}

@@ -1,0 +1,31 @@
+//! The library's errors as `gradpack.Error`.
+
+use gradpack::{ErrorKind, Layout};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+pyo3::create_exception!(gradpack, Error, PyValueError, "A failure, with a message that names its cause.");
+
+pub trait Raise<T> {
+    fn raise(self) -> PyResult<T>;
+}
+
+impl<T> Raise<T> for gradpack::Result<T> {
+    fn raise(self) -> PyResult<T> {
+        self.map_err(|error| Error::new_err(error.to_string()))
+    }
+}
+
+pub fn invalid(message: impl Into<String>) -> gradpack::Error {
+    gradpack::Error::new(ErrorKind::InvalidInput, message)
+}
+
+/// A Python integer that must not be negative. Out of range is an `Error`, not an `OverflowError`.
+pub fn count<T: TryFrom<i128>>(name: &str, value: i128) -> gradpack::Result<T> {
+    T::try_from(value).map_err(|_| invalid(format!("{name} must be from 0 to 2^64 - 1, not {value}")))
+}
+
+/// A layout as messages spell it: `FLOAT [3, 4]`.
+pub fn describe(layout: &Layout) -> String {
+    format!("{} {:?}", layout.type_ex(), layout.shape())
+}

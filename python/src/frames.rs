@@ -1,0 +1,116 @@
+//! The calls that keep no state. Each releases the GIL while it codes.
+
+use gradpack::{CompressionDescriptor, ErrorKind, Layout, Result};
+use pyo3::prelude::*;
+use pyo3::types::PyByteArray;
+
+use crate::buffer::{Bytes, Elements, layout, new_bytearray};
+use crate::error::{Raise, describe, invalid};
+use crate::floats::Floats;
+use crate::runtime::{Call, REGISTRY};
+
+#[pyfunction]
+pub fn compress<'py>(
+    py: Python<'py>,
+    input: Elements,
+    codec: &str,
+    threads: i128,
+    seed: Option<i128>,
+) -> PyResult<Bound<'py, PyByteArray>> {
+    let compressor = REGISTRY.compressor(codec).raise()?;
+    new_bytearray(py, compressor.max_compressed_len(input.layout()).raise()?, |out| {
+        Call::encoding(threads, seed).run(|cx| compressor.compress_into(&input.view()?, out, cx))
+    })
+}
+
+#[pyfunction]
+pub fn compress_into(
+    py: Python<'_>,
+    input: Elements,
+    codec: &str,
+    mut out: Bytes,
+    threads: i128,
+    seed: Option<i128>,
+) -> PyResult<usize> {
+    py.detach(|| {
+        let (compressor, out) = (REGISTRY.compressor(codec)?, out.write([input.span()])?);
+        Call::encoding(threads, seed).run(|cx| compressor.compress_into(&input.view()?, out, cx))
+    })
+    .raise()
+}
+
+#[pyfunction]
+pub fn max_compressed_size(type_name: &str, shape: Vec<usize>, codec: &str) -> PyResult<usize> {
+    REGISTRY.compressor(codec).raise()?.max_compressed_len(&layout(type_name, &shape).raise()?).raise()
+}
+
+/// The codec, lossiness, element type, shape, and original and compressed length.
+#[pyfunction]
+pub fn inspect(frame: Bytes) -> PyResult<(String, bool, &'static str, Vec<usize>, usize, usize)> {
+    let header = CompressionDescriptor::read(frame.read()).raise()?;
+    let codec = [header.codec()].into_iter().chain(header.byte_stage()).collect::<Vec<_>>().join("+");
+    let (type_name, shape) = spell(header.layout());
+    Ok((codec, header.is_lossy(), type_name, shape, header.original_len(), header.compressed_len()))
+}
+
+/// The element type and shape of a frame, if it is within the limit and so safe to make room for.
+#[pyfunction]
+pub fn checked_layout(frame: Bytes, max_bytes: Option<i128>) -> PyResult<(&'static str, Vec<usize>)> {
+    let header = CompressionDescriptor::read(frame.read()).raise()?;
+    let (len, most) = (header.original_len(), Call::decoding(1, max_bytes).max_bytes().raise()?);
+    if len as u64 > most {
+        let message = format!("the frame decodes to {len} bytes, but max_bytes is {most}");
+        return Err(gradpack::Error::new(ErrorKind::Limit, message)).raise();
+    }
+    Ok(spell(header.layout()))
+}
+
+#[pyfunction]
+pub fn decompress_into(
+    py: Python<'_>,
+    frame: Bytes,
+    mut out: Elements,
+    max_bytes: Option<i128>,
+    threads: i128,
+) -> PyResult<()> {
+    py.detach(|| {
+        let header = CompressionDescriptor::read(frame.read())?;
+        check_fit(header.layout() == out.layout(), header.layout(), out.layout())?;
+        let out = out.write([frame.span()])?;
+        Call::decoding(threads, max_bytes).run(|cx| REGISTRY.decompress_into(frame.read(), out, cx))
+    })
+    .raise()
+}
+
+#[pyfunction]
+pub fn mean(
+    py: Python<'_>,
+    frames: Vec<Bytes>,
+    mut out: Elements,
+    max_bytes: Option<i128>,
+    threads: i128,
+) -> PyResult<()> {
+    py.detach(|| {
+        let bytes: Vec<&[u8]> = frames.iter().map(Bytes::read).collect();
+        let header = CompressionDescriptor::read(bytes.first().copied().unwrap_or_default())?;
+        let type_ex = out.layout().type_ex();
+        let fits = type_ex.is_float() && header.layout().shape() == out.layout().shape();
+        check_fit(fits, header.layout(), out.layout())?;
+        Floats::default().write(out.write(frames.iter().map(Bytes::span))?, type_ex, |out| {
+            Call::decoding(threads, max_bytes).run(|cx| REGISTRY.mean(&bytes, out, cx))
+        })
+    })
+    .raise()
+}
+
+fn spell(layout: &Layout) -> (&'static str, Vec<usize>) {
+    (layout.type_ex().name(), layout.shape().to_vec())
+}
+
+fn check_fit(fits: bool, frame: &Layout, out: &Layout) -> Result<()> {
+    if fits {
+        Ok(())
+    } else {
+        Err(invalid(format!("the frame holds {}, but out is {}", describe(frame), describe(out))))
+    }
+}

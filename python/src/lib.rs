@@ -1,0 +1,27 @@
+//! The extension module behind the `gradpack` Python package, which adapts arrays and moves the bytes.
+
+mod buffer;
+mod coder;
+mod error;
+mod feedback;
+mod floats;
+mod frames;
+mod runtime;
+
+#[pyo3::pymodule]
+mod _native {
+    #[pymodule_export]
+    use crate::coder::Coder;
+    #[pymodule_export]
+    use crate::error::Error;
+    #[pymodule_export]
+    use crate::feedback::Feedback;
+    #[pymodule_export]
+    use crate::frames::{
+        checked_layout, compress, compress_into, decompress_into, inspect, max_compressed_size, mean,
+    };
+
+    #[pymodule_export]
+    #[allow(non_upper_case_globals)]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+}

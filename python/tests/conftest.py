@@ -1,0 +1,5 @@
+import torch
+import torch._dynamo  # DDP and optimisers import it, which takes seconds: once here, not in every rank.
+
+# Ranks are forked from this process, which must therefore start no OpenMP threads.
+torch.set_num_threads(1)
