@@ -2,6 +2,7 @@
 //!
 //! [`rans`] codes any distribution, down to a thousandth of a bit a symbol, with a table for each context.
 //! A [`Cascade`] is several times as fast, but spends whole bits and suits only a few neighbouring symbols.
+//! [`integers`] is rANS with small tables, as fast as that, for signed numbers whose scale is known.
 //!
 //! A *padded* slice has [`PADDING`] bytes to spare after its symbols, whose values do not matter.
 
@@ -11,6 +12,7 @@
 pub(crate) mod bits;
 mod cascade;
 mod histogram;
+pub(crate) mod integers;
 mod marks;
 pub(crate) mod planes;
 pub(crate) mod rans;

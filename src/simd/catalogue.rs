@@ -43,6 +43,9 @@ impl Probes {
         super::cast::probes(&mut probes);
         super::convert::probes(&mut probes);
         super::rans::probes(&mut probes);
+        super::graded::probes(&mut probes);
+        super::integers::probes(&mut probes);
+        super::matrix::probes(&mut probes);
         super::planes::probes(&mut probes);
         super::reduce::probes(&mut probes);
         super::scaled::probes(&mut probes);

@@ -5,6 +5,7 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 mod coding;
+mod narrow;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 
@@ -16,6 +17,7 @@ use bytemuck::Pod;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use coding::Vbmi2;
 pub(crate) use coding::{BYTES, Coding, Moves};
+pub(crate) use narrow::Narrow;
 #[cfg(target_arch = "aarch64")]
 pub(crate) use neon::Neon;
 

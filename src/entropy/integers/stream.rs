@@ -1,0 +1,168 @@
+//! One stream: the states, the words, and the excess of each escaped integer.
+//!
+//! A state that starts empty wastes its first 16 bits. So a short stream codes its last blocks with one
+//! state, and the words of those become the first bits of the others.
+
+use super::Tables;
+use super::row::excess_order;
+use crate::entropy::bits::{self, BitReader, BitWriter};
+use crate::error::{Result, ensure, error};
+use crate::exec::grown;
+use crate::simd::Level;
+use crate::simd::integers::{self, BLOCK, BLOCK_BYTES, Blocks, LEAST_STATE, MAX_STATES, symbol_of};
+use crate::tensor::Storage;
+
+const SUBJECT: &str = "an entropy stream";
+/// From here on, empty states cost less than 0.3%, and coding blocks with one state is not worth its time.
+const LONG_STREAM: usize = 24 << 10;
+const LONE_BLOCKS_ORDER: u32 = 2;
+
+/// A state costs 4.5 bits, and this keeps their share under 0.8%. Only the full count is fast.
+fn state_count(expected_bytes: usize) -> usize {
+    1 << (expected_bytes / 72).clamp(1, MAX_STATES).ilog2()
+}
+
+/// About how many bytes a stream of `expected_bytes` takes beyond the bits of its integers.
+pub(crate) fn overhead(expected_bytes: usize) -> f64 {
+    let each = if expected_bytes < LONG_STREAM { 0.57 } else { 2.57 };
+    // A state that is nearly empty rounds its probabilities coarsely.
+    3.6 + each * state_count(expected_bytes) as f64 + 0.0004 * expected_bytes as f64
+}
+
+/// The room that [`Coder::write`] needs.
+pub(crate) fn max_len(blocks: usize) -> usize {
+    5 * MAX_STATES + blocks * (BLOCK_BYTES + 2 * BLOCK) + bits::SLACK
+}
+
+/// Calls `visit` with the word and the bit of each one in `bitmap`, in order.
+#[inline(always)]
+pub(super) fn for_each_set(bitmap: &[u64], mut visit: impl FnMut(usize, usize)) {
+    for (first, words) in (0..).step_by(64).zip(bitmap.chunks(64)) {
+        // Few are set, and one loop over them all is mispredicted less than a test of each word.
+        let mut occupied =
+            words.iter().rev().fold(0u64, |occupied, &word| occupied << 1 | u64::from(word != 0));
+        let mut visited = 0;
+        while occupied != 0 {
+            let index = occupied.trailing_zeros() as usize;
+            let left = words[index] & !visited;
+            visit(first + index, left.trailing_zeros() as usize);
+            let is_last = u64::from(left & (left - 1) == 0);
+            visited = (left ^ (left - 1)) & is_last.wrapping_sub(1);
+            occupied &= occupied - is_last;
+        }
+    }
+}
+
+/// The buffers for writing and reading streams.
+#[derive(Default)]
+pub(crate) struct Coder {
+    words: Storage<u8>,
+    escaped: Vec<u64>,
+}
+
+impl Coder {
+    /// Writes a stream at the front of `out`, and returns its length. `expected_bytes` is a guess at that.
+    pub(crate) fn write(
+        &mut self,
+        level: Level,
+        tables: &Tables,
+        (integers, contexts): (&[[i8; BLOCK]], &[[u8; BLOCK]]),
+        expected_bytes: usize,
+        out: &mut [u8],
+    ) -> Result<usize> {
+        let words = grown(&mut self.words, (integers.len() + 1) * BLOCK_BYTES)?;
+        self.escaped.resize(integers.len(), 0);
+        let (end, mut states) = (words.len(), [LEAST_STATE; MAX_STATES]);
+        let mut encode = |blocks: std::ops::Range<usize>, states: &mut [u32], words: &mut [u8]| {
+            let (integers, contexts) = (&integers[blocks.clone()], &contexts[blocks.clone()]);
+            let blocks = Blocks { integers, contexts, escaped: &mut self.escaped[blocks] };
+            integers::encode(level, tables, blocks, states, words)
+        };
+        let (mut count, mut shared, mut at) = (state_count(expected_bytes), integers.len(), end);
+        if expected_bytes < LONG_STREAM {
+            while shared > 0 && end - at < 2 * (count - 1) {
+                at = encode(shared - 1..shared, &mut states[..1], &mut words[..at]);
+                shared -= 1;
+            }
+            count = if shared == 0 { 1 } else { count };
+            for state in &mut states[1..count] {
+                *state |= u32::from(u16::from_le_bytes([words[at], words[at + 1]]));
+                at += 2;
+            }
+        }
+        at = encode(0..shared, &mut states[..count], &mut words[..at]);
+
+        let mut writer = BitWriter::new(out);
+        writer.put(count.ilog2(), 3);
+        if count > 1 {
+            writer.put_number((integers.len() - shared) as u32, LONE_BLOCKS_ORDER);
+        }
+        for state in &states[..count] {
+            writer.put(state.ilog2() - 16, 4);
+            writer.put(state ^ 1 << state.ilog2(), state.ilog2());
+        }
+        let len = writer.len() + end - at;
+        out[len - (end - at)..len].copy_from_slice(&words[at..]);
+
+        let mut writer = BitWriter::new(&mut out[len..]);
+        for_each_set(&self.escaped, |block, i| {
+            let (shift, escape) = (tables.shift(contexts[block][i]), tables.escape(contexts[block][i]));
+            writer.put_number((symbol_of(integers[block][i], shift) - escape).into(), excess_order(escape));
+        });
+        Ok(len + writer.len())
+    }
+
+    /// Fills `integers` from the stream at the front of `bytes`, and returns the bytes after it.
+    pub(crate) fn read<'a>(
+        &mut self,
+        level: Level,
+        tables: &Tables,
+        (integers, contexts): (&mut [[i8; BLOCK]], &[[u8; BLOCK]]),
+        bytes: &'a [u8],
+    ) -> Result<&'a [u8]> {
+        let mut reader = BitReader::new(bytes);
+        let count = 1 << reader.get(3);
+        let lone = if count > 1 { reader.get_number(LONE_BLOCKS_ORDER) as usize } else { 0 };
+        ensure!(count <= MAX_STATES && lone <= integers.len(), Corrupt, "{SUBJECT} has a damaged header");
+        let mut states = [LEAST_STATE; MAX_STATES];
+        for state in &mut states[..count] {
+            let width = 16 + reader.get(4);
+            *state = 1 << width | reader.get(width);
+        }
+        let (shared, mut words) = (integers.len() - lone, reader.finish(SUBJECT)?);
+        self.escaped.resize(integers.len(), 0);
+        let mut decode = |blocks: std::ops::Range<usize>, states: &mut [u32], words: &[u8]| {
+            let (integers, contexts) = (&mut integers[blocks.clone()], &contexts[blocks.clone()]);
+            let blocks = Blocks { integers, contexts, escaped: &mut self.escaped[blocks] };
+            integers::decode(level, tables, blocks, states, words)
+        };
+        let cut_short = || error!(Corrupt, "{SUBJECT} ends before its last integer");
+        words = words.get(decode(0..shared, &mut states[..count], words)..).ok_or_else(cut_short)?;
+        let mut is_spent = true;
+        if lone > 0 {
+            // The words of the lone blocks: those that the other states hold, and less than a block's more.
+            let (mut joined, held) = ([0; 2 * MAX_STATES + BLOCK_BYTES], 2 * (count - 1));
+            for (word, state) in joined.as_chunks_mut().0.iter_mut().zip(&mut states[1..count]) {
+                *word = (*state as u16).to_le_bytes();
+                *state &= !0xFFFF;
+            }
+            let more = &words[..words.len().min(BLOCK_BYTES)];
+            joined[held..][..more.len()].copy_from_slice(more);
+            let taken = decode(shared..shared + lone, &mut states[..1], &joined);
+            ensure!(taken <= held + more.len(), Corrupt, "{SUBJECT} ends before its last integer");
+            (is_spent, words) = (taken >= held, &words[taken.saturating_sub(held)..]);
+        }
+        is_spent &= states.iter().all(|&state| state == LEAST_STATE);
+        ensure!(is_spent, Corrupt, "{SUBJECT} does not end after its last integer");
+
+        let (mut reader, mut all_magnitudes) = (BitReader::new(words), 0);
+        for_each_set(&self.escaped, |block, i| {
+            let (integer, context) = (&mut integers[block][i], contexts[block][i]);
+            let excess = reader.get_number(excess_order(tables.escape(context))) << tables.shift(context);
+            all_magnitudes |= u32::from(integer.unsigned_abs()) + excess;
+            *integer = integer.wrapping_add(integer.signum().wrapping_mul(excess as i8));
+        });
+        ensure!(all_magnitudes <= i8::MAX as u32, Corrupt, "{SUBJECT} holds an integer out of range");
+        reader.finish(SUBJECT)
+    }
+}

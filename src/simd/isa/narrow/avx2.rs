@@ -1,0 +1,51 @@
+//! Narrow lanes on AVX2.
+
+use std::arch::x86_64::__m256i;
+
+use bytemuck::cast;
+
+use super::super::{Avx2, Coding, LANES, Simd};
+use super::Narrow;
+
+type Pair = [__m256i; 2];
+
+macro_rules! on_both_registers {
+    ($($name:ident($($operand:ident),+) = $intrinsic:ident;)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($operand: Pair),+) -> Pair {
+            [self.avx2.$intrinsic($($operand[0]),+), self.avx2.$intrinsic($($operand[1]),+)]
+        }
+    )*};
+}
+
+impl Narrow for Avx2 {
+    type ByteMask = Pair;
+
+    on_both_registers! {
+        greater_i8(a, b) = _mm256_cmpgt_epi8;
+        abs_i8(a) = _mm256_abs_epi8;
+        mul_u16(a, b) = _mm256_mullo_epi16;
+        shift_down_each(a, counts) = _mm256_srlv_epi32;
+    }
+
+    #[inline(always)]
+    fn select_u8(self, mask: Pair, yes: Pair, no: Pair) -> Pair {
+        self.select(mask, yes, no)
+    }
+
+    #[inline(always)]
+    fn byte_mask_bits(self, mask: Pair) -> u64 {
+        self.top_bits_u8(mask)
+    }
+
+    #[inline(always)]
+    fn widen_i8(self, a: [i8; LANES]) -> Pair {
+        let [low, high]: [u64; 2] = cast(a);
+        [self.avx2._mm256_cvtepi8_epi32(cast([low, 0])), self.avx2._mm256_cvtepi8_epi32(cast([high, 0]))]
+    }
+
+    #[inline(always)]
+    fn high_of_u16(self, a: Pair) -> Pair {
+        [self.avx2._mm256_srli_epi16::<8>(a[0]), self.avx2._mm256_srli_epi16::<8>(a[1])]
+    }
+}

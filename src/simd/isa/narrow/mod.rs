@@ -1,0 +1,39 @@
+//! Comparing, choosing and multiplying in lanes narrower than 32 bits.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+
+use super::{Coding, LANES};
+
+/// Operations named `_u8` or `_i8` read a vector as 64 bytes, and those named `_u16` as 32 pairs of them.
+pub(crate) trait Narrow: Coding {
+    type ByteMask: Copy;
+
+    fn greater_i8(self, a: Self::Vector, b: Self::Vector) -> Self::ByteMask;
+    fn select_u8(self, mask: Self::ByteMask, yes: Self::Vector, no: Self::Vector) -> Self::Vector;
+    fn byte_mask_bits(self, mask: Self::ByteMask) -> u64;
+    fn abs_i8(self, a: Self::Vector) -> Self::Vector;
+    fn widen_i8(self, a: [i8; LANES]) -> Self::Vector;
+    /// The low 16 bits of each product.
+    fn mul_u16(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// The high byte of each pair, moved down.
+    fn high_of_u16(self, a: Self::Vector) -> Self::Vector;
+    /// Of 32-bit lanes, shifting in zeros. Every lane of `counts` is below 32.
+    fn shift_down_each(self, a: Self::Vector, counts: Self::Vector) -> Self::Vector;
+
+    /// The low byte of each pair.
+    #[inline(always)]
+    fn low_of_u16(self, a: Self::Vector) -> Self::Vector {
+        self.and(a, self.splat(0x00FF_00FF))
+    }
+
+    /// The low byte of each pair from `low`, and its high byte from `high`.
+    #[inline(always)]
+    fn blend_u16(self, low: Self::Vector, high: Self::Vector) -> Self::Vector {
+        self.or(self.low_of_u16(low), self.and(high, self.splat(0xFF00_FF00)))
+    }
+}

@@ -1,0 +1,58 @@
+//! Narrow lanes on NEON.
+
+use std::arch::aarch64::{int8x8_t, uint32x4_t};
+
+use bytemuck::cast;
+
+use super::super::neon::quad;
+use super::super::{Coding, LANES, Neon, Simd};
+use super::Narrow;
+
+type Quad = [uint32x4_t; 4];
+
+impl Narrow for Neon {
+    type ByteMask = Quad;
+
+    #[inline(always)]
+    fn greater_i8(self, a: Quad, b: Quad) -> Quad {
+        quad!(|i| cast(self.neon.vcgtq_s8(cast(a[i]), cast(b[i]))))
+    }
+
+    #[inline(always)]
+    fn select_u8(self, mask: Quad, yes: Quad, no: Quad) -> Quad {
+        self.select(mask, yes, no)
+    }
+
+    #[inline(always)]
+    fn byte_mask_bits(self, mask: Quad) -> u64 {
+        self.top_bits_u8(mask)
+    }
+
+    #[inline(always)]
+    fn abs_i8(self, a: Quad) -> Quad {
+        quad!(|i| cast(self.neon.vabsq_s8(cast(a[i]))))
+    }
+
+    #[inline(always)]
+    fn widen_i8(self, a: [i8; LANES]) -> Quad {
+        let [low, high]: [int8x8_t; 2] = cast(a);
+        let halves = cast::<_, [[i16; 4]; 4]>([self.neon.vmovl_s8(low), self.neon.vmovl_s8(high)]);
+        quad!(|i| cast(self.neon.vmovl_s16(cast(halves[i]))))
+    }
+
+    #[inline(always)]
+    fn mul_u16(self, a: Quad, b: Quad) -> Quad {
+        quad!(|i| cast(self.neon.vmulq_u16(cast(a[i]), cast(b[i]))))
+    }
+
+    #[inline(always)]
+    fn high_of_u16(self, a: Quad) -> Quad {
+        quad!(|i| cast(self.neon.vshrq_n_u16::<8>(cast(a[i]))))
+    }
+
+    #[inline(always)]
+    fn shift_down_each(self, a: Quad, counts: Quad) -> Quad {
+        // A negative count shifts right.
+        self.shl_each(a, self.sub(self.splat(0), counts))
+    }
+}
