@@ -7,9 +7,11 @@ mod context;
 mod descriptor;
 mod exact;
 mod info;
+mod lowrank;
 mod noop;
 mod params;
 mod quantise;
+mod rate;
 mod registry;
 pub(crate) mod sparse;
 pub(crate) mod stage;
@@ -33,5 +35,7 @@ fn built_in() -> Vec<std::sync::Arc<dyn Codec>> {
     codecs.extend(cast::codecs());
     codecs.extend(sparse::codecs());
     codecs.extend(quantise::codecs());
+    codecs.push(std::sync::Arc::new(lowrank::LowRank::new()));
+    codecs.push(std::sync::Arc::new(rate::Rate::new()));
     codecs
 }

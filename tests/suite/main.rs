@@ -12,7 +12,11 @@ mod feedback;
 #[cfg(feature = "formats")]
 mod formats;
 mod frames;
+mod lowrank;
+mod nd4j;
 mod nd4j;
 mod quantisers;
+mod quantisers;
+mod rate;
 mod sparse;
 mod tensor;

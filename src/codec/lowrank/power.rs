@@ -1,0 +1,169 @@
+//! Power iteration: the leading components of a tensor seen as a matrix.
+
+use crate::codec::PlanCx;
+use crate::element::TypeEx;
+use crate::error::Result;
+use crate::exec::grown;
+use crate::simd::matrix::{self, Matrix};
+use crate::simd::random::Random;
+use crate::simd::{Level, reduce, update};
+use crate::tensor::{Layout, Storage, TensorView};
+
+/// Bounds the work that a frame can ask of a decoder for each element.
+pub(in crate::codec) const MAX_RANK: usize = 256;
+/// Peaks between these keep every product and sum of squares here well within `f32`.
+pub(in crate::codec) const SAFE_PEAKS: std::ops::Range<f32> = 1e-12..1e12;
+/// Rows of a product that one thread takes at a time. It must not depend on the thread count.
+const PANEL: usize = 256;
+
+/// A tensor's dimensions, joined into two.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::codec) struct Sides {
+    pub(in crate::codec) rows: usize,
+    pub(in crate::codec) columns: usize,
+}
+
+impl Sides {
+    /// The split of the dimensions that is nearest to square, which makes the smallest factors.
+    /// A vector is one row.
+    pub(in crate::codec) fn of(layout: &Layout) -> Self {
+        if layout.is_empty() {
+            return Self { rows: 0, columns: 0 };
+        }
+        let splits = (0..layout.rank().max(1)).map(|split| layout.shape()[..split].iter().product());
+        let sides = splits.map(|rows| Self { rows, columns: layout.len() / rows });
+        sides.min_by_key(|sides| sides.both()).expect("there is at least one split")
+    }
+
+    /// The sides that a frame states, if its elements make such a matrix.
+    pub(in crate::codec) fn stated(layout: &Layout, columns: usize) -> Option<Self> {
+        let fits = !layout.is_empty() && layout.len().is_multiple_of(columns);
+        fits.then(|| Self { rows: layout.len() / columns, columns })
+    }
+
+    /// The length of one component's two vectors.
+    pub(in crate::codec) fn both(self) -> usize {
+        self.rows + self.columns
+    }
+}
+
+/// Lends `work` all of `input` as `f32`, copied only if it is not so already.
+pub(in crate::codec) fn with_floats<R>(
+    input: &TensorView,
+    cx: &mut PlanCx,
+    work: impl FnOnce(&[f32], &mut PlanCx) -> Result<R>,
+) -> Result<R> {
+    #[derive(Default)]
+    struct Floats(Storage<f32>);
+
+    let bytes = input.as_bytes().filter(|_| input.layout().type_ex() == TypeEx::Float);
+    if let Some(floats) = bytes.and_then(|bytes| bytemuck::try_cast_slice(bytes).ok()) {
+        return work(floats, cx);
+    }
+    cx.scratch(|Floats(buffer), cx| {
+        let floats = grown(buffer, input.layout().len())?;
+        cx.read(input, 0, floats)?;
+        work(floats, cx)
+    })
+}
+
+/// A matrix as a sum of outer products, roughly the largest first. Each vector is contiguous.
+pub(in crate::codec) struct Components {
+    /// Orthonormal, or zero where the matrix has no more to give.
+    pub(in crate::codec) left: Vec<f32>,
+    pub(in crate::codec) right: Vec<f32>,
+}
+
+impl Components {
+    /// Starts from the right vectors of the last step if `cx` remembers any, and leaves the new ones there.
+    /// The peak of `values` is among the [`SAFE_PEAKS`].
+    pub(in crate::codec) fn find(
+        values: &[f32],
+        sides: Sides,
+        rank: usize,
+        iterations: usize,
+        cx: &mut PlanCx,
+    ) -> Result<Self> {
+        let (level, matrix) = (cx.level(), Matrix::row_major(values, sides.columns));
+        let (mut left, mut right) = (vec![0.0; rank * sides.rows], start(sides, rank, cx));
+        for _ in 0..iterations {
+            orthonormalise(level, &mut right, sides.columns);
+            project(matrix, &right, &mut left, cx)?;
+            orthonormalise(level, &mut left, sides.rows);
+            project(matrix.transposed(), &left, &mut right, cx)?;
+        }
+        if let Some(memory) = cx.memory() {
+            memory.clone_from(&right);
+        }
+        Ok(Self { left, right })
+    }
+}
+
+fn start(sides: Sides, rank: usize, cx: &mut PlanCx) -> Vec<f32> {
+    let (level, random) = (cx.level(), Random::new(cx.random_key(), 0));
+    let remembered = cx.memory().filter(|memory| memory.len() == rank * sides.columns);
+    let mut right = remembered.map_or_else(|| vec![0.0; rank * sides.columns], |memory| memory.clone());
+    for (index, vector) in right.chunks_mut(sides.columns).enumerate() {
+        // Noise keeps columns that were zero last step from being missed for good.
+        let norm = reduce::sum_of_squares(level, vector).sqrt();
+        let kept = if norm > 1e-30 && norm.is_finite() { (1.0 / norm) as f32 } else { 0.0 };
+        let noise = 1e-3 / (sides.columns as f32).sqrt();
+        for (column, value) in vector.iter_mut().enumerate() {
+            let warm = if kept > 0.0 { *value * kept } else { 0.0 };
+            *value = warm + noise * (random.unit(index * sides.columns + column) - 0.5);
+        }
+    }
+    right
+}
+
+/// Writes `matrix` times each of `vectors` to `out`.
+fn project(matrix: Matrix, vectors: &[f32], out: &mut [f32], cx: &mut PlanCx) -> Result<()> {
+    #[derive(Default)]
+    struct ByRow(Storage<f32>);
+
+    let rank = out.len() / matrix.row_count();
+    let vectors = Matrix::row_major(vectors, vectors.len() / rank).transposed();
+    cx.scratch(|ByRow(buffer), cx| {
+        let by_row = grown(buffer, out.len())?;
+        let panels = by_row.chunks_mut(PANEL * rank).enumerate();
+        cx.context.pool.for_each(
+            panels,
+            || Ok(()),
+            |(index, panel), (), _| {
+                matrix::multiply(matrix.rows(index * PANEL, panel.len() / rank), vectors, panel);
+                Ok(())
+            },
+        )?;
+        transpose(by_row, rank, out);
+        Ok(())
+    })
+}
+
+/// Writes the columns of a thin row-major matrix one after another.
+pub(in crate::codec) fn transpose(values: &[f32], columns: usize, out: &mut [f32]) {
+    for (column, out) in out.chunks_mut(values.len() / columns).enumerate() {
+        out.iter_mut().zip(values[column..].iter().step_by(columns)).for_each(|(out, &value)| *out = value);
+    }
+}
+
+/// Modified Gram-Schmidt, which keeps a position that is zero in every vector at exactly zero.
+fn orthonormalise(level: Level, vectors: &mut [f32], len: usize) {
+    for index in 0..vectors.len() / len {
+        let (done, rest) = vectors.split_at_mut(index * len);
+        let vector = &mut rest[..len];
+        let mut energy = reduce::sum_of_squares(level, vector);
+        let mut scale = 0.0;
+        // What is left after heavy cancellation is not orthogonal yet. If it cancels again, it is rounding.
+        for _ in 0..2 {
+            for basis in done.chunks(len) {
+                update::add_scaled(level, basis, -matrix::dot(level, basis, vector), vector);
+            }
+            let before = std::mem::replace(&mut energy, reduce::sum_of_squares(level, vector));
+            if energy > 0.01 * before && energy > 1e-60 {
+                scale = (1.0 / energy.sqrt()) as f32;
+                break;
+            }
+        }
+        vector.iter_mut().for_each(|value| *value *= scale);
+    }
+}

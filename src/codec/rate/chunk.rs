@@ -1,0 +1,134 @@
+//! A chunk's payload: block levels, bit planes, entropy-coded tops, and patches.
+//!
+//! A patch overrides one decoded element, with zero or with an element of the tensor's own type.
+
+use super::blocks::{Blocks, Rounder};
+use super::coding::Coding;
+use super::runs::{self, Run};
+use super::survey::{Grader, Survey};
+use crate::element::TypeEx;
+use crate::entropy::integers::{self, Coder};
+use crate::error::{Result, ensure};
+use crate::simd::graded::BLOCK;
+use crate::simd::{Level, Store};
+use crate::wire::{Reader, write_varint};
+
+/// Steps up to this cannot carry an integer past the largest `f32`.
+const SAFE_STEP: f32 = 1e30;
+
+/// The room for a payload of `len` elements, with 16 planes and a patch for each.
+pub(super) fn max_len(len: usize, type_ex: TypeEx) -> usize {
+    let blocks = len.div_ceil(BLOCK);
+    runs::max_len(blocks) + integers::max_len(blocks) + blocks * BLOCK * (4 + type_ex.width())
+}
+
+/// The chunk that is being written or read. Its buffers are reused from one to the next.
+#[derive(Default)]
+pub(super) struct Chunk {
+    /// The positions to patch, in any order.
+    pub(super) patches: Vec<u32>,
+    runs: Vec<Run>,
+    blocks: Blocks,
+    coder: Coder,
+}
+
+impl Chunk {
+    /// Quantises chunk `index` of a surveyed tensor, and adds to the patches what does not fit.
+    pub(super) fn quantise(
+        &mut self,
+        level: Level,
+        (coding, rounder): (&Coding, Rounder),
+        survey: &Survey,
+        index: usize,
+        values: &[f32],
+    ) -> Result<()> {
+        let (family, start, blocks) = (coding.family, index * survey.chunk_len, &mut self.blocks);
+        Grader::new(family, coding.step).runs(&survey.stretches()[index], &mut self.runs);
+        blocks.grades.clear();
+        for run in &self.runs {
+            blocks.grades.resize(blocks.grades.len() + run.blocks as usize, family.grade(run.level));
+        }
+        blocks.prepare(level, values.len(), family, coding.profile.offsets(start))?;
+        blocks.quantise(level, rounder, start, values);
+        let peaks = survey.blocks[start / BLOCK..].iter().map(|block| block.peak);
+        blocks.take_overflows(&rounder.at(start), values, peaks, &mut self.patches);
+        Ok(())
+    }
+
+    /// Writes what was quantised, with patches from `elements`, and returns its length.
+    /// `stream_bytes` is a guess at that of the entropy stream.
+    pub(super) fn write(
+        &mut self,
+        level: Level,
+        coding: &Coding,
+        stream_bytes: usize,
+        (elements, width): (&[u8], usize),
+        out: &mut [u8],
+    ) -> Result<usize> {
+        let mut at = runs::write(&self.runs, self.blocks.grades.len(), out);
+        for planes in self.blocks.stored_planes() {
+            out[at..][..planes.len()].copy_from_slice(planes);
+            at += planes.len();
+        }
+        if !self.blocks.tops().0.is_empty() {
+            let tables = coding.model.tables();
+            at += self.coder.write(level, tables, self.blocks.tops(), stream_bytes, &mut out[at..])?;
+        }
+        self.patches.sort_unstable();
+        self.patches.dedup();
+        let mut next = 0;
+        for &position in &self.patches {
+            let element = &elements[position as usize * width..][..width];
+            let literal = element.iter().any(|&byte| byte != 0);
+            at += write_varint(&mut out[at..], u64::from(position - next) << 1 | u64::from(literal));
+            if literal {
+                out[at..][..width].copy_from_slice(element);
+                at += width;
+            }
+            next = position + 1;
+        }
+        Ok(at)
+    }
+
+    /// Reads the `len` values from element `start` on, and returns the bytes of their patches.
+    pub(super) fn read<'a>(
+        &mut self,
+        level: Level,
+        coding: &'a Coding,
+        (start, len): (usize, usize),
+        payload: &'a [u8],
+    ) -> Result<&'a [u8]> {
+        let blocks = &mut self.blocks;
+        let rest = runs::read(payload, coding.family, len.div_ceil(BLOCK), &mut blocks.grades)?;
+        blocks.prepare(level, len, coding.family, coding.profile.offsets(start))?;
+        let mut reader = Reader::new(rest, "a bit plane");
+        for planes in blocks.stored_planes() {
+            planes.copy_from_slice(reader.take(planes.len())?);
+        }
+        if blocks.tops().0.is_empty() {
+            return Ok(reader.rest());
+        }
+        self.coder.read(level, coding.model.tables(), blocks.tops_mut(), reader.rest())
+    }
+
+    /// Writes the values that were quantised or read, before their patches.
+    pub(super) fn dequantise(&self, level: Level, coding: &Coding, out: &mut [f32], store: Store) {
+        self.blocks.dequantise(level, coding.dequantiser(), out, store);
+        if coding.step > SAFE_STEP {
+            out.iter_mut().for_each(|value| *value = value.clamp(f32::MIN, f32::MAX));
+        }
+    }
+}
+
+/// Applies stored patches to `elements` of `width` bytes.
+pub(super) fn patch(patches: &[u8], elements: &mut [u8], width: usize) -> Result<()> {
+    let (mut reader, mut next, len) = (Reader::new(patches, "a patch"), 0, elements.len() / width);
+    while !reader.rest().is_empty() {
+        let code = reader.varint()?;
+        ensure!(code >> 1 < len - next, Corrupt, "a patch lies past the chunk's {len} elements");
+        next += (code >> 1) + 1;
+        let element = if code & 1 == 1 { reader.take(width)? } else { &[0; 8][..width] };
+        elements[(next - 1) * width..][..width].copy_from_slice(element);
+    }
+    Ok(())
+}

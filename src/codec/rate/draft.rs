@@ -1,0 +1,162 @@
+//! One way to code a tensor, with or without factors, and steering its step from round to round.
+
+use super::factors::{self, Baseline, Factors};
+use super::plan::{Aim, Brief, Choice, Plan};
+use super::quality;
+use super::rough::Measure;
+use crate::codec::PlanCx;
+use crate::codec::lowrank::power::{self, SAFE_PEAKS};
+use crate::element::TypeEx;
+use crate::error::Result;
+use crate::simd::Level;
+use crate::simd::graded::BLOCK;
+use crate::tensor::TensorView;
+
+/// From this many elements on, a frame that leaves more than 3% of its budget unused is coded again.
+const FULL_USE_LEN: usize = 1 << 16;
+/// Rounds that may be spent on using more of what is allowed.
+const GREEDY_ROUNDS: u32 = 4;
+/// Rounds that may miss the limit. By the last, the step has moved through the whole range of `f32`.
+const MAX_MISSES: u32 = 11;
+
+/// What was asked for, in the terms of one tensor.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Goal {
+    Limit(Measure, f64),
+    MaxError(f64),
+}
+
+pub(super) struct Draft {
+    pub(super) plan: Plan,
+    pub(super) choice: Choice,
+    pub(super) factors: Option<Factors>,
+    /// What the factors and the zeros that they disturb take.
+    extra_bytes: f64,
+    rounds: u32,
+    misses: u32,
+}
+
+/// What to do after a round.
+pub(super) enum Verdict {
+    Keep,
+    Again,
+    GiveUp,
+}
+
+impl Draft {
+    /// Plans `input`, or the rest that `factors` leave of a tensor of `type_ex`.
+    pub(super) fn new(
+        input: &TensorView,
+        (goal, type_ex): (Goal, TypeEx),
+        brief: Brief,
+        extra_bytes: f64,
+        cx: &mut PlanCx,
+    ) -> Result<Self> {
+        let aim = |plan: Option<&Plan>| match goal {
+            Goal::Limit(Measure::Bytes, limit) => {
+                let doubt = plan.map_or(0.0, |plan| plan.doubt(limit - extra_bytes));
+                let most = if input.layout().len() < FULL_USE_LEN { doubt } else { 0.013 * limit + 12.0 };
+                Aim::Limit(Measure::Bytes, limit - extra_bytes - doubt.min(most))
+            }
+            Goal::Limit(Measure::Noise, limit) => Aim::Limit(Measure::Noise, 0.99 * limit),
+            Goal::MaxError(bound) => {
+                let sample = plan.map_or(&[][..], |plan| plan.sample().values());
+                Aim::Step(quality::step_within(bound, brief.family, type_ex, sample))
+            }
+        };
+        let mut plan = Plan::new(input, brief, aim(None), cx)?;
+        let choice = plan.choose(cx.level(), aim(Some(&plan)))?;
+        Ok(Self { plan, choice, factors: None, extra_bytes, rounds: 0, misses: 0 })
+    }
+
+    /// This draft, or one that takes out up to `rank` components first if the samples say that is better.
+    pub(super) fn or_factored(
+        self,
+        input: &TensorView,
+        goal: Goal,
+        rank: usize,
+        cx: &mut PlanCx,
+    ) -> Result<Self> {
+        let (layout, blocks) = (input.layout(), &self.plan.survey().blocks);
+        let rank = factors::usable_rank(layout, rank);
+        let peak = blocks.iter().map(|block| block.peak.to_bits()).max().map_or(0.0, f32::from_bits);
+        if rank == 0 || !SAFE_PEAKS.contains(&peak) {
+            return Ok(self);
+        }
+        let room = if let Goal::Limit(Measure::Bytes, limit) = goal { limit } else { self.bytes() };
+        let heard = (blocks.iter().filter(|block| block.peak != 0.0).count() * BLOCK).min(layout.len());
+        let baseline = Baseline { step: self.choice.coding.step, heard, spare_bytes: 0.9 * room };
+        let factors =
+            power::with_floats(input, cx, |values, cx| Factors::fit(values, layout, rank, baseline, cx))?;
+        let Some(factors) = factors else { return Ok(self) };
+        let rival = factors.with_rest(input, cx, |rest, zeros, cx| {
+            let extra_bytes = (factors.stored.len() + 2 * zeros) as f64;
+            let bits = self.plan.brief.bits * (1.0 - extra_bytes / room);
+            let brief = Brief { bits, ..self.plan.brief };
+            let draft = |cx| Self::new(rest, (goal, layout.type_ex()), brief, extra_bytes, cx);
+            (extra_bytes < room).then(|| draft(cx)).transpose()
+        })?;
+        let Some(rival) = rival else { return Ok(self) };
+        let rival = Self { factors: Some(factors), ..rival };
+        let wins = match goal {
+            Goal::Limit(Measure::Bytes, limit) => {
+                rival.bytes() <= limit && rival.choice.noise < self.choice.noise
+            }
+            _ => rival.bytes() < self.bytes(),
+        };
+        let (winner, loser) = if wins { (rival, self) } else { (self, rival) };
+        loser.plan.recycle(cx);
+        Ok(winner)
+    }
+
+    fn bytes(&self) -> f64 {
+        self.choice.bytes + self.extra_bytes
+    }
+
+    /// Judges a round that came to `amount`, and moves the step if there is to be another.
+    pub(super) fn steer(
+        &mut self,
+        level: Level,
+        measure: Measure,
+        limit: f64,
+        amount: f64,
+    ) -> Result<Verdict> {
+        let (extra, expected, safer, enough) = match measure {
+            Measure::Bytes => (self.extra_bytes, self.choice.bytes, 1.0, 0.972 * limit - 12.0),
+            Measure::Noise => (0.0, self.choice.noise, -1.0, 0.94 * limit),
+        };
+        let missed = amount > limit || amount.is_nan();
+        self.rounds += 1;
+        self.misses += u32::from(missed);
+        if self.misses > MAX_MISSES {
+            return Ok(Verdict::GiveUp);
+        }
+        // If the search itself fell short, no step does better.
+        let could_use_more = amount < enough && (expected + extra >= enough || self.rounds > 1);
+        if !missed
+            && (!could_use_more || self.rounds > GREEDY_ROUNDS || self.plan.survey().len < FULL_USE_LEN)
+        {
+            return Ok(Verdict::Keep);
+        }
+        // The sample errs by about the same factor at a nearby step.
+        let margin = (0.004 * limit + if measure == Measure::Bytes { 2.0 } else { 0.0 })
+            * f64::from(self.misses.max(1));
+        let correction = expected / (amount - extra);
+        let correction = if correction.is_nan() { 1.0 } else { correction.clamp(1e-3, 1e3) };
+        let mut choice =
+            self.plan.choose(level, Aim::Limit(measure, (limit - margin - extra) * correction))?;
+        let old_step = f64::from(self.choice.coding.step);
+        let moved = safer * (f64::from(choice.coding.step) / old_step).log2();
+        if !missed && moved >= 0.0 {
+            return Ok(Verdict::Keep);
+        }
+        // Whatever the sample says, each miss moves the step three times as far as the last had to.
+        let least = 0.001 * 3f64.powi(self.misses as i32);
+        if missed && moved < least {
+            let step = ((old_step * (safer * least).exp2()) as f32).clamp(f32::from_bits(1), f32::MAX);
+            choice = self.plan.choose(level, Aim::Step(step))?;
+        }
+        self.choice = choice;
+        Ok(Verdict::Again)
+    }
+}

@@ -1,0 +1,244 @@
+//! Finding the step at which a tensor takes so many bytes, or has so much noise.
+
+use super::blocks::Rounder;
+use super::coding::{self, Coding};
+use super::columns::Profile;
+use super::rough::{Measure, Rough};
+use super::runs::{self, Run};
+use super::sample::{Cost, Sample};
+use super::scale::Family;
+use super::survey::{Grader, Survey};
+use crate::codec::{BLOCK_OVERHEAD, PlanCx};
+use crate::entropy::integers;
+use crate::error::Result;
+use crate::simd::Level;
+use crate::simd::graded::BLOCK;
+use crate::tensor::TensorView;
+
+const MAX_TRIALS: usize = 16;
+/// The most stretches whose runs are written out to see what they take.
+const PRICED_STRETCHES: usize = 4096;
+
+/// What a plan aims for.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Aim {
+    /// Just under this amount.
+    Limit(Measure, f64),
+    Step(f32),
+}
+
+/// What stays the same however the step moves.
+#[derive(Clone, Copy)]
+pub(super) struct Brief {
+    pub(super) family: Family,
+    pub(super) key: u64,
+    pub(super) chunk_len: usize,
+    /// The bytes of a value that is sent exactly.
+    pub(super) literal_len: usize,
+    /// About how many bits an element will take.
+    pub(super) bits: f64,
+}
+
+/// The buffers of a [`Plan`], which each thread keeps from one tensor to the next.
+#[derive(Default)]
+struct Buffers {
+    survey: Survey,
+    sample: Sample,
+    runs: Vec<Run>,
+    run_bytes: Vec<u8>,
+}
+
+#[derive(Default)]
+struct Spares(Vec<Buffers>);
+
+/// A surveyed and sampled tensor, which can tell what any step would make of it.
+pub(super) struct Plan {
+    pub(super) brief: Brief,
+    profile: Profile,
+    rough: Rough,
+    /// The bytes of the header without any fitted tables, and of the framing that the budget pays for.
+    fixed_bytes: f64,
+    buffers: Buffers,
+}
+
+/// A step, and what the sample says of it.
+pub(super) struct Choice {
+    pub(super) coding: Coding,
+    /// About what a whole chunk's entropy stream takes.
+    pub(super) stream_bytes: usize,
+    pub(super) bytes: f64,
+    pub(super) noise: f64,
+}
+
+struct Trial {
+    log_step: f64,
+    step: f32,
+    cost: Cost,
+    bytes: f64,
+}
+
+impl Plan {
+    /// Reads `input`, which is not empty, once.
+    pub(super) fn new(input: &TensorView, brief: Brief, aim: Aim, cx: &mut PlanCx) -> Result<Self> {
+        let mut buffers = cx.scratch(|Spares(spares), _| spares.pop().unwrap_or_default());
+        let (Buffers { survey, sample, .. }, family) = (&mut buffers, brief.family);
+        let profile = Profile::fit(input, brief.bits, cx)?;
+        survey.measure(input, &profile, brief.chunk_len, cx)?;
+        let rough = Rough::new(survey, family);
+        let step = match aim {
+            Aim::Limit(measure, amount) => rough.solve(measure, amount).exp2() as f32,
+            Aim::Step(step) => step,
+        };
+        survey.join(family, step, cx)?;
+        sample.pick(survey, &rough, family, step, sample_len(brief.bits));
+        sample.gather(input, &profile, cx)?;
+
+        let mut stored = Vec::new();
+        if !profile.is_flat() {
+            profile.write(&mut stored);
+        }
+        let fixed_bytes = coding::SHORTEST_LEN + stored.len() + framing_len(survey.chunk_count());
+        Ok(Self { brief, profile, rough, fixed_bytes: fixed_bytes as f64, buffers })
+    }
+
+    /// Hands the buffers back for the next plan.
+    pub(super) fn recycle(self, cx: &mut PlanCx) {
+        cx.scratch(|Spares(spares), _| spares.push(self.buffers));
+    }
+
+    pub(super) fn survey(&self) -> &Survey {
+        &self.buffers.survey
+    }
+
+    pub(super) fn sample(&self) -> &Sample {
+        &self.buffers.sample
+    }
+
+    pub(super) fn rounder(&self, step: f32) -> Rounder {
+        Rounder { family: self.brief.family, step, key: self.brief.key }
+    }
+
+    /// How far above its estimate the size of about `bytes` could well come out.
+    pub(super) fn doubt(&self, bytes: f64) -> f64 {
+        let (survey, sample) = (self.survey(), self.sample());
+        let (len, bits) = (survey.len as f64, 8.0 * bytes / survey.len as f64);
+        // Streams end on whole bytes, and rANS rounds.
+        let mut variance = 0.3 * survey.chunk_count() as f64 + bytes / 2000.0;
+        if !sample.is_whole {
+            variance += (4.0 * bits).min(2.5) * len * len / sample.values().len() as f64 / 64.0;
+        }
+        if self.brief.family == Family::Stochastic {
+            variance += (14.0 * bits).min(3.0) * len / 64.0;
+        }
+        (3.0 * variance.sqrt()).min(bytes / 3.0) + 0.002 * len / 8.0 * bits.min(1.0)
+    }
+
+    /// A whole chunk's share of `stream_bits`.
+    fn stream_bytes(&self, stream_bits: f64) -> usize {
+        (stream_bits / 8.0 * self.survey().chunk_len as f64 / self.survey().len as f64) as usize
+    }
+
+    pub(super) fn choose(&mut self, level: Level, aim: Aim) -> Result<Choice> {
+        let trial = match aim {
+            Aim::Limit(measure, amount) => self.search(level, measure, amount)?,
+            Aim::Step(step) => self.try_step(level, step)?,
+        };
+        let (centroid, noise) = self.errors(level, trial.step)?;
+        let Trial { step, cost: Cost { model, stream_bits, .. }, bytes, .. } = trial;
+        let coding =
+            Coding { family: self.brief.family, step, centroid, profile: self.profile.clone(), model };
+        Ok(Choice { coding, stream_bytes: self.stream_bytes(stream_bits), bytes, noise })
+    }
+
+    fn errors(&mut self, level: Level, step: f32) -> Result<(i8, f64)> {
+        let rounder = self.rounder(step);
+        self.buffers.sample.errors(level, rounder, rounder.family == Family::DeadZone)
+    }
+
+    /// The step that comes closest to `limit` from below, or else the safest that was tried.
+    /// The sample is left quantised at it.
+    fn search(&mut self, level: Level, measure: Measure, limit: f64) -> Result<Trial> {
+        let (fixed, tolerance, safer) = match measure {
+            Measure::Bytes => {
+                (self.fixed_bytes, (0.006 * limit).min(0.001 * self.survey().len as f64).max(2.0), 1.0)
+            }
+            Measure::Noise => (0.0, 0.01 * limit, -1.0),
+        };
+        let (finest, coarsest) = self.rough.log_steps.clone().into_inner();
+        // Seen through the rough model's inverse, either measure is nearly the step itself.
+        let goal = self.rough.solve(measure, limit - tolerance / 2.0 - fixed);
+        let (mut log_step, mut last) = (goal, None::<(f64, f64)>);
+        let (mut within, mut beyond) = (None::<Trial>, None::<Trial>);
+        for count in 1..=MAX_TRIALS {
+            let trial = Trial { log_step, ..self.try_step(level, log_step.exp2() as f32)? };
+            let amount =
+                if measure == Measure::Bytes { trial.bytes } else { self.errors(level, trial.step)?.1 };
+            if (limit - tolerance..=limit).contains(&amount) {
+                return Ok(trial);
+            }
+            *(if amount <= limit { &mut within } else { &mut beyond }) = Some(trial);
+
+            let seen = self.rough.solve(measure, amount - fixed);
+            let slope =
+                last.map_or(1.0, |(last_step, last_seen)| (seen - last_seen) / (log_step - last_step));
+            let direction = if amount <= limit { -safer } else { safer };
+            // Where the amount does not answer, as on constants, strides grow until it does.
+            let least = if count > 3 { 0.01 * f64::from(1 << count.min(12)) } else { 0.002 };
+            let stride = ((goal - seen) / slope.clamp(0.25, 4.0)).abs().max(least).min(least + 4.0);
+            last = Some((log_step, seen));
+            let mut next = (log_step + direction * stride).clamp(finest, coarsest);
+            if let (Some(a), Some(b)) = (&within, &beyond) {
+                if (a.log_step - b.log_step).abs() < 0.002 {
+                    break;
+                }
+                if count > 3 || (next - a.log_step) * (next - b.log_step) >= 0.0 {
+                    next = (a.log_step + b.log_step) / 2.0;
+                }
+            }
+            if std::mem::replace(&mut log_step, next) == next {
+                break;
+            }
+        }
+        let step = within.or(beyond).expect("a trial was made").step;
+        self.try_step(level, step)
+    }
+
+    fn try_step(&mut self, level: Level, step: f32) -> Result<Trial> {
+        let rounder = self.rounder(step);
+        self.buffers.sample.quantise(level, rounder)?;
+        let cost = self.buffers.sample.cost(level, rounder.family);
+        let streams = if cost.stream_bits > 0.0 { self.survey().chunk_count() as f64 } else { 0.0 };
+        let overhead = streams * integers::overhead(self.stream_bytes(cost.stream_bits));
+        let patches = cost.overflows * (2 + self.brief.literal_len) as f64;
+        let coded = (cost.stream_bits + cost.plane_bits) / 8.0;
+        let bytes = self.fixed_bytes + self.run_bytes(step) + coded + overhead + patches;
+        Ok(Trial { log_step: f64::from(step).log2(), step, cost, bytes })
+    }
+
+    /// What the block levels take, from all of them or from the start of each chunk.
+    fn run_bytes(&mut self, step: f32) -> f64 {
+        let Buffers { survey, runs, run_bytes, .. } = &mut self.buffers;
+        let (grader, share) =
+            (Grader::new(self.brief.family, step), PRICED_STRETCHES.div_ceil(survey.chunk_count()));
+        let chunks = survey.stretches().iter().map(|stretches| {
+            let priced = &stretches[..stretches.len().min(share.max(BLOCK))];
+            grader.runs(priced, runs);
+            run_bytes.resize(run_bytes.len().max(runs::max_len(runs.len())), 0);
+            let bytes = runs::write(runs, runs.iter().map(|run| run.blocks as usize).sum(), run_bytes);
+            // The first level and the count are there once, however many runs follow.
+            let once = if priced.len() < stretches.len() { 3.0 } else { 0.0 };
+            once + (bytes as f64 - once).max(0.0) * stretches.len() as f64 / priced.len() as f64
+        });
+        chunks.sum()
+    }
+}
+
+/// The values to sample so that the size is known to a few parts in a thousand.
+fn sample_len(bits: f64) -> usize {
+    (131_072.0 / bits).clamp(65_536.0, 524_288.0) as usize
+}
+
+/// What a frame of `chunks` chunks adds to one of a single chunk, which needs no side information.
+pub(super) fn framing_len(chunks: usize) -> usize {
+    if chunks > 1 { chunks * BLOCK_OVERHEAD } else { 0 }
+}

@@ -1,0 +1,65 @@
+//! The levels of a chunk's blocks, stored as runs.
+
+use super::scale::Family;
+use crate::entropy::bits::{self, BitReader, BitWriter};
+use crate::error::{Result, ensure};
+use crate::simd::graded::Grade;
+
+const LEVEL_BITS: u32 = 6;
+const CHANGE_ORDER: u32 = 1;
+
+/// Blocks in a row that share a level.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Run {
+    pub(super) level: u8,
+    pub(super) blocks: u32,
+}
+
+/// The room that [`write`] needs.
+pub(super) fn max_len(runs: usize) -> usize {
+    8 * runs + 8 + bits::SLACK
+}
+
+/// The Exp-Golomb order of the lengths, which follows their mean.
+fn length_order(blocks: usize, runs: usize) -> u32 {
+    (blocks / runs / 2).max(1).ilog2().min(15)
+}
+
+/// Writes `runs`, which cover `blocks` and of which no two in a row share a level, and returns their bytes.
+pub(super) fn write(runs: &[Run], blocks: usize, out: &mut [u8]) -> usize {
+    let (mut writer, order) = (BitWriter::new(out), length_order(blocks, runs.len()));
+    writer.put_number(runs.len() as u32 - 1, 0);
+    writer.put(runs[0].level.into(), LEVEL_BITS);
+    for (run, next) in runs.iter().zip(&runs[1..]) {
+        writer.put_number(run.blocks - 1, order);
+        writer.put((next.level < run.level).into(), 1);
+        writer.put_number(u32::from(next.level.abs_diff(run.level)) - 1, CHANGE_ORDER);
+    }
+    writer.len()
+}
+
+/// Replaces `grades` with those of `blocks` blocks, and returns the bytes after the runs.
+pub(super) fn read<'a>(
+    bytes: &'a [u8],
+    family: Family,
+    blocks: usize,
+    grades: &mut Vec<Grade>,
+) -> Result<&'a [u8]> {
+    const SUBJECT: &str = "the list of block levels";
+    let mut reader = BitReader::new(bytes);
+    let runs = reader.get_number(0) as usize + 1;
+    ensure!(runs <= blocks, Corrupt, "{SUBJECT} has {runs} runs for {blocks} blocks");
+    let (order, mut level) = (length_order(blocks, runs), reader.get(LEVEL_BITS) as i32);
+    grades.clear();
+    for later in (0..runs).rev() {
+        ensure!((0..=family.top_level()).contains(&level), Corrupt, "{SUBJECT} has a level of {level}");
+        let end = if later == 0 { blocks } else { grades.len() + reader.get_number(order) as usize + 1 };
+        ensure!(end + later <= blocks, Corrupt, "{SUBJECT} runs past its chunk");
+        grades.resize(end, family.grade(level as u8));
+        if later > 0 {
+            let sign = 1 - 2 * reader.get(1) as i32;
+            level += sign * (reader.get_number(CHANGE_ORDER) as i32 + 1);
+        }
+    }
+    reader.finish(SUBJECT)
+}

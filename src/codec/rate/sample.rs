@@ -1,0 +1,176 @@
+//! A sample of blocks, coded for real at each step that a search tries.
+//!
+//! Blocks are drawn level by level, the loud ones more often, and each stands for its share of its level.
+
+use super::blocks::{Blocks, Rounder, shift_of};
+use super::columns::Profile;
+use super::model::Model;
+use super::rough::Rough;
+use super::scale::{Family, LEVELS, log_of};
+use super::survey::{Grader, Stretch, Survey};
+use crate::codec::PlanCx;
+use crate::entropy::integers::Counts;
+use crate::error::Result;
+use crate::exec::grown;
+use crate::simd::graded::{self, BLOCK, Columns, Dequantiser, Grade};
+use crate::simd::random::mix;
+use crate::simd::{Level, Store};
+use crate::tensor::{Storage, TensorView};
+
+#[derive(Clone, Copy)]
+struct Pick {
+    index: usize,
+    stretch: Stretch,
+    peak: f32,
+    stratum: u8,
+}
+
+/// What the whole tensor would take.
+pub(super) struct Cost {
+    pub(super) model: Model,
+    /// With the model.
+    pub(super) stream_bits: f64,
+    pub(super) plane_bits: f64,
+    pub(super) overflows: f64,
+}
+
+/// Its buffers are reused from one tensor to the next.
+#[derive(Default)]
+pub(super) struct Sample {
+    picks: Vec<Pick>,
+    /// The blocks that each pick stands for.
+    weights: Vec<f32>,
+    /// Whether no block was passed over that could take any bits.
+    pub(super) is_whole: bool,
+    tensor_len: usize,
+    len: usize,
+    values: Storage<f32>,
+    decoded: Storage<f32>,
+    offsets: Vec<i8>,
+    blocks: Blocks,
+    overflows: Vec<u32>,
+    /// The weights of the picks that are not graded empty, as integers.
+    coded_weights: Vec<u32>,
+}
+
+/// For each level near `step`, the blocks that one pick stands for, so that about `wanted` values are picked.
+fn strides(rough: &Rough, family: Family, step: f32, wanted: usize) -> [usize; LEVELS] {
+    let level = |mean: f64| usize::from(family.level(i32::from(log_of(mean as f32) - log_of(step))));
+    let importance = |level: usize| family.activity(level).sqrt();
+    let all: f64 = rough.classes.iter().map(|&(mean, elements)| elements * importance(level(mean))).sum();
+    std::array::from_fn(|level| (all / (wanted as f64 * importance(level))).round().max(1.0) as usize)
+}
+
+impl Sample {
+    pub(super) fn values(&self) -> &[f32] {
+        &self.values[..self.len]
+    }
+
+    /// Picks about `wanted` values, given that the step will be near `step`.
+    pub(super) fn pick(&mut self, survey: &Survey, rough: &Rough, family: Family, step: f32, wanted: usize) {
+        let strides = if survey.len <= wanted { [1; LEVELS] } else { strides(rough, family, step, wanted) };
+        // `next` is the place of a level's next pick among its blocks: anywhere in its next stride.
+        let (mut seen, mut picked, mut next) = ([0; LEVELS], [0; LEVELS], [0; LEVELS]);
+        let (mut first, log_step) = (0, i32::from(log_of(step)));
+        self.picks.clear();
+        for &stretch in survey.stretches().iter().flatten() {
+            let stratum = family.level(i32::from(stretch.log) - log_step);
+            let (level, blocks) = (usize::from(stratum), stretch.blocks as usize);
+            if stretch.peak != 0.0 {
+                while next[level] < seen[level] + blocks {
+                    let index = first + next[level] - seen[level];
+                    self.picks.push(Pick { index, stretch, peak: survey.blocks[index].peak, stratum });
+                    picked[level] += 1;
+                    next[level] =
+                        picked[level] * strides[level] + mix(index as u64) as usize % strides[level];
+                }
+                seen[level] += blocks;
+            }
+            first += blocks;
+        }
+        self.is_whole = seen == picked;
+        self.tensor_len = survey.len;
+        self.weights.clear();
+        let weight = |stratum: usize| seen[stratum] as f32 / picked[stratum] as f32;
+        self.weights.extend(self.picks.iter().map(|pick| weight(pick.stratum.into())));
+    }
+
+    /// Copies the picked blocks.
+    pub(super) fn gather(&mut self, input: &TensorView, profile: &Profile, cx: &PlanCx) -> Result<()> {
+        let values = grown(&mut self.values, self.picks.len() * BLOCK)?;
+        self.len = 0;
+        self.offsets.clear();
+        for picks in self.picks.chunk_by(|a, b| a.index + 1 == b.index) {
+            let start = picks[0].index * BLOCK;
+            let len = (picks.len() * BLOCK).min(self.tensor_len - start);
+            cx.read(input, start, &mut values[self.len..][..len])?;
+            self.len += len;
+            let mut offsets = profile.offsets(start);
+            picks.iter().for_each(|_| self.offsets.extend_from_slice(offsets.next_block()));
+        }
+        values[self.len..].fill(0.0);
+        self.offsets.resize(self.offsets.len() + 2 * BLOCK, 0);
+        Ok(())
+    }
+
+    /// Quantises the sample, for [`Self::cost`] and [`Self::errors`] to look at.
+    pub(super) fn quantise(&mut self, level: Level, rounder: Rounder) -> Result<()> {
+        let (family, values) = (rounder.family, &self.values[..self.len]);
+        let grader = Grader::new(family, rounder.step);
+        self.blocks.grades.clear();
+        self.blocks.grades.extend(self.picks.iter().map(|pick| family.grade(grader.level(&pick.stretch))));
+        self.blocks.prepare(level, self.len, family, Columns::new(&self.offsets, 0))?;
+        // Other draws than the encoder's: a step that depended on those would bias them.
+        self.blocks.quantise(level, Rounder { key: !rounder.key, ..rounder }, 0, values);
+        self.overflows.clear();
+        let peaks = self.picks.iter().map(|pick| pick.peak);
+        self.blocks.take_overflows(&rounder.at(0), values, peaks, &mut self.overflows);
+        Ok(())
+    }
+
+    pub(super) fn cost(&mut self, level: Level, family: Family) -> Cost {
+        // In these units, a whole tensor's values count up to 2^30.
+        let unit = if self.is_whole { 1.0 } else { self.tensor_len as f32 / (1 << 30) as f32 };
+        let (mut planes, mut blocks) = (0.0, 0.0);
+        self.coded_weights.clear();
+        for (&weight, &grade) in self.weights.iter().zip(&self.blocks.grades) {
+            if grade != Grade::Empty {
+                self.coded_weights.push((weight * (1.0 / unit) + 0.5) as u32);
+                planes += f64::from(weight * shift_of(grade) as f32);
+                blocks += f64::from(weight);
+            }
+        }
+        let counts =
+            Counts::new(level, family.top_shifts(), self.blocks.tops(), &self.coded_weights, unit.into());
+        let (model, symbol_bits) =
+            Model::fit(family, &counts, blocks / self.coded_weights.len().max(1) as f64);
+        let unstored = self
+            .blocks
+            .grades
+            .last()
+            .map_or(0, |&grade| shift_of(grade) * (self.len.wrapping_neg() % BLOCK / 8));
+        let overflows =
+            self.overflows.iter().map(|&position| f64::from(self.weights[position as usize / BLOCK]));
+        Cost {
+            model,
+            stream_bits: symbol_bits + counts.fixed_bits,
+            plane_bits: planes * BLOCK as f64 - 8.0 * unstored as f64,
+            overflows: overflows.sum(),
+        }
+    }
+
+    /// The best centroid, if `centred`, and the sum of squared errors of the whole tensor with it.
+    pub(super) fn errors(&mut self, level: Level, rounder: Rounder, centred: bool) -> Result<(i8, f64)> {
+        let padded = self.picks.len() * BLOCK;
+        let integers = grown(&mut self.decoded, padded)?;
+        integers[self.len..].fill(0.0);
+        let unit = Dequantiser { step: 1.0, offset: 0.0 };
+        self.blocks.dequantise(level, unit, &mut integers[..self.len], Store::Cached);
+        let (values, integers) = (self.values[..padded].as_chunks().0, integers.as_chunks().0);
+        let [squares, outward, sent] = graded::misses(level, &rounder.at(0), values, integers, &self.weights);
+        let centroid = if centred && sent > 0.0 { (256.0 * outward / sent).round() as i8 } else { 0 };
+        let offset = f64::from(centroid) / 256.0;
+        let noise = (squares - 2.0 * offset * outward + offset * offset * sent).max(0.0);
+        Ok((centroid, noise * f64::from(rounder.step).powi(2)))
+    }
+}

@@ -1,0 +1,58 @@
+//! `rank=`: better than either of its parts at equal bytes.
+
+use super::*;
+use crate::lowrank::outer_products;
+
+/// Asserts that at the size of `LOWRANK:rank={rank}`, `rank=32` beats it and plain `RATE` by `margin` dB.
+fn assert_beats_both(values: &[f32], shape: &[usize], rank: usize, margin: f64) {
+    let frame = compress(&format!("LOWRANK:rank={rank}"), values, shape);
+    let (bits, low_rank) =
+        (8.0 * (frame.len() - HEADER) as f64 / values.len() as f64, snr_db(values, &decompress(&frame)));
+    let [plain, both] = ["", ",rank=32"].map(|options| snr_at(bits, options, values, shape));
+    assert!(
+        both > plain.max(low_rank) + margin,
+        "{both} against {plain} and {low_rank} at {bits} bits on {shape:?}"
+    );
+}
+
+#[test]
+fn a_decaying_spectrum_gains_over_both_parts() {
+    let strengths: Vec<f32> = (1..=100).map(|index| 1.0 / index as f32).collect();
+    let values = outer_products(1, [256, 320], &strengths);
+    for rank in [1, 4, 12] {
+        assert_beats_both(&values, &[256, 320], rank, 2.0);
+    }
+}
+
+#[test]
+fn factors_are_left_out_where_they_would_not_pay() {
+    let noise = gaussian(2, 200 * 300, 1.0);
+    let mut holed = outer_products(3, [200, 300], &[1.0]);
+    holed.iter_mut().zip(&noise).for_each(|(value, noise)| *value *= f32::from(*noise > 0.0));
+    for (values, shape) in [(&noise, &[200, 300][..]), (&noise, &[60_000]), (&holed, &[200, 300])] {
+        assert!(snr_at(1.0, ",rank=16", values, shape) > snr_at(1.0, "", values, shape) - 0.02, "{shape:?}");
+    }
+}
+
+#[test]
+fn factors_shrink_a_frame_of_a_given_quality() {
+    let mut values = outer_products(4, [150, 200], &[1.0, 1.0]);
+    values.iter_mut().zip(gaussian(5, 30_000, 0.05)).for_each(|(value, noise)| *value += noise);
+    for goal in ["snr=35", "max_error=0.05"] {
+        let [plain, factored] =
+            ["", ",rank=8"].map(|rank| compress(&format!("RATE:{goal}{rank}"), &values, &[150, 200]));
+        assert!(2 * factored.len() < plain.len(), "{goal}");
+    }
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn shared_gradient_matrices_gain_over_both_parts() {
+    for stem in ["gpt2-f32", "smollm-bf16", "resnet18-f32"] {
+        for tensor in shared_gradients(stem).iter().filter(|tensor| tensor.layout().len() > 100_000) {
+            for rank in [2, 16] {
+                assert_beats_both(&floats(tensor), tensor.layout().shape(), rank, 0.0);
+            }
+        }
+    }
+}
