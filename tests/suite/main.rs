@@ -14,8 +14,6 @@ mod formats;
 mod frames;
 mod lowrank;
 mod nd4j;
-mod nd4j;
-mod quantisers;
 mod quantisers;
 mod rate;
 mod sparse;
