@@ -12,6 +12,7 @@ mod feedback;
 #[cfg(feature = "formats")]
 mod formats;
 mod frames;
+mod golden;
 mod lowrank;
 mod nd4j;
 mod quantisers;

@@ -1,0 +1,111 @@
+//! The frames that `tests/golden` must have.
+
+use gradpack::{Tensor, TypeEx};
+
+use crate::common::*;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Values {
+    /// Normal, with a scale for each row and each column.
+    Gradient,
+    /// Across the range of the integer casts.
+    Large,
+    /// Zero but for every 16th row.
+    FewRows,
+    /// With NaN, infinities, -0, a subnormal and the largest value.
+    Special,
+}
+
+use TypeEx::*;
+use Values::*;
+
+const MATRIX: &[usize] = &[13, 21];
+const TWO_CHUNKS: &[usize] = &[258, 256];
+
+/// The paths through a decoder that its codec's examples do not take.
+const MODES: &[(&str, TypeEx, &[usize], Values)] = &[
+    ("LZ4", Double, &[40, 30], FewRows),
+    ("ZSTD", Bfloat16, TWO_CHUNKS, FewRows),
+    ("GZIP", Uint8, &[40, 30], FewRows),
+    ("FLOAT16:scale=auto+LZ4", Float, &[40, 30], FewRows),
+    ("TOPK:ratio=0.2+GZIP", Float, &[40, 30], Large),
+    ("FLOAT16", Float16, MATRIX, Special),
+    ("FLOAT16", E4m3, MATRIX, Special),
+    ("BFLOAT16", Float16, MATRIX, Large),
+    ("FLOAT16:scale=auto", Double, MATRIX, Gradient),
+    ("INT8", Float8, MATRIX, Large),
+    ("UINT8", Float, MATRIX, Large),
+    ("INT16", E5m2, MATRIX, Large),
+    ("THRESHOLD:threshold=2", Float, TWO_CHUNKS, FewRows),
+    ("TOPK:ratio=0.002", Float, TWO_CHUNKS, Gradient),
+    ("TOPK:ratio=1", Float16, &[40], Gradient),
+    ("TOPK:ratio=0.1,values=FLOAT16", Float, MATRIX, Gradient),
+    ("TOPK:ratio=0.1,values=BFLOAT16", Double, MATRIX, Gradient),
+    ("TOPK:ratio=0.1,values=E5M2", Float, MATRIX, Gradient),
+    ("RANDK:ratio=0.003", Float, TWO_CHUNKS, Gradient),
+    ("RANDK:k=1", Float, TWO_CHUNKS, Gradient),
+    ("QUANT:bits=2,scale=tensor,rounding=stochastic", Float, MATRIX, Gradient),
+    ("QUANT:bits=3,block=10", Float, MATRIX, Gradient),
+    ("QUANT:bits=4,axis=0", Float, MATRIX, Gradient),
+    ("QUANT:bits=5,axis=1", Float, &[5, 6, 7], Gradient),
+    ("QUANT:bits=6,rounding=stochastic", Float, MATRIX, Gradient),
+    ("QUANT:bits=7,axis=-1", Float16, MATRIX, Gradient),
+    ("SIGN", Float, &[40, 30], FewRows),
+    ("SIGN:axis=1", Float, &[220, 300], Gradient),
+    ("E4M3:block=16", Float, MATRIX, Gradient),
+    ("E5M2:axis=0", Float, MATRIX, Gradient),
+    ("MXFP8:element=e5m2", Float, MATRIX, Gradient),
+];
+
+pub struct Case {
+    pub descriptor: String,
+    type_ex: TypeEx,
+    shape: &'static [usize],
+    values: Values,
+}
+
+pub fn all() -> Vec<Case> {
+    let mut cases: Vec<Case> = Vec::new();
+    let mut add = |descriptor: &str, type_ex, shape, values| {
+        let case = Case { descriptor: descriptor.into(), type_ex, shape, values };
+        if cases.iter().all(|known| known.name() != case.name()) {
+            cases.push(case);
+        }
+    };
+    for info in REGISTRY.codecs() {
+        info.examples().iter().for_each(|example| add(example, Float, MATRIX, Gradient));
+        let typical = &info.examples()[0];
+        add(typical, Bfloat16, &[70], Gradient);
+        add(typical, Float, &[5, 14], Special);
+        add(typical, Float, &[], Large);
+        add(typical, Float, &[2, 0], Gradient);
+    }
+    TypeEx::ALL.iter().for_each(|&type_ex| add("NOOP", type_ex, &[2, 1, 3], Large));
+    MODES.iter().for_each(|&(descriptor, type_ex, shape, values)| add(descriptor, type_ex, shape, values));
+    cases
+}
+
+impl Case {
+    /// A new payload version makes every case a new one.
+    pub fn name(&self) -> String {
+        let Self { descriptor, type_ex, shape, values } = self;
+        let version = compressor(descriptor).info().payload_version();
+        format!("{descriptor} v{version} {type_ex} {shape:?} {values:?}")
+    }
+
+    #[cfg_attr(not(feature = "formats"), expect(dead_code))]
+    pub fn input(&self) -> Tensor {
+        let columns = self.shape.last().map_or(1, |&extent| extent.max(1));
+        let scale = |index: usize| 0.5f32.powi((index * 3 % 7) as i32);
+        let specials = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, -0.0, 1e-40, f32::MAX];
+        let value = |(index, normal): (usize, f32)| match self.values {
+            Gradient => 4.0 * normal * scale(index / columns) * scale(index % columns),
+            Large => 3e4 * normal * scale(index).powi(2),
+            FewRows if index / columns % 16 != 1 => 0.0,
+            Special if (40..46).contains(&index) => specials[index - 40],
+            FewRows | Special => normal,
+        };
+        let normals = gaussian(8, self.shape.iter().product(), 1.0);
+        tensor(&normals.into_iter().enumerate().map(value).collect::<Vec<_>>(), self.type_ex, self.shape)
+    }
+}
