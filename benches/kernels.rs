@@ -34,6 +34,8 @@ fn main() -> ExitCode {
     let levels: Vec<Level> = Level::available().collect();
     let mut flagged = 0;
     for probe in Probes::all().0.iter().filter(|probe| probe.name.contains(&filter)) {
+        // What an earlier probe left could be NaN or subnormal, which some kernels take a slow path for.
+        out.floats.copy_from_slice(&floats);
         let mut best = vec![Duration::MAX; levels.len()];
         for _ in 0..ROUNDS {
             for (&level, best) in levels.iter().zip(&mut best) {

@@ -90,7 +90,7 @@ fn widen_scalar(src: &[u8], from: TypeEx, scale: Option<f32>, dst: &mut [f32]) {
 
 #[inline(always)]
 fn load_fitted<S: Simd>(s: S, values: &[f32; LANES], fit: Option<Fit>) -> S::Vector {
-    let values = s.load_ahead(values);
+    let values = s.load(values);
     let Some(fit) = fit else { return values };
     let scaled = s.mul_f32(values, s.splat_f32(fit.scale));
     let magnitude = s.magnitude(scaled);
@@ -127,11 +127,11 @@ fn narrow_vector<S: Simd>(s: S, src: &[f32], to: TypeEx, fit: Option<Fit>, dst: 
     let (groups, tail) = src.as_chunks::<{ 4 * LANES }>();
     let (body, tail_dst) = dst.split_at_mut((src.len() - tail.len()) * to.width());
     let vectors = groups.as_flattened().as_chunks::<LANES>().0;
+    // Casts to words do so little that the CPU's own prefetching keeps up, and asking as well costs a sixth.
     macro_rules! to_words {
         (|$x:ident| $words:expr) => {
             for (values, out) in vectors.iter().zip(body.as_chunks_mut::<{ 2 * LANES }>().0) {
                 let $x = load_fitted(s, values, fit);
-                s.prefetch_ahead(out);
                 *out = bytemuck::cast($words);
             }
         };
@@ -141,6 +141,7 @@ fn narrow_vector<S: Simd>(s: S, src: &[f32], to: TypeEx, fit: Option<Fit>, dst: 
             for (group, out) in vectors.as_chunks::<4>().0.iter().zip(body.as_chunks_mut().0) {
                 let mut codes = [s.splat(0); 4];
                 for (values, codes) in group.iter().zip(&mut codes) {
+                    s.prefetch_ahead(values);
                     let $x = load_fitted(s, values, fit);
                     *codes = $codes;
                 }
@@ -188,9 +189,9 @@ fn widen_vector<S: Simd>(s: S, src: &[u8], from: TypeEx, scale: Option<f32>, dst
         TypeEx::Uint16 => each!(|x: u16| s.i32_to_f32(s.widen_u16(x))),
         TypeEx::Int8 => each!(|x: u8| from_signed(s, s.widen_u8(x), 0x80)),
         TypeEx::Uint8 => each!(|x: u8| s.i32_to_f32(s.widen_u8(x))),
-        TypeEx::Float8 => each!(|x: u8| minifloat::decode(s, Minifloat::FLOAT8, s.widen_u8(x))),
-        TypeEx::E4m3 => each!(|x: u8| minifloat::decode(s, Minifloat::E4M3, s.widen_u8(x))),
-        TypeEx::E5m2 => each!(|x: u8| minifloat::decode(s, Minifloat::E5M2, s.widen_u8(x))),
+        TypeEx::Float8 => each!(|x: u8| minifloat::decode(s, Minifloat::FLOAT8, x)),
+        TypeEx::E4m3 => each!(|x: u8| minifloat::decode(s, Minifloat::E4M3, x)),
+        TypeEx::E5m2 => each!(|x: u8| minifloat::decode(s, Minifloat::E5M2, x)),
         _ => each!(|x: u8| s.i32_to_f32(s.min(s.widen_u8(x), s.splat(1)))),
     }
     widen_scalar(tail_src, from, scale, tail);

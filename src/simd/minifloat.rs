@@ -1,7 +1,7 @@
 //! 8-bit floats, a vector at a time. The scalar twins are [`Minifloat`]'s own methods.
 
 use super::INFINITY;
-use super::isa::Simd;
+use super::isa::{LANES, Simd};
 use crate::element::Minifloat;
 
 /// The code nearest to each magnitude, which the caller has clamped to the format's range.
@@ -29,18 +29,23 @@ pub(super) fn encode<S: Simd>(s: S, format: Minifloat, values: S::Vector) -> S::
     s.select(is_nan, s.splat(Minifloat::NAN.into()), s.or(code, s.shr(s.sign(values), 24)))
 }
 
-/// [`Minifloat::decode`] of each lane.
+/// [`Minifloat::decode`] of each code, by way of an `f16` with the same mantissa and exponent fields.
 #[inline(always)]
-pub(super) fn decode<S: Simd>(s: S, format: Minifloat, codes: S::Vector) -> S::Vector {
-    let unsigned = s.and(codes, s.splat(0x7F));
-    let subnormal = s.mul_f32(s.i32_to_f32(unsigned), s.splat_f32(format.subnormal_step()));
-    let normal =
-        s.add(s.shl(unsigned, 23 - format.mantissa_bits), s.splat(format.least_normal_bits() - (1 << 23)));
-    let mut magnitude = s.select(s.greater(s.splat(1 << format.mantissa_bits), unsigned), subnormal, normal);
-    if let Some(infinity) = format.infinity {
-        magnitude = s.select(s.greater(s.splat(infinity.into()), unsigned), magnitude, s.splat(INFINITY));
+pub(super) fn decode<S: Simd>(s: S, format: Minifloat, codes: [u8; LANES]) -> S::Vector {
+    const HALF_BIAS: u32 = 15;
+    let mut halves = [0; LANES];
+    // The compiler turns this into 16-bit vector operations, which are half as many.
+    for (half, code) in halves.iter_mut().zip(codes) {
+        let code = i16::from(code as i8);
+        let magnitude = match code & 0x7F {
+            unsigned if unsigned > format.top_code().into() => 0x7E00,
+            unsigned if Some(unsigned) == format.infinity.map(i16::from) => 0x7C00,
+            unsigned => unsigned << (10 - format.mantissa_bits),
+        };
+        *half = (magnitude | code & i16::MIN) as u16;
     }
-    magnitude =
-        s.select(s.greater(unsigned, s.splat(format.top_code().into())), s.splat(0x7FC0_0000), magnitude);
-    s.or(magnitude, s.sign(s.shl(codes, 24)))
+    match HALF_BIAS - format.bias {
+        0 => s.f16_to_f32(halves),
+        shift => s.mul_f32(s.f16_to_f32(halves), s.splat_f32((1 << shift) as f32)),
+    }
 }

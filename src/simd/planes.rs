@@ -72,19 +72,28 @@ fn split_vector<S: Simd, const WIDTH: usize>(s: S, elements: &[u8], planes: &mut
 #[inline(always)]
 fn join_vector<S: Simd, const WIDTH: usize>(s: S, planes: &[u8], elements: &mut [u8]) {
     let count = elements.len() / WIDTH;
-    for (index, out) in elements.chunks_exact_mut(LANES * WIDTH).enumerate() {
-        let mut vector = s.splat(0);
-        for plane in 0..WIDTH {
-            let bytes = bytemuck::pod_read_unaligned(&planes[plane * count + index * LANES..][..LANES]);
-            vector = s.or(vector, s.shl(s.widen_u8(bytes), 8 * plane as u32));
+    for (index, out) in elements.chunks_exact_mut(GROUP * WIDTH).enumerate() {
+        let mut vectors = [s.splat(0); WIDTH];
+        for (plane, vector) in vectors.iter_mut().enumerate() {
+            *vector = s.load(&planes[plane * count + index * GROUP..][..GROUP].as_chunks::<GROUP>().0[0]);
         }
-        s.prefetch_ahead(&out[0]);
-        match WIDTH {
-            2 => out.copy_from_slice(bytemuck::bytes_of(&s.narrow_u16(vector))),
-            _ => out.copy_from_slice(bytemuck::bytes_of(&vector)),
+        for _ in 0..WIDTH.ilog2() {
+            let mixed = vectors;
+            for pair in 0..WIDTH / 2 {
+                [vectors[2 * pair], vectors[2 * pair + 1]] =
+                    s.interleave::<1>(mixed[pair], mixed[pair + WIDTH / 2]);
+            }
+        }
+        // Interleaving stays within quarters, so each quarter of the planes has filled one of every vector.
+        for (quarter, out) in
+            out.as_chunks_mut::<16>().0.as_chunks_mut::<WIDTH>().0[..4].iter_mut().enumerate()
+        {
+            for (out, vector) in out.iter_mut().zip(vectors) {
+                *out = bytemuck::cast::<_, [[u8; 16]; 4]>(vector)[quarter];
+            }
         }
     }
-    join_scalar(planes, WIDTH, elements, count - count % LANES);
+    join_scalar(planes, WIDTH, elements, count - count % GROUP);
 }
 
 #[cfg(test)]

@@ -69,26 +69,45 @@ pub(super) fn marked<S: Simd, G>(
             hits += mask.count_ones() as usize;
             start += GROUP as u32;
         }
-        drain(&mut masks, &starts, kept, &mut positions[found..found + hits]);
+        if hits > 3 * kept {
+            drain_dense(&masks[..kept], &starts, &mut positions[found..]);
+        } else {
+            drain_sparse(&mut masks, &starts, &mut positions[found..found + hits]);
+        }
         found += hits;
     }
     found
 }
 
-/// Turns the set bits of the first `kept` masks, none of them zero, into exactly `positions`.
-#[inline(always)]
-fn drain(masks: &mut [u64; BATCH], starts: &[u32; BATCH], kept: usize, positions: &mut [u32]) {
-    if positions.len() > 4 * kept {
-        let mut slots = positions.iter_mut();
-        for (&(mut mask), start) in masks[..kept].iter().zip(starts) {
-            for slot in slots.by_ref().take(mask.count_ones() as usize) {
-                *slot = start + mask.trailing_zeros();
-                mask &= mask - 1;
-            }
-        }
-        return;
+/// For each byte, where its set bits are.
+static SET_BITS: [[u8; 8]; 256] = {
+    let (mut table, mut cell) = ([[0; 8]; 256], 0usize);
+    while cell < 256 * 8 {
+        let (byte, bit) = (cell / 8, cell % 8);
+        table[byte][(byte & ((1 << bit) - 1)).count_ones() as usize] = bit as u8;
+        cell += 1;
     }
-    // With few bits a mask, a loop for each would mispredict its end; this one has no branch.
+    table
+};
+
+/// Writes the positions of set bits eight slots at a time, so `positions` needs a slot for every bit.
+#[inline(always)]
+fn drain_dense(masks: &[u64], starts: &[u32], positions: &mut [u32]) {
+    let mut at = 0;
+    for (mask, &start) in masks.iter().zip(starts) {
+        for (byte, start) in mask.to_le_bytes().into_iter().zip((start..).step_by(8)) {
+            for (slot, bit) in positions[at..at + 8].iter_mut().zip(SET_BITS[usize::from(byte)]) {
+                *slot = start + u32::from(bit);
+            }
+            at += byte.count_ones() as usize;
+        }
+    }
+}
+
+/// Turns the set bits of leading masks, none of them zero, into exactly `positions`.
+/// With few bits a mask, a loop for each would mispredict its end; this one has no branch.
+#[inline(always)]
+fn drain_sparse(masks: &mut [u64; BATCH], starts: &[u32; BATCH], positions: &mut [u32]) {
     let mut at = 0;
     for slot in positions {
         let mask = masks[at % BATCH];
@@ -121,12 +140,12 @@ pub(crate) fn scatter(level: Level, positions: &[u32], values: &[f32], out: &mut
 
 #[cfg(test)]
 pub(super) fn probes(probes: &mut super::catalogue::Probes) {
-    for cutoff in [0.0f32, 1.0, 2.6] {
+    for cutoff in [0.0f32, 1.0, 2.0, 2.6] {
         probes.add(format!("magnitudes of at least {cutoff}"), move |level, input, out| {
             let positions = bytemuck::cast_slice_mut(out.floats);
             let found = at_least(level, input.floats, cutoff.to_bits(), positions);
-            // The slot after the last hit is scratch.
-            positions.iter_mut().skip(found).take(1).for_each(|slot| *slot = 0);
+            // A few slots after the last hit are scratch.
+            positions.iter_mut().skip(found).take(8).for_each(|slot| *slot = 0);
             out.word = found as u64;
         });
     }

@@ -133,6 +133,7 @@ pub(super) fn probes(probes: &mut super::catalogue::Probes) {
             decay: 0.9,
         };
         let (count, squares) = take(level, values, 3.5, &mut out.floats[..len], input.store, positions);
+        positions[count..].iter_mut().take(8).for_each(|scratch| *scratch = 0);
         // Which NaN a sum of several keeps is up to the compiler.
         let [left, gained] = squares.map(|sum| if sum.is_nan() { 0 } else { sum.to_bits() });
         out.word = count as u64 ^ left ^ gained.rotate_left(32);

@@ -97,6 +97,11 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn sum_f32(self, a: Pair) -> f32 {
+        sum_f32(self.avx, self.sse, a)
+    }
+
+    #[inline(always)]
     fn look_up_bytes(self, table: [u8; 16], indices: Pair) -> Pair {
         let table = self.avx2._mm256_broadcastsi128_si256(cast(table));
         [self.avx2._mm256_shuffle_epi8(table, indices[0]), self.avx2._mm256_shuffle_epi8(table, indices[1])]
@@ -197,6 +202,14 @@ pub(super) fn max_of_each(x: pulp::core_arch::x86::Avx2, [a, b, c, d]: [Pair; 4]
     let cd = x._mm256_max_epi32(x._mm256_unpacklo_epi32(c, d), x._mm256_unpackhi_epi32(c, d));
     let halves = x._mm256_max_epi32(x._mm256_unpacklo_epi64(ab, cd), x._mm256_unpackhi_epi64(ab, cd));
     cast::<_, [[i32; 4]; 2]>(x._mm256_max_epi32(halves, x._mm256_permute2x128_si256::<1>(halves, halves)))[0]
+}
+
+#[inline(always)]
+pub(super) fn sum_f32(avx: pulp::core_arch::x86::Avx, sse: pulp::core_arch::x86::Sse, a: Pair) -> f32 {
+    let [low, high] = cast(avx._mm256_add_ps(cast(a[0]), cast(a[1])));
+    let four = sse._mm_add_ps(low, high);
+    let [first, second, ..]: [f32; 4] = cast(sse._mm_add_ps(four, sse._mm_movehl_ps(four, four)));
+    first + second
 }
 
 #[inline(always)]

@@ -77,6 +77,11 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    fn sum_f32(self, a: Register) -> f32 {
+        avx2::sum_f32(self.avx, self.sse, cast(a))
+    }
+
+    #[inline(always)]
     fn look_up_bytes(self, table: [u8; 16], indices: Register) -> Register {
         self.avx512bw._mm512_shuffle_epi8(cast([table; 4]), indices)
     }

@@ -64,6 +64,8 @@ pub(crate) trait Simd: Copy {
     fn add_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn sub_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn mul_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// Adds the upper half of the lanes to the lower, again and again.
+    fn sum_f32(self, a: Self::Vector) -> f32;
     fn i32_to_f32(self, a: Self::Vector) -> Self::Vector;
     /// Toward zero. CPUs disagree on NaN and on values outside `i32`, so clamp first.
     fn truncate_to_i32(self, a: Self::Vector) -> Self::Vector;

@@ -107,6 +107,13 @@ impl Simd for Neon {
     }
 
     #[inline(always)]
+    fn sum_f32(self, a: Quad) -> f32 {
+        let [a, b, c, d]: [float32x4_t; 4] = cast(a);
+        let [low, high] = cast(self.neon.vaddq_f32(self.neon.vaddq_f32(a, c), self.neon.vaddq_f32(b, d)));
+        self.neon.vpadds_f32(self.neon.vadd_f32(low, high))
+    }
+
+    #[inline(always)]
     fn max_of_each(self, a: [Quad; 4]) -> [i32; 4] {
         let x = self.neon;
         let [a, b, c, d] = quad!(|i| x

@@ -144,14 +144,10 @@ fn decode_vector<S: Simd, F: Factor>(
             each!(|window, factor| s.mul_f32(e2m1(s, codes.unpack(s, window)), factor));
         }
         Grid::E4m3 => {
-            each!(
-                |window, factor| s.mul_f32(minifloat::decode(s, Minifloat::E4M3, s.widen_u8(window)), factor)
-            );
+            each!(|window, factor| s.mul_f32(minifloat::decode(s, Minifloat::E4M3, window), factor));
         }
         Grid::E5m2 => {
-            each!(
-                |window, factor| s.mul_f32(minifloat::decode(s, Minifloat::E5M2, s.widen_u8(window)), factor)
-            );
+            each!(|window, factor| s.mul_f32(minifloat::decode(s, Minifloat::E5M2, window), factor));
         }
     }
     (count, s.lanes(added).into_iter().map(|lane| lane as usize).sum())

@@ -42,7 +42,7 @@ pub(crate) fn extremes(level: Level, values: &[f32], block: usize, out: &mut [Ex
         ..LANES => extremes_scalar(values, block, out),
         // A known length unrolls the loop over a block.
         32 => extremes_vector::<_, false>(s, values, 32, out),
-        ..=super::TILE => extremes_vector::<_, false>(s, values, block, out),
+        _ if block <= super::TILE => extremes_vector::<_, false>(s, values, block, out),
         _ => extremes_vector::<_, true>(s, values, block, out),
     });
 }
@@ -105,19 +105,25 @@ pub(crate) fn mean_magnitudes(level: Level, values: &[f32], block: usize, out: &
     );
 }
 
-/// Sums of the magnitudes in whole vectors: even and odd ones apart, which halves the chain of additions.
-fn magnitudes_scalar(block: &[f32]) -> [f32; LANES] {
+/// The sum of the magnitudes in whole vectors: even and odd ones apart, which halves the chain of additions.
+fn magnitudes_scalar(block: &[f32]) -> f32 {
     let mut sums = [[0.0; LANES]; 2];
     for (index, vector) in block.as_chunks::<LANES>().0.iter().enumerate() {
         for (sum, value) in sums[index % 2].iter_mut().zip(vector) {
             *sum += value.abs();
         }
     }
-    std::array::from_fn(|lane| sums[0][lane] + sums[1][lane])
+    let sums = sums.as_flattened_mut();
+    for half in [16, 8, 4, 2, 1] {
+        for lane in 0..half {
+            sums[lane] += sums[lane + half];
+        }
+    }
+    sums[0]
 }
 
 #[inline(always)]
-fn magnitudes_vector<S: Simd>(s: S, block: &[f32]) -> [f32; LANES] {
+fn magnitudes_vector<S: Simd>(s: S, block: &[f32]) -> f32 {
     let (pairs, last) = block.as_chunks::<LANES>().0.as_chunks::<2>();
     let (mut even, mut odd) = (s.splat(0), s.splat(0));
     for [first, second] in pairs {
@@ -127,17 +133,12 @@ fn magnitudes_vector<S: Simd>(s: S, block: &[f32]) -> [f32; LANES] {
     if let [last] = last {
         even = s.add_f32(even, s.magnitude(s.load_ahead(last)));
     }
-    bytemuck::cast(s.add_f32(even, odd))
+    s.sum_f32(s.add_f32(even, odd))
 }
 
 #[inline(always)]
-fn finish_mean(mut sums: [f32; LANES], block: &[f32]) -> f32 {
-    for half in [8, 4, 2, 1] {
-        for lane in 0..half {
-            sums[lane] += sums[lane + half];
-        }
-    }
-    let sum = block.as_chunks::<LANES>().1.iter().fold(sums[0], |sum, value| sum + value.abs());
+fn finish_mean(of_vectors: f32, block: &[f32]) -> f32 {
+    let sum = block.as_chunks::<LANES>().1.iter().fold(of_vectors, |sum, value| sum + value.abs());
     if sum.is_finite() { sum / block.len() as f32 } else { wide_mean(block) }
 }
 

@@ -17,7 +17,7 @@ pub(crate) use factors::{Factors, Runs};
 use crate::element::Minifloat;
 
 /// How many values to measure and then encode at a time. [`encode`] prefetches the tile after its own.
-pub(crate) const TILE: usize = 1024;
+pub(crate) const TILE: usize = 2048;
 
 /// The 4-bit float of OCP microscaling.
 const E2M1: Minifloat = Minifloat { mantissa_bits: 1, bias: 1, largest: 6.0, infinity: None };
