@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::simd::Level;
 
 /// How much of each column a panel should hold. With less, most of a fetched cache line goes unused.
-const COLUMN_BYTES: usize = 128;
+const COLUMN_BYTES: usize = 256;
 const LARGEST_PANEL_BYTES: usize = 4 << 20;
 /// A panel is at most one in so many parts of its tensor.
 const FEWEST_PANELS: usize = 6;
