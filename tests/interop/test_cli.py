@@ -119,9 +119,13 @@ def test_the_page_sorts_in_a_browser(tmp_path):
     sizes = {"a": 300, "b": 9, hostile: 100}
     np.savez(tmp_path / "a.npz", **{name: np.ones(size, "f4") for name, size in sizes.items()})
     page = tmp_path / "page.html"
-    page.write_bytes(gradpack("bench", tmp_path / "a.npz", "-c", "FLOAT16", "--html", "-") + SORT_BY_SIZE.encode())
+    page.write_bytes(
+        gradpack("bench", tmp_path / "a.npz", "-c", "FLOAT16", "--html", "-") + SORT_BY_SIZE.encode()
+    )
     flags = ["--headless", "--disable-gpu", "--disable-background-networking", "--disable-component-update"]
     flags += [f"--user-data-dir={tmp_path / 'profile'}"] + ["--no-sandbox"] * (os.geteuid() == 0)
-    dom = subprocess.run(["chromium", *flags, "--dump-dom", page.as_uri()], check=True, capture_output=True).stdout
+    dom = subprocess.run(
+        ["chromium", *flags, "--dump-dom", page.as_uri()], check=True, capture_output=True
+    ).stdout
     found = json.loads(base64.b64decode(re.search(rb"FOUND([\w+/=]+)", dom)[1]))
     assert found == [["b", hostile, "a"], ["a", hostile, "b"], 0]

@@ -13,6 +13,7 @@ mod feedback;
 mod formats;
 mod frames;
 mod golden;
+mod levels;
 mod lowrank;
 mod nd4j;
 mod quantisers;
