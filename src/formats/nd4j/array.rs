@@ -43,12 +43,28 @@ impl Array {
                 given.shape()
             )
         })?;
-        header.to_bytes()?;
         let mut buffer = values.permute(&axes)?.to_tensor()?.with_layout(header.buffer.clone());
         if given.type_ex() == TypeEx::Bool {
             buffer.as_bytes_mut().iter_mut().for_each(|flag| *flag = u8::from(*flag != 0));
         }
-        Ok(Self { header, buffer, payload: Vec::new() })
+        Self { header, buffer, payload: Vec::new() }.if_readable()
+    }
+
+    /// Old files record neither their era nor that they hold a message, so a header can be taken for another.
+    fn if_readable(self) -> Result<Self> {
+        let (mut start, values) = (self.header.to_bytes()?, self.buffer.as_bytes());
+        let header_len = start.len();
+        record::write_values(
+            &mut start,
+            &values[..values.len().min(8)],
+            self.header.buffer.type_ex().width(),
+        )?;
+        let (mut header, first_values) = start.split_at(header_len);
+        let read =
+            Header::read(&mut header).and_then(|read| read.settled(self.payload().unwrap_or(first_values)));
+        let same = read.is_ok_and(|read| header.is_empty() && read.layout() == self.header.layout());
+        ensure!(same, InvalidInput, "these values would not read back under this ND4J header");
+        Ok(self)
     }
 
     /// A message as ND4J streams it: an `INT` vector, which before 1.0.0-beta4 carries the
@@ -142,12 +158,15 @@ impl Array {
 
     fn with_payload(&self, algorithm: Algorithm, payload: Vec<u8>) -> Result<Self> {
         let Header { container, era, words, buffer, .. } = &self.header;
-        self.header.check_strides()?;
+        ensure!(
+            !self.header.is_message,
+            Unsupported,
+            "a message from before 1.0.0-beta4 cannot be compressed"
+        );
         let descriptor =
             CompressionDescriptor::new(algorithm, buffer.type_ex(), buffer.len(), payload.len())?;
         let header = Header::compressed(*container, *era, words.clone(), descriptor)?;
-        header.to_bytes()?;
-        Self::from_payload(algorithm, header, payload)
+        Self::from_payload(algorithm, header, payload)?.if_readable()
     }
 
     /// The same values, stored uncompressed.

@@ -95,6 +95,17 @@ fn a_saved_message_has_the_shape_words_of_its_era() {
 }
 
 #[test]
+fn an_old_message_is_never_written_as_something_else() {
+    let original = ShapeInfo::packed(Layout::new(TypeEx::Float, &[2]).unwrap(), Order::RowMajor);
+    let message = Message::from_words(&[1, 2, T, 0, -2]).unwrap();
+    let array = Array::from_message(&message, &original, Era::JavaCpp).unwrap();
+    let with = |words: &[i32]| Array::with_header(&TensorView::from_slice(words), array.header().clone());
+    assert_eq!(written(&with(message.words()).unwrap()), written(&array));
+    refused(with(&[1, 3, T, 0, -2]), InvalidInput, "would not read back");
+    refused(array.compress(Algorithm::Gzip), Unsupported, "cannot be compressed");
+}
+
+#[test]
 fn bad_messages_are_refused_by_name_before_anything_is_written() {
     let cases: [(&[i32], &str); 15] = [
         (&[0, 6, T], "no whole header"),
