@@ -87,7 +87,10 @@ impl Listing {
 
     /// The metadata, where its format keeps it as JSON.
     fn metadata_json(&self) -> Option<Value> {
-        serde_json::from_slice(&self.metadata).ok()
+        // A value takes 2 bytes in the text and about 100 in a tree.
+        const MAX_VALUES: usize = 1 << 20;
+        let values = self.metadata.iter().filter(|byte| b",[{".contains(byte)).count();
+        (values <= MAX_VALUES).then(|| serde_json::from_slice(&self.metadata).ok())?
     }
 
     fn to_json(&self, file: &str) -> Value {

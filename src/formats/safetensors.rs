@@ -62,8 +62,7 @@ pub(super) fn open<'a>(mut input: Box<dyn Input + 'a>, file_len: u64) -> Result<
     }
     check_data_len(data_len as u64, file_len - data_start)?;
 
-    let metadata =
-        metadata.map_or(Ok(Vec::new()), |map| strings_only(map).map(|map| map.to_string().into()))?;
+    let metadata = metadata.map_or(Vec::new(), |Strings(map)| Value::Object(map).to_string().into());
     let read = Box::new(move |position: usize, out: &mut [u8]| {
         input.seek(SeekFrom::Start(data_start + starts[position]))?;
         Ok(input.read_exact(out)?)
@@ -75,9 +74,9 @@ pub(super) fn open<'a>(mut input: Box<dyn Input + 'a>, file_len: u64) -> Result<
 pub(super) fn write(out: &mut dyn Write, supply: &mut Supply<'_>, metadata: &[u8]) -> Result<()> {
     let mut header = Map::new();
     if !metadata.is_empty() {
-        let map =
+        let Strings(map) =
             serde_json::from_slice(metadata).map_err(|cause| error!(Corrupt, "bad metadata: {cause}"))?;
-        header.insert(METADATA_KEY.to_owned(), strings_only(map)?);
+        header.insert(METADATA_KEY.to_owned(), Value::Object(map));
     }
     let mut start = 0u64;
     for (name, layout) in supply.tensors {
@@ -128,17 +127,37 @@ fn layout_at(info: &TensorInfo, start: usize) -> Result<Layout> {
     Ok(layout)
 }
 
-fn strings_only(metadata: Map<String, Value>) -> Result<Value> {
-    match metadata.iter().find(|(_, value)| !value.is_string()) {
-        Some((key, _)) => Err(error!(Corrupt, "the metadata under {key:?} is not a string")),
-        None => Ok(Value::Object(metadata)),
+/// Refuses any other value at its first byte, before it grows into a tree dozens of times its size.
+#[derive(Default)]
+struct Strings(Map<String, Value>);
+
+impl<'de> Deserialize<'de> for Strings {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Strings {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map of strings")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(key) = map.next_key::<String>()? {
+            let about_key = |cause| de::Error::custom(format_args!("the metadata under {key:?}: {cause}"));
+            let text = map.next_value().map_err(about_key)?;
+            self.0.insert(key, Value::String(text));
+        }
+        Ok(self)
     }
 }
 
 /// The library's own header type keeps hash maps, which lose the order of keys and hide a repeated name.
 #[derive(Default)]
 struct Header {
-    metadata: Option<Map<String, Value>>,
+    metadata: Option<Strings>,
     entries: Vec<(String, TensorInfo)>,
 }
 

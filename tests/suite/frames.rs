@@ -185,25 +185,26 @@ fn a_malformed_payload_with_valid_checksums_leaves_the_accumulator() {
     assert_eq!(sum, [1.0; 3]);
 }
 
-/// Also run under a 256 MiB cap on memory by `scripts/check-limits`.
-#[test]
-fn bombs_are_refused_before_memory_is_taken() {
-    let mut cx = context();
-    let tebibyte = forge(&compress("TOPK", &[1.0], &[1]), None, |header| {
+pub fn tebibyte_frame() -> Vec<u8> {
+    forge(&compress("TOPK", &[1.0], &[1]), None, |header| {
         drop(header.splice(16..17, [0x80, 0x80, 0x80, 0x80, 0x80, 8]))
-    });
-    assert_eq!(CompressionDescriptor::read(&tebibyte).unwrap().original_len(), 1 << 40);
-    assert_fails(REGISTRY.decompress(&tebibyte, &mut cx), "above the limit");
-    cx.set_max_bytes(u64::MAX);
-    assert_fails(REGISTRY.decompress(&tebibyte, &mut cx), "cut short");
+    })
+}
 
-    // Both formats let streams of a mebibyte of zeros follow one another, here to make 1 GiB.
-    let zeros = vec![0; 1 << 20];
-    let mut deflated = Vec::with_capacity(1 << 16);
+/// Deflate blocks that more may follow.
+pub fn deflated(bytes: &[u8]) -> Vec<u8> {
+    let mut blocks = Vec::with_capacity(1 << 16);
     flate2::Compress::new(flate2::Compression::best(), false)
-        .compress_vec(&zeros, &mut deflated, flate2::FlushCompress::Full)
+        .compress_vec(bytes, &mut blocks, flate2::FlushCompress::Full)
         .unwrap();
-    for (stage, stream) in [("ZSTD", zstd::bulk::compress(&zeros, 1).unwrap()), ("GZIP", deflated)] {
+    blocks
+}
+
+/// Frames of 100 bytes whose zstd or gzip stage holds 1 GiB, and why each is refused.
+pub fn stage_bombs() -> Vec<(Vec<u8>, &'static str)> {
+    // Both formats let streams of a mebibyte of zeros follow one another.
+    let (zeros, mut bombs) = (vec![0; 1 << 20], Vec::new());
+    for (stage, stream) in [("ZSTD", zstd::bulk::compress(&zeros, 1).unwrap()), ("GZIP", deflated(&zeros))] {
         let (frame, stream) = (compress(stage, &[0.0; 25], &[25]), stream.repeat(1024));
         let stream_len =
             [stream.len() as u8 | 0x80, (stream.len() >> 7) as u8 | 0x80, (stream.len() >> 14) as u8];
@@ -211,9 +212,21 @@ fn bombs_are_refused_before_memory_is_taken() {
             [(&[100][..], "does not decode to 100 bytes"), (&[0x80, 0x80, 0x80, 0x80, 4], "limit")]
         {
             let body = first_chunk(&[&[1], declared, &stream_len, &stream].concat());
-            assert_fails(REGISTRY.decompress(&forge(&frame, Some(&body), |_| ()), &mut cx), cause);
+            bombs.push((forge(&frame, Some(&body), |_| ()), cause));
         }
     }
+    bombs
+}
+
+/// Also run under a 256 MiB cap on memory by `scripts/check-limits`.
+#[test]
+fn bombs_are_refused_before_memory_is_taken() {
+    let (tebibyte, mut cx) = (tebibyte_frame(), context());
+    assert_eq!(CompressionDescriptor::read(&tebibyte).unwrap().original_len(), 1 << 40);
+    assert_fails(REGISTRY.decompress(&tebibyte, &mut cx), "above the limit");
+    cx.set_max_bytes(u64::MAX);
+    assert_fails(REGISTRY.decompress(&tebibyte, &mut cx), "cut short");
+    stage_bombs().iter().for_each(|(bomb, cause)| assert_fails(REGISTRY.decompress(bomb, &mut cx), cause));
 }
 
 #[test]

@@ -1,16 +1,17 @@
 //! Little memory, a full disk, a closed pipe and signals.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{Cursor, Read, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use gradpack::{Layout, TypeEx};
+use gradpack::{ArchiveWriter, Layout, TypeEx};
 
 use super::{BINARY, Sandbox, succeeded};
-use crate::formats::{plain_npy, zip};
+use crate::formats::{plain_npy, safetensors, zip};
+use crate::frames::{deflated, stage_bombs, tebibyte_frame};
 
 impl Sandbox {
     /// A command under a shell setting such as `ulimit`.
@@ -67,6 +68,77 @@ fn a_zip_bomb_is_refused_within_the_heap() {
         .unwrap();
     sandbox.refuse_command(&mut sandbox.with_heap(24, "compress bomb.npz"), 1, "memory");
     sandbox.refuse("compress bomb.npz --max-bytes 16MiB", 1, "inflates to");
+}
+
+#[test]
+fn metadata_does_not_grow_into_a_huge_tree() {
+    let (sandbox, metadata) = (Sandbox::new(), format!(r#"{{"a":[{}0]}}"#, "0,".repeat(1 << 20)));
+    let header = format!(r#"{{"__metadata__":{metadata}}}"#);
+    fs::write(sandbox.path("tree.safetensors"), safetensors(&header, &[])).unwrap();
+    let archive = ArchiveWriter::new(Vec::new(), "safetensors", metadata.as_bytes()).unwrap();
+    fs::write(sandbox.path("g.gpk"), archive.finish().unwrap()).unwrap();
+    for command in ["compress tree.safetensors", "decompress g.gpk"] {
+        sandbox.refuse_command(&mut sandbox.with_heap(24, command), 1, "expected a string");
+    }
+    succeeded(sandbox.with_heap(24, "inspect g.gpk").output().unwrap());
+}
+
+#[test]
+#[ignore = "limits CPU time, so scripts/check-limits runs it alone"]
+fn bombs_are_refused_within_a_second_and_256_mebibytes() {
+    let sandbox = Sandbox::new();
+    let refuse = |command: &str, name: &str, bomb: &[u8], cause: &str| {
+        fs::write(sandbox.path(name), bomb).unwrap();
+        let mut capped = sandbox.under("ulimit -t 1 && ulimit -v 262144", &format!("{command} {name}"));
+        sandbox.refuse_command(&mut capped, 1, cause);
+    };
+    refuse("decompress", "tebibyte.gpk", &tebibyte_frame(), "1099511627776 bytes, past the limit");
+    refuse("decompress --max-bytes 2TiB", "tebibyte.gpk", &tebibyte_frame(), "memory");
+    stage_bombs().iter().for_each(|(bomb, cause)| refuse("decompress", "stage.gpk", bomb, cause));
+
+    for (gibibytes, cause) in [(3, "memory"), (5, "inflates to")] {
+        let len = gibibytes << 30;
+        let npy = plain_npy("|u1", &format!("({len},)"), &[]);
+        refuse("compress", "bomb.npz", &zip_bomb("a.npy", &npy, len), cause);
+    }
+}
+
+/// A zip of one member: `start`, then `zeros` zeros. Its CRC is wrong, which shows only at the very end.
+fn zip_bomb(name: &str, start: &[u8], zeros: u64) -> Vec<u8> {
+    const LAST_BLOCK: [u8; 2] = [3, 0];
+    let stream =
+        [deflated(start), deflated(&vec![0; 1 << 20]).repeat((zeros >> 20) as usize), LAST_BLOCK.into()];
+    let (stream, len) = (stream.concat(), start.len() as u64 + zeros);
+    let mut writer = ::zip::ZipWriter::new(Cursor::new(Vec::new()));
+    let options =
+        ::zip::write::SimpleFileOptions::default().compression_method(::zip::CompressionMethod::Stored);
+    writer.start_file(name, options.large_file(true)).unwrap();
+    writer.write_all(&stream).unwrap();
+    let mut file = writer.finish().unwrap().into_inner();
+    // Both records of the stored member get method 8, and the inflated length in their zip64 field.
+    let central = file.windows(4).rposition(|word| word == b"PK\x01\x02").unwrap();
+    for (method, extra) in [(8, 30 + name.len()), (central + 10, central + 46 + name.len())] {
+        file[method] = 8;
+        file[extra + 4..][..8].copy_from_slice(&len.to_le_bytes());
+    }
+    file
+}
+
+#[test]
+fn choosing_a_tensor_reads_only_that_tensor() {
+    let sandbox = Sandbox::new();
+    sandbox.write_large(16, 1);
+    sandbox.run("compress large.safetensors -c NOOP -o g.gpk");
+    // A shell's count of bytes read takes in those of its children.
+    let mebibytes_read = |arguments: &str| {
+        let mut shell = Command::new("sh");
+        let script = format!("\"$0\" {arguments} && grep rchar /proc/$$/io");
+        let printed =
+            succeeded(shell.current_dir(sandbox.0.path()).args(["-c", &script, BINARY]).output().unwrap());
+        String::from_utf8(printed).unwrap().trim_start_matches("rchar:").trim().parse::<u64>().unwrap() >> 20
+    };
+    assert_eq!(mebibytes_read("decompress g.gpk --tensor layer9 -o one.npy"), 1);
+    assert!(mebibytes_read("decompress g.gpk -o all.npz") >= 16);
 }
 
 #[test]
