@@ -15,7 +15,7 @@ pub fn run(_: &Registry, input: &[u8]) {
     input.pick(&PARSERS)(input.0);
 }
 
-fn written(array: &Array) -> Vec<u8> {
+pub(crate) fn written(array: &Array) -> Vec<u8> {
     let mut bytes = Vec::new();
     array.write(&mut bytes).expect("an array that was read can be written");
     bytes

@@ -49,7 +49,11 @@ pub fn run(registry: &Registry, input: &[u8]) {
         buffer[..len] == frame,
         "{compressor} at {level} on {view:?} differs from scalar on a packed copy"
     );
-    check_values(&compressor, &packed, &registry.decompress(&frame, &mut cx).unwrap());
+    let received = registry.decompress(&frame, &mut cx).unwrap();
+    check_values(&compressor, &packed, &received);
+    if compressor.info().name() == "RATE" {
+        check_goal(&compressor.to_string(), frame.len(), &packed, &received);
+    }
 }
 
 /// The tensor with axes rotated, and its first axis reversed or repeating one index, as `walk` says.
@@ -80,6 +84,30 @@ fn check_values(compressor: &Compressor, sent: &Tensor, received: &Tensor) {
     let is_finite = |values: &[f32]| values.iter().all(|value| value.is_finite());
     if !PLAIN_CASTS.contains(&compressor.info().name()) || compressor.to_string().contains("scale=auto") {
         assert_eq!(is_finite(&sent), is_finite(&received), "{compressor} changed whether all is finite");
+    }
+}
+
+/// `RATE` promises a size, a quality or a largest error.
+fn check_goal(descriptor: &str, frame_len: usize, sent: &Tensor, received: &Tensor) {
+    const HEADER_LEN: f64 = 64.0;
+    let goal =
+        |key| descriptor.split([':', ',', '+']).find_map(|part| part.strip_prefix(key)?.parse::<f64>().ok());
+    if let Some(bits) = goal("bits=").filter(|_| !descriptor.contains('+')) {
+        let budget = bits * sent.layout().len() as f64 / 8.0 + HEADER_LEN;
+        assert!(frame_len as f64 <= budget, "{descriptor} took {frame_len} bytes of {budget}");
+    }
+    let (sent, received) = (values::doubles(sent), values::doubles(received));
+    if !sent.iter().all(|value| value.abs() <= f32::MAX.into()) {
+        return;
+    }
+    let errors = sent.iter().zip(&received).map(|(sent, received)| (sent - received).abs());
+    if let Some(most) = goal("max_error=") {
+        assert!(errors.clone().all(|error| error <= most), "{descriptor} broke its bound");
+    }
+    if let Some(least) = goal("snr=") {
+        let (signal, noise): (f64, f64) = (sent.iter().map(|x| x * x).sum(), errors.map(|x| x * x).sum());
+        let snr = 10.0 * (signal / noise).log10();
+        assert!(noise == 0.0 || snr >= least - 1e-3, "{descriptor} gave {snr} dB");
     }
 }
 

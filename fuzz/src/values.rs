@@ -16,6 +16,13 @@ pub fn floats(tensor: &Tensor) -> Vec<f32> {
     }
 }
 
+pub fn doubles(tensor: &Tensor) -> Vec<f64> {
+    let mut values = vec![0.0; tensor.layout().len()];
+    let (from, out) = (tensor.layout().type_ex(), bytemuck::cast_slice_mut(&mut values));
+    gradpack::convert(tensor.as_bytes(), from, out, TypeEx::Double).unwrap();
+    values
+}
+
 /// Equal bit for bit, except that CPUs may pick any NaN as the result of arithmetic.
 pub fn same_floats(a: &[f32], b: &[f32]) -> bool {
     bytemuck::cast_slice::<_, u8>(a) == bytemuck::cast_slice::<_, u8>(b)
