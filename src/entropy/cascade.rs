@@ -7,8 +7,8 @@ use super::Histogram;
 use super::bits::{BitReader, BitWriter};
 use super::planes::{self, Stored};
 use crate::error::Result;
-use crate::simd::Level;
 use crate::simd::digits::{self, Sieve};
+use crate::simd::{Ahead, Level};
 use crate::wire::Reader;
 
 const MAX_SIEVES: usize = 7;
@@ -18,6 +18,8 @@ const WINDOW: usize = 16;
 
 /// The bits a symbol that a sieve must save to be worth its padding and its time.
 const SIEVE_PENALTY: f64 = 0.002;
+/// The bits that it must save besides, for each symbol that goes through it.
+const VISIT_PENALTY: f64 = 0.04;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Cascade {
@@ -45,11 +47,12 @@ impl Cascade {
                 .map(|offset| count(base, offset) * (1 << 20 | u64::from(offset.min(15 - offset))))
                 .sum::<u64>()
         };
-        let peak = (0..=255).max_by_key(|&symbol| count(symbol, 0)).unwrap_or(0);
+        let most = histogram.0.iter().max();
+        let peak = histogram.0.iter().position(|count| Some(count) == most).unwrap_or(0) as u8;
         let base =
             (0..16).map(|offset| peak.wrapping_sub(offset)).max_by_key(|&base| hold(base)).unwrap_or(0);
         let mut offsets: [u8; WINDOW] = std::array::from_fn(|offset| offset as u8);
-        offsets.sort_by_key(|&offset| {
+        offsets.sort_by_cached_key(|&offset| {
             (u64::MAX - count(base, offset), offset.abs_diff(peak.wrapping_sub(base)))
         });
 
@@ -65,7 +68,7 @@ impl Cascade {
                 (0..WINDOW).flat_map(|named| (1..=MAX_WIDTH).map(move |width| (named, width)))
             {
                 let Some(&(later, _)) = best[sieves - 1].get(named + (1 << width) - 1) else { continue };
-                let cost = passing[named] * width as f64 + SIEVE_PENALTY + later;
+                let cost = passing[named] * (width as f64 + VISIT_PENALTY) + SIEVE_PENALTY + later;
                 if cost < best[sieves][named].0 {
                     best[sieves][named] = (cost, width);
                 }
@@ -122,12 +125,13 @@ impl Cascade {
         mut len: usize,
         spares: [&mut [u8]; 2],
         out: &mut [u8],
+        ahead: &mut [Ahead; 2],
     ) -> usize {
         let ([mut passed, mut earlier], mut symbols, mut at) = (spares, Some(symbols), 0);
         for sieve in &self.sieves {
             let groups = planes::groups(symbols.take().unwrap_or(earlier), len);
             let planes = out[at..].as_chunks_mut().0;
-            let mut count = digits::sift(level, sieve, groups, planes, passed);
+            let mut count = digits::sift(level, sieve, groups, planes, passed, ahead);
             if !len.is_multiple_of(64) {
                 let last = &planes[len / 64 * sieve.width..][..sieve.width];
                 count -= (!digits::named(last) >> (len % 64)).count_ones() as usize;
@@ -147,6 +151,7 @@ impl Cascade {
         mut len: usize,
         symbols: &mut [u8],
         spare: &mut [u8],
+        ahead: &mut Ahead,
     ) -> Result<()> {
         let mut levels = [Stored::default(); MAX_SIEVES];
         for (sieve, stored) in self.sieves.iter().zip(&mut levels) {
@@ -160,8 +165,8 @@ impl Cascade {
         passed[..len].copy_from_slice(reader.take(len)?);
         for (sieve, stored) in self.sieves.iter().zip(&levels).rev() {
             let (whole, last) = stored.places(merged);
-            let taken = digits::merge(level, sieve, stored.whole, passed, whole);
-            digits::merge(level, sieve, &stored.last, &passed[taken..], last);
+            let taken = digits::merge(level, sieve, stored.whole, passed, whole, ahead);
+            digits::merge(level, sieve, &stored.last, &passed[taken..], last, ahead);
             (passed, merged) = (merged, passed);
         }
         Ok(())
@@ -215,10 +220,16 @@ mod tests {
                     let padded = [&source[..len], &[filler; PADDING]].concat();
                     let (mut spares, mut out) =
                         ([padded.clone(), padded.clone()], vec![filler; Cascade::room(len)]);
-                    let used =
-                        cascade.encode(level, &padded, len, spares.each_mut().map(|s| &mut s[..]), &mut out);
+                    let used = cascade.encode(
+                        level,
+                        &padded,
+                        len,
+                        spares.each_mut().map(|s| &mut s[..]),
+                        &mut out,
+                        &mut [Ahead::default(); 2],
+                    );
                     let ([symbols, spare], mut reader) = (&mut spares, Reader::new(&out[..used], "test"));
-                    cascade.decode(level, &mut reader, len, symbols, spare).unwrap();
+                    cascade.decode(level, &mut reader, len, symbols, spare, &mut Ahead::default()).unwrap();
                     assert!(symbols[..len] == source[..len] && reader.rest().is_empty());
                     out[..used].to_vec()
                 };

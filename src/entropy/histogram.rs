@@ -1,5 +1,7 @@
 //! Counting symbols.
 
+use std::sync::OnceLock;
+
 /// How often each byte occurs, in a whole stream or in a sample of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Histogram(pub(crate) [u32; 256]);
@@ -29,20 +31,18 @@ impl Histogram {
         rest.iter().for_each(|&symbol| self.0[usize::from(symbol)] += 1);
     }
 
-    /// Counts each symbol in the histogram that its context names.
-    pub(crate) fn add_by_context(histograms: &mut [Self], symbols: &[u8], contexts: &[u8]) {
-        for (&symbol, &context) in symbols.iter().zip(contexts) {
-            histograms[usize::from(context).min(histograms.len() - 1)].0[usize::from(symbol)] += 1;
-        }
-    }
-
     pub(crate) fn total(&self) -> u64 {
         self.0.iter().map(|&count| u64::from(count)).sum()
     }
 
     /// The bits that an ideal coder would spend on all the counted symbols, tables aside.
     pub(crate) fn entropy_bits(&self) -> f64 {
-        let weigh = |count: f64| if count > 1.0 { count * count.log2() } else { 0.0 };
-        weigh(self.total() as f64) - self.0.iter().map(|&count| weigh(count.into())).sum::<f64>()
+        let weigh = |count: u64| count as f64 * (count.max(1) as f64).log2();
+        // Samples are small, and so are most of their counts.
+        static WEIGHTS: OnceLock<[f64; 64]> = OnceLock::new();
+        let weights = WEIGHTS.get_or_init(|| std::array::from_fn(|count| weigh(count as u64)));
+        let each =
+            |&count: &u32| weights.get(count as usize).map_or_else(|| weigh(count.into()), |&weight| weight);
+        weigh(self.total()) - self.0.iter().map(each).sum::<f64>()
     }
 }

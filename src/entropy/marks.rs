@@ -38,6 +38,14 @@ impl Marks {
         marks
     }
 
+    /// As [`bitmap::find_zeros`], for `len` places.
+    pub(crate) fn find_zeros(level: Level, fields: &[&[u8]], spared: u8, len: usize) -> Self {
+        let mut marks = Self::none(len);
+        bitmap::find_zeros(level, fields, spared, marks.words_mut());
+        marks.update(|word| word);
+        marks
+    }
+
     pub(crate) fn words(&self) -> &[u64] {
         &self.words[..self.len.div_ceil(64)]
     }
@@ -51,35 +59,40 @@ impl Marks {
     }
 
     /// Replaces each word, in order, by a function of it.
-    fn map(mut self, mut change: impl FnMut(u64) -> u64) -> Self {
+    fn update(&mut self, mut change: impl FnMut(u64) -> u64) {
         let padding = self.len.wrapping_neg() % 64;
         self.words_mut().iter_mut().for_each(|word| *word = change(*word));
         self.words_mut().last_mut().into_iter().for_each(|word| *word &= u64::MAX >> padding);
-        self
+    }
+
+    pub(crate) fn invert(&mut self) {
+        self.update(|word| !word);
     }
 
     pub(crate) fn inverted(&self) -> Self {
-        self.clone().map(|word| !word)
+        let mut inverted = self.clone();
+        inverted.invert();
+        inverted
     }
 
-    /// Joins this bitmap and one of the same length, word by word.
-    pub(crate) fn combine(self, other: &Self, join: impl Fn(u64, u64) -> u64) -> Self {
-        let mut others = other.words.iter();
-        self.map(|word| join(word, others.next().map_or(0, |&other| other)))
+    /// Clears the marks that a bitmap of the same length lacks.
+    pub(crate) fn intersect(&mut self, other: &Self) {
+        self.words.iter_mut().zip(&other.words).for_each(|(word, other)| *word &= other);
     }
 
     fn edges(&self) -> Self {
-        let mut before = 0;
-        self.clone().map(|word| word ^ (word << 1 | std::mem::replace(&mut before, word >> 63)))
+        let (mut edges, mut before) = (self.clone(), 0);
+        edges.update(|word| word ^ (word << 1 | std::mem::replace(&mut before, word >> 63)));
+        edges
     }
 
-    fn fill_between_edges(self) -> Self {
+    fn fill_between_edges(&mut self) {
         let mut inside = 0;
-        self.map(|edges| {
+        self.update(|edges| {
             let word = [1, 2, 4, 8, 16, 32].iter().fold(edges, |word, shift| word ^ word << shift) ^ inside;
             inside = (word as i64 >> 63) as u64;
             word
-        })
+        });
     }
 
     /// The room that [`Self::write`] needs for a bitmap of `len` bits.
@@ -136,7 +149,8 @@ impl Marks {
         if form == Form::Plain {
             let bytes = &reader.take(1 + len.div_ceil(8))?[1..];
             bytemuck::cast_slice_mut(&mut marks.words)[..bytes.len()].copy_from_slice(bytes);
-            return Ok(marks.map(|word| word));
+            marks.update(|word| word);
+            return Ok(marks);
         }
         let count = bits.get_number(2);
         let (order, mut next) = (if count > 0 { bits.get(4) } else { 0 }, 0);
@@ -147,11 +161,12 @@ impl Marks {
             next = position + 1;
         }
         bits.finish_in(reader, "a bitmap")?;
-        Ok(match form {
-            Form::Clear => marks.inverted(),
+        match form {
+            Form::Clear => marks.invert(),
             Form::Edges => marks.fill_between_edges(),
-            _ => marks,
-        })
+            _ => {}
+        }
+        Ok(marks)
     }
 }
 

@@ -1,13 +1,10 @@
 //! Entropy coding of byte symbols. `docs/format/entropy.md` has the layouts.
 //!
-//! [`rans`] codes any distribution, down to a thousandth of a bit a symbol, with a table for each context.
+//! [`rans`] codes any distribution, down to a thousandth of a bit a symbol.
 //! A [`Cascade`] is several times as fast, but spends whole bits and suits only a few neighbouring symbols.
 //! [`integers`] is rANS with small tables, as fast as that, for signed numbers whose scale is known.
 //!
 //! A *padded* slice has [`PADDING`] bytes to spare after its symbols, whose values do not matter.
-
-// Contexts are for a codec that has not landed yet.
-#![allow(dead_code, unused_imports)]
 
 pub(crate) mod bits;
 mod cascade;

@@ -73,7 +73,9 @@ pub(crate) fn packed_len(len: usize, varying: u8) -> usize {
 pub(crate) fn pack(level: Level, symbols: &[u8], len: usize, varying: u8, out: &mut [u8]) -> usize {
     let (heading, out) = out.split_at_mut(2);
     heading.copy_from_slice(&[varying, if len > 0 { symbols[0] & !varying } else { 0 }]);
-    digits::pack(level, groups(symbols, len), varying, out.as_chunks_mut().0);
+    if varying != 0 {
+        digits::pack(level, groups(symbols, len), varying, out.as_chunks_mut().0);
+    }
     heading.len() + trim(out, len, varying.count_ones() as usize)
 }
 

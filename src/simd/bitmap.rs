@@ -27,6 +27,46 @@ fn find_vector<S: Coding>(s: S, bytes: &[u8], value: u8, bitmap: &mut [u64]) {
     find_scalar(rest, value, &mut bitmap[groups.len()..]);
 }
 
+/// How many of `bytes` are 0.
+pub(crate) fn count_zeros(level: Level, bytes: &[u8]) -> usize {
+    let plain = |bytes: &[u8]| bytes.iter().filter(|&&byte| byte == 0).count();
+    dispatch!(level, plain(bytes), |s| {
+        let ((groups, rest), mut count) = (bytes.as_chunks::<BYTES>(), 0);
+        // So many groups cannot wrap a count of one byte.
+        for groups in groups.chunks(255) {
+            let mut counts = s.splat(0);
+            for group in groups {
+                counts = s.sub_u8(counts, s.equal_u8(s.load(group), s.splat(0)));
+            }
+            count += s.lanes(s.sum_u8(counts)).iter().sum::<u32>() as usize;
+        }
+        count + plain(rest)
+    })
+}
+
+/// Marks the places where all the padded `fields` are 0, but for the bits `spared` of the last.
+pub(crate) fn find_zeros(level: Level, fields: &[&[u8]], spared: u8, bitmap: &mut [u64]) {
+    let Some((last, others)) = fields.split_last() else { return };
+    let last = &last.as_chunks::<BYTES>().0[..bitmap.len()];
+    dispatch!(
+        level,
+        for (index, (word, last)) in bitmap.iter_mut().zip(last).enumerate() {
+            let mut union = last.map(|byte| byte & !spared);
+            for field in others {
+                union.iter_mut().zip(&field[index * BYTES..]).for_each(|(union, byte)| *union |= byte);
+            }
+            find_scalar(&union, 0, std::slice::from_mut(word));
+        },
+        |s| for (index, (word, last)) in bitmap.iter_mut().zip(last).enumerate() {
+            let mut union = s.and(s.load(last), s.splat_u8(!spared));
+            for field in others {
+                union = s.or(union, s.load(&field.as_chunks::<BYTES>().0[index]));
+            }
+            *word = s.find_u8(union, 0);
+        }
+    );
+}
+
 /// The number of set bits.
 pub(crate) fn count(level: Level, bitmap: &[u64]) -> usize {
     dispatch!(level, count_plain(bitmap), |_s| count_plain(bitmap))
@@ -147,6 +187,13 @@ pub(super) fn probes(probes: &mut super::catalogue::Probes) {
             .map(|word: u64| [0, !0, word & word >> 7, word, word, word, word, word][word as usize >> 8 & 7])
             .collect()
     };
+    probes.add("count zero bytes", |level, input, out| out.word = count_zeros(level, input.bytes) as u64);
+    probes.add("find zeros in two fields", |level, input, out| {
+        let (first, second) = input.bytes.split_at(input.bytes.len() / 2);
+        let mut bitmap = vec![0; first.len() / BYTES];
+        find_zeros(level, &[first, second], 0xFE, &mut bitmap);
+        out.word = bitmap.iter().fold(0, |hash, word| hash.rotate_left(1) ^ word);
+    });
     probes.add("fill under a bitmap", move |level, input, out| {
         fill(level, &bitmap_for(input.bytes), 0x81, out.bytes);
     });

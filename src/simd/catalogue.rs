@@ -46,6 +46,7 @@ impl Probes {
         super::graded::probes(&mut probes);
         super::integers::probes(&mut probes);
         super::matrix::probes(&mut probes);
+        super::periods::probes(&mut probes);
         super::planes::probes(&mut probes);
         super::reduce::probes(&mut probes);
         super::scaled::probes(&mut probes);

@@ -2,10 +2,10 @@
 //!
 //! Nothing here waits on the symbol before, so these run at a fraction of a cycle a symbol.
 
-use super::Level;
 use super::bitmap::marked;
 use super::isa::{BYTES, Coding, Moves, Simd};
 use super::level::{dispatch, dispatch_moves};
+use super::{Ahead, Level};
 
 pub(crate) type Group = [u8; BYTES];
 /// One bit of each symbol in a group, little-endian and at any alignment.
@@ -46,10 +46,11 @@ pub(crate) fn sift(
     groups: &[Group],
     planes: &mut [Plane],
     passed: &mut [u8],
+    ahead: &mut [Ahead; 2],
 ) -> usize {
     let planes = &mut planes[..groups.len() * sieve.width];
     dispatch_moves!(level, sift_scalar(sieve, groups, planes, passed), |m| {
-        with_width!(sieve.width, WIDTH => sift_vector::<_, WIDTH>(m, *sieve, groups, planes, passed))
+        with_width!(sieve.width, WIDTH => sift_vector::<_, WIDTH>(m, *sieve, groups, planes, passed, ahead))
     })
 }
 
@@ -75,18 +76,27 @@ fn sift_vector<M: Moves, const WIDTH: usize>(
     groups: &[Group],
     planes: &mut [Plane],
     passed: &mut [u8],
+    ahead: &mut [Ahead; 2],
 ) -> usize {
-    let (s, mut count) = (m.simd(), 0);
-    for (group, planes) in groups.iter().zip(planes.as_chunks_mut::<WIDTH>().0) {
+    let (s, planes) = (m.simd(), planes.as_chunks_mut::<WIDTH>().0);
+    let [mut early, mut late] = *ahead;
+    for (group, planes) in groups.iter().zip(&mut *planes) {
+        early.step(s);
         let digits = s.look_up_u8(sieve.digits, s.sub_u8(s.load(group), s.splat_u8(sieve.base)));
-        let mut pass = !0;
         for (bit, plane) in planes.iter_mut().enumerate() {
-            let word = s.top_bits_u8(s.shl(digits, 7 - bit as u32));
-            (*plane, pass) = (word.to_le_bytes(), pass & !word);
+            *plane = s.top_bits_u8(s.shl(digits, 7 - bit as u32)).to_le_bytes();
         }
-        m.compress_u8(group, pass, passed[count..].first_chunk_mut().expect("no more pass than came"));
-        count += pass.count_ones() as usize;
     }
+    // Loads can be made to wait for the addresses of earlier stores, so those must be known early: hence
+    // a loop of its own, which reads each mask a turn before it is needed.
+    let (mut count, mut pass) = (0, planes.first().map_or(0, |planes| !named(planes)));
+    for (index, group) in groups.iter().enumerate() {
+        let next = planes.get(index + 1).map_or(0, |planes| !named(planes));
+        late.step(s);
+        m.compress_u8(group, pass, passed[count..].first_chunk_mut().expect("no more pass than came"));
+        (count, pass) = (count + pass.count_ones() as usize, next);
+    }
+    *ahead = [early, late];
     count
 }
 
@@ -123,10 +133,11 @@ pub(crate) fn merge(
     planes: &[Plane],
     passed: &[u8],
     groups: &mut [Group],
+    ahead: &mut Ahead,
 ) -> usize {
     let planes = &planes[..groups.len() * sieve.width];
     dispatch_moves!(level, merge_scalar(sieve, planes, passed, groups), |m| {
-        with_width!(sieve.width, WIDTH => merge_vector::<_, WIDTH>(m, *sieve, planes, passed, groups))
+        with_width!(sieve.width, WIDTH => merge_vector::<_, WIDTH>(m, *sieve, planes, passed, groups, ahead))
     })
 }
 
@@ -151,9 +162,11 @@ fn merge_vector<M: Moves, const WIDTH: usize>(
     planes: &[Plane],
     passed: &[u8],
     groups: &mut [Group],
+    ahead: &mut Ahead,
 ) -> usize {
-    let (s, mut count) = (m.simd(), 0);
+    let (s, mut count, mut fetch) = (m.simd(), 0, *ahead);
     for (group, planes) in groups.iter_mut().zip(planes.as_chunks::<WIDTH>().0) {
+        fetch.step(s);
         let mut digits = s.splat(0);
         for (bit, &plane) in planes.iter().enumerate() {
             digits = s.or(digits, spread_plane(s, plane, bit));
@@ -161,9 +174,10 @@ fn merge_vector<M: Moves, const WIDTH: usize>(
         let (pass, from) =
             (!named(planes), passed[count..].first_chunk().expect("there is a group to spare"));
         let others = m.expand_u8(from, pass, s.equal_u8(digits, s.splat(0)));
-        s.store(group, s.or(s.look_up_u8(sieve.symbols, digits), others));
+        s.store(group, s.or(s.look_up_bytes(sieve.symbols, digits), others));
         count += pass.count_ones() as usize;
     }
+    *ahead = fetch;
     count
 }
 
@@ -182,24 +196,34 @@ fn varying_plain(symbols: &[u8]) -> u8 {
     varying
 }
 
-/// Writes, for each group, the planes of the bits that are set in `mask`, from the lowest.
+/// Writes, for each group, the planes of the bits that are set in `mask`, which is not 0, from the lowest.
 pub(crate) fn pack(level: Level, groups: &[Group], mask: u8, planes: &mut [Plane]) {
     let width = mask.count_ones() as usize;
-    let planes = &mut planes[..groups.len() * width];
-    for (first, bit) in marked(mask.into()).enumerate() {
-        let pairs = groups.iter().zip(planes.chunks_exact_mut(width));
-        dispatch!(level, pairs.for_each(|(group, planes)| planes[first] = plane_of(group, bit)), |s| {
-            for (group, planes) in pairs {
-                planes[first] = s.top_bits_u8(s.shl(s.load(group), 7 - bit as u32)).to_le_bytes();
+    let pairs = groups.iter().zip(planes[..groups.len() * width].chunks_exact_mut(width));
+    let bits = positions(mask);
+    dispatch!(
+        level,
+        for (group, planes) in pairs {
+            planes.iter_mut().zip(bits).for_each(|(plane, bit)| *plane = plane_of(group, bit));
+        },
+        |s| for (group, planes) in pairs {
+            let symbols = s.load(group);
+            for (plane, &bit) in planes.iter_mut().zip(&bits) {
+                *plane = s.top_bits_u8(s.shl(symbols, 7 - bit as u32)).to_le_bytes();
             }
-        });
-    }
+        }
+    );
+}
+
+/// Of the set bits, from the lowest.
+fn positions(mask: u8) -> [usize; 8] {
+    let mut bits = marked(mask.into());
+    std::array::from_fn(|_| bits.next().unwrap_or(0))
 }
 
 /// Undoes [`pack`] for all of `groups`, with a `mask` that is not 0. Their other bits become `fixed`.
 pub(crate) fn unpack(level: Level, planes: &[Plane], mask: u8, fixed: u8, groups: &mut [Group]) {
-    let (width, mut bits) = (mask.count_ones() as usize, [0; 8]);
-    bits.iter_mut().zip(marked(mask.into())).for_each(|(place, bit)| *place = bit);
+    let (width, bits) = (mask.count_ones() as usize, positions(mask));
     let planes = planes[..groups.len() * width].chunks_exact(width);
     dispatch!(
         level,
@@ -249,13 +273,15 @@ pub(super) fn probes(probes: &mut super::catalogue::Probes) {
                 groups,
                 bytemuck::cast_slice_mut(out.floats.as_chunks_mut::<2>().0),
                 out.bytes,
+                &mut [Ahead::after(input.bytes, 9000); 2],
             );
             out.bytes[count..].iter_mut().take(BYTES).for_each(|undefined| *undefined = 0);
             out.word = count as u64;
         });
         probes.add(format!("merge {width}-bit digits"), move |level, input, out| {
             let planes = input.bytes.as_chunks().0;
-            let count = merge(level, &sieve, planes, input.bytes, out.bytes.as_chunks_mut().0);
+            let count =
+                merge(level, &sieve, planes, input.bytes, out.bytes.as_chunks_mut().0, &mut Ahead::default());
             out.word = (count + count_named(level, planes, width)) as u64;
         });
     }

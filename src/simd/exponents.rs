@@ -24,18 +24,22 @@ impl<'a> Run<'a> {
         (self.first_column + self.len).div_ceil(self.row_len)
     }
 
-    /// The part of the run that lies in its `row`th row, and the scales of its columns.
+    /// The part of the run that lies in each row, and the scales of its columns.
     #[inline(always)]
-    fn row(self, row: usize) -> (Range<usize>, Option<&'a [u8]>) {
-        let start = (row * self.row_len).saturating_sub(self.first_column);
-        let end = self.len.min((row + 1) * self.row_len - self.first_column);
-        (start..end, self.columns.map(|columns| &columns[if row == 0 { self.first_column } else { 0 }..]))
+    fn rows(self) -> impl Iterator<Item = (Range<usize>, Option<&'a [u8]>)> {
+        let (mut start, mut first_column) = (0, self.first_column);
+        std::iter::repeat_with(move || {
+            let end = self.len.min(start + self.row_len - first_column);
+            let row = (start..end, self.columns.map(|columns| &columns[first_column..]));
+            (start, first_column) = (end, 0);
+            row
+        })
     }
 }
 
 #[inline(always)]
 fn groups(bytes: &[u8], len: usize) -> &[[u8; BYTES]] {
-    &bytes.as_chunks().0[..len.div_ceil(BYTES)]
+    bytes[..(len + BYTES - 1) & !(BYTES - 1)].as_chunks().0
 }
 
 /// The exponents of a row that are not 0.
@@ -46,14 +50,13 @@ pub(crate) struct RowSum {
     pub(crate) sum: i32,
 }
 
-/// Fills `sums`, which has an entry for each row of the run. A run has at most 2^20 exponents.
+/// Fills `sums`, which has an entry for each row of the run. A run has at most 2^13 exponents.
 pub(crate) fn sum_rows(level: Level, run: Run, exponents: &[u8], sums: &mut [RowSum]) {
     dispatch!(level, sum_scalar(run, exponents, sums), |s| sum_vector(s, run, exponents, sums));
 }
 
 fn sum_scalar(run: Run, exponents: &[u8], sums: &mut [RowSum]) {
-    for (row, total) in sums.iter_mut().enumerate() {
-        let (range, columns) = run.row(row);
+    for (total, (range, columns)) in sums.iter_mut().zip(run.rows()) {
         *total = RowSum::default();
         for (index, &exponent) in exponents[range].iter().enumerate().filter(|(_, exponent)| **exponent != 0)
         {
@@ -68,29 +71,33 @@ fn sum_vector<S: Coding>(s: S, run: Run, exponents: &[u8], sums: &mut [RowSum]) 
     /// A slice of this keeps the first bytes of a group.
     static FRONT: [[u8; BYTES]; 2] = [[0xFF; BYTES], [0; BYTES]];
 
-    for (row, total) in sums.iter_mut().enumerate() {
-        let (range, columns) = run.row(row);
+    for (total, (range, columns)) in sums.iter_mut().zip(run.rows()) {
         let row_groups = groups(&exponents[range.start..], range.len());
         let column_groups = columns.map(|columns| groups(columns, range.len()));
-        let (mut exponent_sum, mut column_sum, mut zeros) = (s.splat(0), s.splat(0), 0);
+        let (mut exponent_sum, mut column_sum, mut zeros) = (s.splat(0), s.splat(0), s.splat(0));
         for (index, group) in row_groups.iter().enumerate() {
             let (mut exponents, left) = (s.load(group), range.len() - index * BYTES);
             if left < BYTES {
                 exponents = s.and(exponents, s.load(&groups(&FRONT.as_flattened()[BYTES - left..], 1)[0]));
             }
             let zero = s.equal_u8(exponents, s.splat(0));
-            zeros += s.top_bits_u8(zero).count_ones();
+            // A run has too few groups for these counts to wrap.
+            zeros = s.sub_u8(zeros, zero);
             exponent_sum = s.add(exponent_sum, s.sum_u8(exponents));
             if let Some(columns) = column_groups {
                 let counted = s.and(s.load(&columns[index]), s.xor(zero, s.splat(!0)));
                 column_sum = s.add(column_sum, s.sum_u8(counted));
             }
         }
-        let mut sum = 0u32;
-        for lane in s.lanes(s.sub(s.shl(exponent_sum, 2), column_sum)) {
+        let sums = s.sub(s.shl(exponent_sum, 2), column_sum);
+        let (mut sum, mut zero_count) = (0u32, 0u32);
+        for lane in s.lanes(sums) {
             sum = sum.wrapping_add(lane);
         }
-        *total = RowSum { count: (row_groups.len() * BYTES) as u32 - zeros, sum: sum as i32 };
+        for lane in s.lanes(s.sum_u8(zeros)) {
+            zero_count = zero_count.wrapping_add(lane);
+        }
+        *total = RowSum { count: size_of_val(row_groups) as u32 - zero_count, sum: sum as i32 };
     }
 }
 
@@ -120,8 +127,7 @@ pub(crate) fn predict(
 }
 
 fn predict_scalar(run: Run, scales: &[u16], direction: Direction, from: &[u8], to: &mut [u8]) {
-    for (row, &scale) in scales.iter().enumerate() {
-        let (range, columns) = run.row(row);
+    for (&scale, (range, columns)) in scales.iter().zip(run.rows()) {
         for (index, (to, from)) in to[range.clone()].iter_mut().zip(&from[range]).enumerate() {
             let prediction = ((scale + columns.map_or(0, |columns| u16::from(columns[index]))) >> 2) as u8;
             *to = if direction == Direction::Add {
@@ -135,25 +141,29 @@ fn predict_scalar(run: Run, scales: &[u16], direction: Direction, from: &[u8], t
 
 #[inline(always)]
 fn predict_vector<S: Coding, const ADD: bool>(s: S, run: Run, scales: &[u16], from: &[u8], to: &mut [u8]) {
-    for (row, &scale) in scales.iter().enumerate() {
-        let (range, columns) = run.row(row);
-        let column_groups = columns.map(|columns| groups(columns, range.len()));
+    for (&scale, (range, columns)) in scales.iter().zip(run.rows()) {
         let (whole, fraction) = (s.splat_u8((scale >> 2) as u8), s.splat_u8(scale as u8 & 3));
         let from = groups(&from[range.start..], range.len());
-        for (index, (to, from)) in
-            to[range.start..].as_chunks_mut::<BYTES>().0[..from.len()].iter_mut().zip(from).enumerate()
-        {
-            let mut prediction = whole;
-            if let Some(columns) = column_groups {
-                let octaves = s.shr(s.add_u8(s.load(&columns[index]), fraction), 2);
-                prediction = s.add_u8(prediction, s.and(octaves, s.splat_u8(0x3F)));
+        let pairs = to[range.start..][..size_of_val(from)].as_chunks_mut::<BYTES>().0.iter_mut().zip(from);
+        match columns {
+            None => {
+                for (to, from) in pairs {
+                    s.store(to, apply::<S, ADD>(s, s.load(from), whole));
+                }
             }
-            s.store(
-                to,
-                if ADD { s.add_u8(s.load(from), prediction) } else { s.sub_u8(s.load(from), prediction) },
-            );
+            Some(columns) => {
+                for ((to, from), columns) in pairs.zip(groups(columns, range.len())) {
+                    let octaves = s.and(s.shr(s.add_u8(s.load(columns), fraction), 2), s.splat_u8(0x3F));
+                    s.store(to, apply::<S, ADD>(s, s.load(from), s.add_u8(whole, octaves)));
+                }
+            }
         }
     }
+}
+
+#[inline(always)]
+fn apply<S: Coding, const ADD: bool>(s: S, from: S::Vector, prediction: S::Vector) -> S::Vector {
+    if ADD { s.add_u8(from, prediction) } else { s.sub_u8(from, prediction) }
 }
 
 /// The most that one row adds to a column's sum, so that 256 rows fit.
@@ -186,7 +196,7 @@ pub(super) fn probes(probes: &mut super::catalogue::Probes) {
         let columns: Vec<u8> = (0..row_len + BYTES).map(|column| (column * 29 % 253) as u8).collect();
         let columns = with_columns.then_some(&*columns.leak());
         let run_of = move |bytes: &[u8]| Run {
-            len: bytes.len().saturating_sub(BYTES),
+            len: bytes.len().saturating_sub(BYTES).min(1 << 13),
             first_column: 5,
             row_len,
             columns,

@@ -92,14 +92,18 @@ impl Cut {
     }
 }
 
-/// Calls the form of `$function` for the width of `$cut`.
-macro_rules! for_width {
+/// Calls a form of `$function` that has the width and a float's `$cut` built in, so that no loop tests them.
+macro_rules! for_cut {
     ($cut:expr, $function:ident $(<$simd:ty>)? ($($argument:expr),*)) => {
-        match $cut.width() {
-            1 => $function::<$($simd,)? 1>($($argument),*),
-            2 => $function::<$($simd,)? 2>($($argument),*),
-            4 => $function::<$($simd,)? 4>($($argument),*),
-            _ => $function::<$($simd,)? 8>($($argument),*),
+        match $cut {
+            Cut::Float(2) => $function::<$($simd,)? 2>(Cut::Float(2), $($argument),*),
+            Cut::Float(4) => $function::<$($simd,)? 4>(Cut::Float(4), $($argument),*),
+            Cut::Float(_) => $function::<$($simd,)? 8>(Cut::Float(8), $($argument),*),
+            Cut::Half => $function::<$($simd,)? 2>(Cut::Half, $($argument),*),
+            Cut::Bytes(1) => $function::<$($simd,)? 1>(Cut::Bytes(1), $($argument),*),
+            cut @ (Cut::Bytes(2) | Cut::Signed(2)) => $function::<$($simd,)? 2>(cut, $($argument),*),
+            cut @ (Cut::Bytes(4) | Cut::Signed(4)) => $function::<$($simd,)? 4>(cut, $($argument),*),
+            cut => $function::<$($simd,)? 8>(cut, $($argument),*),
         }
     };
 }
@@ -107,31 +111,34 @@ macro_rules! for_width {
 /// Writes field `f` of element `i` to `fields[f][i]`.
 pub(crate) fn split(level: Level, cut: Cut, elements: &[u8], fields: &mut [&mut [u8]; MAX_FIELDS]) {
     let vector_fields = &mut *fields;
-    let done = dispatch!(level, 0, |s| for_width!(cut, split_vector<_>(s, cut, elements, vector_fields)));
-    for_width!(cut, split_scalar(cut, elements, fields, done));
+    let done = dispatch!(level, 0, |s| for_cut!(cut, split_vector<_>(s, elements, vector_fields)));
+    for_cut!(cut, split_scalar(elements, fields, done));
 }
 
 /// Undoes [`split`] for all of `elements`. Bits that a field cannot hold are ignored.
 pub(crate) fn join(level: Level, cut: Cut, fields: &[&[u8]; MAX_FIELDS], elements: &mut [u8], store: Store) {
     let vector_elements = &mut *elements;
-    let done =
-        dispatch!(level, 0, |s| for_width!(cut, join_vector<_>(s, cut, fields, vector_elements, store)));
-    for_width!(cut, join_scalar(cut, fields, elements, done));
+    let done = dispatch!(level, 0, |s| for_cut!(cut, join_vector<_>(s, fields, vector_elements, store)));
+    for_cut!(cut, join_scalar(fields, elements, done));
 }
 
+#[inline(always)]
 fn split_scalar<const WIDTH: usize>(cut: Cut, elements: &[u8], fields: &mut [&mut [u8]], first: usize) {
-    for (index, element) in elements.as_chunks::<WIDTH>().0.iter().enumerate().skip(first) {
-        let mut bytes = [0; 8];
-        bytes[..WIDTH].copy_from_slice(element);
-        let arranged = cut.arrange(u64::from_le_bytes(bytes)).to_le_bytes();
-        fields[..cut.field_count()].iter_mut().zip(arranged).for_each(|(field, byte)| field[index] = byte);
+    let elements = &elements.as_chunks::<WIDTH>().0[first..];
+    for (index, field) in fields[..WIDTH + usize::from(cut == Cut::Half)].iter_mut().enumerate() {
+        for (byte, element) in field[first..][..elements.len()].iter_mut().zip(elements) {
+            let mut bytes = [0; 8];
+            bytes[..WIDTH].copy_from_slice(element);
+            *byte = (cut.arrange(u64::from_le_bytes(bytes)) >> (8 * index)) as u8;
+        }
     }
 }
 
+#[inline(always)]
 fn join_scalar<const WIDTH: usize>(cut: Cut, fields: &[&[u8]], elements: &mut [u8], first: usize) {
+    let fields = &fields[..WIDTH + usize::from(cut == Cut::Half)];
     for (index, element) in elements.as_chunks_mut::<WIDTH>().0.iter_mut().enumerate().skip(first) {
-        let arranged =
-            fields[..cut.field_count()].iter().rfold(0, |word, field| word << 8 | u64::from(field[index]));
+        let arranged = fields.iter().rfold(0, |word, field| word << 8 | u64::from(field[index]));
         element.copy_from_slice(&cut.restore(arranged).to_le_bytes()[..WIDTH]);
     }
 }
@@ -158,12 +165,12 @@ fn invert_negatives<S: Coding, const WIDTH: usize>(s: S, planes: &mut [S::Vector
 
 #[inline(always)]
 fn split_vector<S: Coding, const WIDTH: usize>(
-    s: S,
     cut: Cut,
+    s: S,
     elements: &[u8],
     fields: &mut [&mut [u8]; MAX_FIELDS],
 ) -> usize {
-    let groups = elements.as_chunks::<16>().0.as_chunks::<WIDTH>().0.as_chunks::<4>().0;
+    let groups = elements.as_chunks::<BYTES>().0.as_chunks::<WIDTH>().0;
     let [first, second, third, ..] = fields.each_mut().map(|field| field.as_chunks_mut::<BYTES>().0);
     if WIDTH == 2 && cut == Cut::Half {
         for (((group, first), second), third) in groups.iter().zip(first).zip(second).zip(third) {
@@ -198,13 +205,19 @@ fn split_vector<S: Coding, const WIDTH: usize>(
     groups.len() * BYTES
 }
 
-/// Byte `p` of 64 elements, for each `p`. The elements come as four runs of 16, one for each quarter.
+/// Byte `p` of 64 elements, for each `p`.
 #[inline(always)]
-fn load_planes<S: Coding, const WIDTH: usize>(s: S, runs: &[[[u8; 16]; WIDTH]; 4]) -> [S::Vector; WIDTH] {
+fn load_planes<S: Coding, const WIDTH: usize>(s: S, lines: &[[u8; BYTES]; WIDTH]) -> [S::Vector; WIDTH] {
     let mut planes = [s.splat(0); WIDTH];
-    for (part, plane) in planes.iter_mut().enumerate() {
-        s.prefetch_ahead(&runs.as_flattened()[4 * part]);
-        *plane = s.load_quarters([&runs[0][part], &runs[1][part], &runs[2][part], &runs[3][part]]);
+    for (plane, line) in planes.iter_mut().zip(lines) {
+        *plane = s.load_ahead(line);
+    }
+    // Bytes move only within quarters, so each quarter is first given its own 16 elements.
+    for _ in 0..WIDTH.ilog2() {
+        let mixed = planes;
+        for pair in 0..WIDTH / 2 {
+            [planes[pair], planes[pair + WIDTH / 2]] = s.unzip_quarters(mixed[2 * pair], mixed[2 * pair + 1]);
+        }
     }
     for _ in 0..WIDTH.ilog2() {
         let mixed = planes;
@@ -217,8 +230,8 @@ fn load_planes<S: Coding, const WIDTH: usize>(s: S, runs: &[[[u8; 16]; WIDTH]; 4
 
 #[inline(always)]
 fn join_vector<S: Coding, const WIDTH: usize>(
-    s: S,
     cut: Cut,
+    s: S,
     fields: &[&[u8]; MAX_FIELDS],
     elements: &mut [u8],
     store: Store,
@@ -256,13 +269,15 @@ fn join_vector<S: Coding, const WIDTH: usize>(
                 [planes[2 * pair], planes[2 * pair + 1]] = s.zip_u8(apart[pair], apart[pair + WIDTH / 2]);
             }
         }
-        let mut parts = [[[0u8; 16]; 4]; WIDTH];
-        for (part, plane) in parts.iter_mut().zip(planes) {
-            s.store(part, plane);
+        for _ in 0..WIDTH.ilog2() {
+            let apart = planes;
+            for pair in 0..WIDTH / 2 {
+                [planes[2 * pair], planes[2 * pair + 1]] =
+                    s.zip_quarters(apart[pair], apart[pair + WIDTH / 2]);
+            }
         }
-        for (line, out) in group.iter_mut().enumerate() {
-            let quarter = |index: usize| &parts[(4 * line + index) % WIDTH][(4 * line + index) / WIDTH];
-            writer.put(out, s.load_quarters([quarter(0), quarter(1), quarter(2), quarter(3)]));
+        for (line, plane) in group.iter_mut().zip(planes) {
+            writer.put(line, plane);
         }
     }
     done

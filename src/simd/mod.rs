@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+mod ahead;
 pub(crate) mod bitmap;
 pub(crate) mod cast;
 #[cfg(test)]
@@ -19,6 +20,7 @@ mod isa;
 mod level;
 pub(crate) mod matrix;
 mod minifloat;
+pub(crate) mod periods;
 pub(crate) mod planes;
 pub(crate) mod random;
 pub(crate) mod rans;
@@ -30,6 +32,7 @@ pub(crate) mod threshold;
 pub(crate) mod transpose;
 pub(crate) mod update;
 
+pub(crate) use ahead::Ahead;
 pub(crate) use level::Level;
 pub use level::SimdLevel;
 pub(crate) use store::Store;

@@ -1,7 +1,8 @@
 //! Interleaved rANS: 31-bit states that trade 16-bit words with one shared stream.
 //!
 //! Symbol `i` of a stream belongs to state `i % states.len()`, and words lie in the order of their symbols,
-//! so the stream is the same however many symbols a CPU takes at once.
+//! so the stream is the same however many symbols a CPU takes at once. A stream may be coded in pieces, each
+//! starting at a multiple of [`MAX_STATES`].
 
 use super::Level;
 use super::isa::{Coding, LANES};
@@ -31,51 +32,9 @@ pub(crate) const fn entry(first_slot: u32, frequency: u32, tag: u8) -> u32 {
     frequency << FREQUENCY_SHIFT | (tag as u32) << PRECISION | first_slot
 }
 
-/// One table of `1 << index_bits` entries for each context, end to end.
-#[derive(Clone, Copy)]
-pub(crate) struct Tables<'a> {
-    entries: &'a [u32],
-    index_bits: u32,
-    last: u32,
-}
-
-impl<'a> Tables<'a> {
-    pub(crate) fn new(entries: &'a [u32], index_bits: u32) -> Self {
-        let count = entries.len() >> index_bits;
-        assert!(index_bits <= PRECISION && (1..=256).contains(&count));
-        Self { entries, index_bits, last: count as u32 - 1 }
-    }
-
-    fn get(self, contexts: Option<&[u8]>, symbol: usize, index: u32) -> u32 {
-        let table = contexts.map_or(0, |contexts| self.last.min(contexts[symbol].into()));
-        self.entries[(table << self.index_bits | index) as usize]
-    }
-
-    /// Moves 16 indices into the tables of their contexts, which leaves each within `entries`.
-    #[inline(always)]
-    fn place<S: Coding>(self, s: S, contexts: Option<&[u8]>, first: usize, indices: S::Vector) -> S::Vector {
-        let Some(contexts) = contexts else { return indices };
-        let tables = s.widen_u8(bytemuck::pod_read_unaligned(&contexts[first..][..LANES]));
-        s.or(s.shl(s.min(tables, s.splat(self.last)), self.index_bits), indices)
-    }
-}
-
-/// A piece of a stream, and what is needed to code it.
-#[derive(Clone, Copy)]
-pub(crate) struct Piece<'a> {
-    pub(crate) tables: Tables<'a>,
-    /// How many symbols of the stream come before it.
-    pub(crate) position: usize,
-    /// A table number for each symbol; one past the last table means the last.
-    pub(crate) contexts: Option<&'a [u8]>,
-}
-
-impl Piece<'_> {
-    fn level_for(self, level: Level, states: &[u32], len: usize) -> Level {
-        assert!(states.len().is_power_of_two() && states.len() <= MAX_STATES);
-        let whole_rounds = (self.position | len).is_multiple_of(MAX_STATES);
-        if whole_rounds && states.len() >= LANES { level } else { Level::Scalar }
-    }
+fn level_for(level: Level, states: &[u32], len: usize) -> Level {
+    assert!(states.len().is_power_of_two() && states.len() <= MAX_STATES);
+    if len.is_multiple_of(MAX_STATES) && states.len() >= LANES { level } else { Level::Scalar }
 }
 
 /// Codes `symbols` from last to first onto the back of `words`, and returns where the new words begin.
@@ -83,26 +42,25 @@ impl Piece<'_> {
 /// Sets the bits of `escaped`, which starts clear, for symbols whose entries are tagged.
 pub(crate) fn encode(
     level: Level,
-    piece: Piece,
+    table: &[u32; 256],
     symbols: &[u8],
     states: &mut [u32],
     words: &mut [u8],
     escaped: &mut [u64],
 ) -> usize {
-    assert_eq!(piece.tables.index_bits, 8);
     dispatch!(
-        piece.level_for(level, states, symbols.len()),
-        encode_scalar(piece, symbols, states, words, escaped),
+        level_for(level, states, symbols.len()),
+        encode_scalar(table, symbols, states, words, escaped),
         |s| match states.len() / LANES {
-            1 => encode_vector::<_, 1>(s, piece, symbols, states, words, escaped),
-            2 => encode_vector::<_, 2>(s, piece, symbols, states, words, escaped),
-            _ => encode_vector::<_, 4>(s, piece, symbols, states, words, escaped),
+            1 => encode_vector::<_, 1>(s, table, symbols, states, words, escaped),
+            2 => encode_vector::<_, 2>(s, table, symbols, states, words, escaped),
+            _ => encode_vector::<_, 4>(s, table, symbols, states, words, escaped),
         }
     )
 }
 
 fn encode_scalar(
-    piece: Piece,
+    table: &[u32; 256],
     symbols: &[u8],
     states: &mut [u32],
     words: &mut [u8],
@@ -110,10 +68,10 @@ fn encode_scalar(
 ) -> usize {
     let mut at = words.len();
     for (i, &symbol) in symbols.iter().enumerate().rev() {
-        let entry = piece.tables.get(piece.contexts, i, symbol.into());
+        let entry = table[usize::from(symbol)];
         escaped[i / 64] |= u64::from(entry >> PRECISION & 1) << (i % 64);
         let frequency = entry >> FREQUENCY_SHIFT;
-        let state = &mut states[(piece.position + i) & (states.len() - 1)];
+        let state = &mut states[i & (states.len() - 1)];
         let full = u32::from(*state >= frequency << (31 - PRECISION));
         words[at - 2..at].copy_from_slice(&(*state as u16).to_le_bytes());
         at -= 2 * full as usize;
@@ -146,7 +104,7 @@ fn load_states<S: Coding, const GROUPS: usize>(s: S, saved: &[u32]) -> [S::Vecto
 #[inline(always)]
 fn encode_vector<S: Coding, const GROUPS: usize>(
     s: S,
-    piece: Piece,
+    table: &[u32; 256],
     symbols: &[u8],
     saved: &mut [u32],
     words: &mut [u8],
@@ -157,17 +115,14 @@ fn encode_vector<S: Coding, const GROUPS: usize>(
     // Three short loops keep more look-ups and states in flight than one long one.
     for (number, symbols) in symbols.chunks(TILE).enumerate().rev() {
         let tile = &mut tile[..symbols.len() / MAX_STATES];
-        for (group, (indices, &symbols)) in
-            tile.as_flattened_mut().iter_mut().zip(symbols.as_chunks().0).enumerate()
-        {
-            *indices =
-                piece.tables.place(s, piece.contexts, number * TILE + group * LANES, s.widen_u8(symbols));
+        for (indices, &symbols) in tile.as_flattened_mut().iter_mut().zip(symbols.as_chunks().0) {
+            *indices = s.widen_u8(symbols);
         }
         for (round, escaped) in tile.iter_mut().zip(&mut escaped[number * TILE / 64..]) {
             let mut tagged = [s.greater(s.splat(0), s.splat(0)); 4];
             unrolled!(|group| {
-                // SAFETY: a symbol is below `1 << index_bits`, which is 256, and `place` has clamped its context.
-                round[group] = unsafe { s.gather(piece.tables.entries, &round[group]) };
+                // SAFETY: a symbol is a byte, and the table has an entry for each.
+                round[group] = unsafe { s.gather(table, &round[group]) };
                 tagged[group] = s.greater(s.splat(0), s.shl(round[group], 31 - PRECISION));
             });
             *escaped = s.mask_bits(tagged);
@@ -205,7 +160,7 @@ fn encode_group<S: Coding>(s: S, entries: S::Vector, state: &mut S::Vector, word
     written
 }
 
-/// The words of a stream. Zeros follow them without end, so only [`Words::rest`] needs to check.
+/// The words of a stream. Zeros follow them without end, so only [`Words::used`] needs checking.
 pub(crate) struct Words<'a> {
     bytes: &'a [u8],
     at: usize,
@@ -220,9 +175,9 @@ impl<'a> Words<'a> {
         Self { bytes, at: 0, tail }
     }
 
-    /// The bytes not yet read, or `None` if reading went past the end.
-    pub(crate) fn rest(&self) -> Option<&'a [u8]> {
-        self.bytes.get(self.at..)
+    /// The bytes read so far, which may be more than there are.
+    pub(crate) fn used(&self) -> usize {
+        self.at
     }
 
     #[inline(always)]
@@ -238,25 +193,24 @@ impl<'a> Words<'a> {
     }
 }
 
-/// Decodes as many symbols as `symbols` holds.
-pub(crate) fn decode(level: Level, piece: Piece, states: &mut [u32], words: &mut Words, symbols: &mut [u8]) {
-    dispatch!(
-        piece.level_for(level, states, symbols.len()),
-        decode_scalar(piece, states, words, symbols),
-        |s| match states.len() / LANES {
-            1 => decode_vector::<_, 1>(s, piece, states, words, symbols),
-            2 => decode_vector::<_, 2>(s, piece, states, words, symbols),
-            _ => decode_vector::<_, 4>(s, piece, states, words, symbols),
+/// Decodes as many symbols as `symbols` holds. `table` has an entry for each slot, or for each 2, 4, 8... of them.
+pub(crate) fn decode(level: Level, table: &[u32], states: &mut [u32], words: &mut Words, symbols: &mut [u8]) {
+    assert!(table.len().is_power_of_two() && table.len() <= SLOTS as usize);
+    dispatch!(level_for(level, states, symbols.len()), decode_scalar(table, states, words, symbols), |s| {
+        match states.len() / LANES {
+            1 => decode_vector::<_, 1>(s, table, states, words, symbols),
+            2 => decode_vector::<_, 2>(s, table, states, words, symbols),
+            _ => decode_vector::<_, 4>(s, table, states, words, symbols),
         }
-    );
+    });
 }
 
-fn decode_scalar(piece: Piece, states: &mut [u32], words: &mut Words, symbols: &mut [u8]) {
+fn decode_scalar(table: &[u32], states: &mut [u32], words: &mut Words, symbols: &mut [u8]) {
     let mut at = words.at;
     for (i, symbol) in symbols.iter_mut().enumerate() {
-        let state = &mut states[(piece.position + i) & (states.len() - 1)];
+        let state = &mut states[i & (states.len() - 1)];
         let slot = *state & SLOT_MASK;
-        let entry = piece.tables.get(piece.contexts, i, slot >> (PRECISION - piece.tables.index_bits));
+        let entry = table[(slot >> (PRECISION - table.len().ilog2())) as usize];
         *symbol = (entry >> PRECISION) as u8;
         let rest = (entry >> FREQUENCY_SHIFT) * (*state >> PRECISION) + slot - (entry & SLOT_MASK);
         let &[low, high, ..] = words.window(at);
@@ -271,26 +225,24 @@ fn decode_scalar(piece: Piece, states: &mut [u32], words: &mut Words, symbols: &
 #[inline(always)]
 fn decode_vector<S: Coding, const GROUPS: usize>(
     s: S,
-    piece: Piece,
+    table: &[u32],
     saved: &mut [u32],
     words: &mut Words,
     symbols: &mut [u8],
 ) {
     let (mut states, mut at) = (load_states::<S, GROUPS>(s, saved), words.at);
-    let mut indices = [s.splat(0); GROUPS];
-    for (number, symbols) in symbols.as_chunks_mut::<MAX_STATES>().0.iter_mut().enumerate() {
-        let contexts = piece.contexts.map(|contexts| &contexts[number * MAX_STATES..][..MAX_STATES]);
+    let (mut indices, shift) = ([s.splat(0); GROUPS], PRECISION - table.len().ilog2());
+    for symbols in symbols.as_chunks_mut::<MAX_STATES>().0 {
         let (window, mut taken, mut decoded) = (words.window(at), 0, [s.splat(0); 4]);
         unrolled!(|group| {
             if group % GROUPS == 0 {
-                for (next, (indices, &state)) in indices.iter_mut().zip(&states).enumerate() {
-                    let index = s.shr(s.and(state, s.splat(SLOT_MASK)), PRECISION - piece.tables.index_bits);
-                    *indices = piece.tables.place(s, contexts, (group + next) * LANES, index);
+                for (indices, &state) in indices.iter_mut().zip(&states) {
+                    *indices = s.shr(s.and(state, s.splat(SLOT_MASK)), shift);
                 }
             }
             let state = &mut states[group % GROUPS];
-            // SAFETY: a shifted slot is below `1 << index_bits`, and `place` has clamped its context.
-            let entries = unsafe { s.gather(piece.tables.entries, &indices[group % GROUPS]) };
+            // SAFETY: the shift brings every slot below the table's length, a power of two.
+            let entries = unsafe { s.gather(table, &indices[group % GROUPS]) };
             decoded[group] = s.and(s.shr(entries, PRECISION), s.splat(0xFF));
             let scaled = s.mul(s.shr(entries, FREQUENCY_SHIFT), s.shr(*state, PRECISION));
             let rest = s.add(scaled, s.and(s.sub(*state, entries), s.splat(SLOT_MASK)));
@@ -307,38 +259,29 @@ fn decode_vector<S: Coding, const GROUPS: usize>(
 
 #[cfg(test)]
 pub(super) fn probes(probes: &mut super::catalogue::Probes) {
-    // Three tables of 256 symbols, whose frequencies take turns at 1, 2, 13 and 48.
-    let (mut encoding, mut decoding) = (Vec::new(), Vec::new());
-    for table in 0..3 {
-        let mut first_slot = 0;
-        for symbol in 0..=255 {
-            let frequency = [1, 2, 13, 48][(usize::from(symbol) + table) % 4];
-            encoding.push(entry(first_slot, frequency, u8::from(symbol == 9)));
-            decoding.extend(std::iter::repeat_n(entry(first_slot, frequency, symbol), frequency as usize));
-            first_slot += frequency;
-        }
+    // The frequencies of the 256 symbols take turns at 1, 2, 13 and 48.
+    let (mut encoding, mut decoding) = ([0; 256], Vec::new());
+    for (symbol, frequency) in (0..=255).zip([1, 2, 13, 48].into_iter().cycle()) {
+        let first_slot = decoding.len() as u32;
+        encoding[usize::from(symbol)] = entry(first_slot, frequency, u8::from(symbol == 9));
+        decoding.extend(std::iter::repeat_n(entry(first_slot, frequency, symbol), frequency as usize));
     }
-    for (count, with_contexts) in [(16, true), (32, false), (64, false), (64, true)] {
-        let (encoding, decoding) = (encoding.clone(), decoding.clone());
-        let name = format!("{count} states{}", if with_contexts { ", with contexts" } else { "" });
+    for count in [16, 32, 64] {
+        let decoding = decoding.clone();
         let digest =
             |states: &[u32]| states.iter().fold(0, |hash: u64, &x| hash.rotate_left(7) ^ u64::from(x));
-        probes.add(format!("rANS encode, {name}"), move |level, input, out| {
+        probes.add(format!("rANS encode, {count} states"), move |level, input, out| {
             let len = input.floats.len() / MAX_STATES * MAX_STATES;
-            let contexts = with_contexts.then_some(&input.bytes[len..]);
-            let piece = Piece { tables: Tables::new(&encoding, 8), position: 0, contexts };
             let (states, mut escaped) = (&mut [LEAST_STATE; MAX_STATES][..count], vec![0; len / 64]);
-            let at = encode(level, piece, &input.bytes[..len], states, out.bytes, &mut escaped);
+            let at = encode(level, &encoding, &input.bytes[..len], states, out.bytes, &mut escaped);
             out.bytes[at.saturating_sub(SLACK)..at].fill(0);
             out.word = escaped.iter().fold(digest(states), |hash, word| hash.rotate_left(1) ^ word);
         });
-        probes.add(format!("rANS decode, {name}"), move |level, input, out| {
+        probes.add(format!("rANS decode, {count} states"), move |level, input, out| {
             let len = input.floats.len() / MAX_STATES * MAX_STATES;
-            let contexts = with_contexts.then_some(&input.bytes[len..]);
-            let piece = Piece { tables: Tables::new(&decoding, PRECISION), position: 0, contexts };
             let (states, mut words) =
                 (&mut [LEAST_STATE; MAX_STATES][..count], Words::new(&input.bytes[..len / 2]));
-            decode(level, piece, states, &mut words, &mut out.bytes[..len]);
+            decode(level, &decoding, states, &mut words, &mut out.bytes[..len]);
             out.word = digest(states) ^ words.at as u64;
         });
     }

@@ -76,26 +76,26 @@ impl<'a> Buffers<'a> {
         Ok(Self { fields: std::array::from_fn(|_| buffers.next().unwrap_or_default()), spares })
     }
 
-    /// Finds the zeros among `len` elements, given the elements whose top field is 0.
-    pub(super) fn find_zeros(&self, level: Level, cut: Cut, len: usize, mut all: Marks) -> Zeros {
-        let find = |field: usize, value| Marks::find(level, &self.fields[field][..len], value);
-        let top = cut.field_count() - 1;
-        let signs = cut.sign_bit().map(|sign| find(top - 1, sign));
-        for field in 0..top {
-            let mut empty = find(field, 0);
-            if let Some(signs) = signs.as_ref().filter(|_| field == top - 1) {
-                empty = empty.combine(signs, |zero, sign| zero | sign);
-            }
-            all = all.combine(&empty, |so_far, zero| so_far & zero);
-        }
-        Zeros { negative: signs.map(|signs| signs.combine(&all, |sign, zero| sign & zero)), all }
+    /// How many of `len` elements could be zeros, going by their top field.
+    pub(super) fn count_suspects(&self, level: Level, cut: Cut, len: usize) -> usize {
+        bitmap::count_zeros(level, &self.fields[cut.field_count() - 1][..len])
     }
 
-    /// Keeps only the marked elements of a field, and counts them.
-    pub(super) fn keep(&mut self, level: Level, field: usize, kept: &Marks) -> usize {
-        let count = bitmap::compress(level, self.fields[field], kept.words(), self.spares[0]);
+    /// Finds the zeros among `len` elements.
+    pub(super) fn find_zeros(&self, level: Level, cut: Cut, len: usize) -> Zeros {
+        let (mut fields, top) = (self.fields.each_ref().map(|field| &**field), cut.field_count() - 1);
+        fields.swap(top - 1, top);
+        let all = Marks::find_zeros(level, &fields[..=top], cut.sign_bit().unwrap_or(0), len);
+        let mut zeros =
+            Zeros { all, negative: cut.sign_bit().map(|sign| Marks::find(level, &fields[top][..len], sign)) };
+        zeros.negative.iter_mut().for_each(|negative| negative.intersect(&zeros.all));
+        zeros
+    }
+
+    /// Keeps only the marked elements of a field.
+    pub(super) fn keep(&mut self, level: Level, field: usize, kept: &Marks) {
+        bitmap::compress(level, self.fields[field], kept.words(), self.spares[0]);
         self.adopt_spare(field);
-        count
     }
 
     /// Makes the first spare the buffer of `field`.

@@ -1,31 +1,31 @@
 //! Reading chunks.
 
 use super::block::{BLOCK_LEN, Buffers, Header, Memory, Mode, Zeros};
-use super::repeats;
+use super::patterns;
 use super::scheme::{Coder, Scheme};
 use crate::codec::{ChunkCx, ChunkDecoder, Domain, ValuesMut};
-use crate::entropy::rans::{self, DecodeTables};
+use crate::entropy::rans::{self, DecodeTable};
 use crate::entropy::{Marks, planes};
 use crate::error::{Result, ensure, error};
 use crate::exec::grown;
 use crate::simd::fields::{self, MAX_FIELDS};
-use crate::simd::{Level, Store, bitmap, update};
+use crate::simd::{Ahead, Level, Store, bitmap, update};
 use crate::wire::Reader;
 
 pub(super) struct Decoder {
     scheme: Scheme,
     /// For each field that rANS codes.
-    tables: Vec<Option<DecodeTables>>,
+    tables: Vec<Option<DecodeTable>>,
 }
 
 impl Decoder {
     pub(super) fn new(scheme: Scheme) -> Self {
-        Self { tables: scheme.models().map(|model| model.map(DecodeTables::new)).collect(), scheme }
+        Self { tables: scheme.models().map(|model| model.map(DecodeTable::new)).collect(), scheme }
     }
 
     /// Decodes the rANS streams into `room`, and returns them with the part of `payload` that holds blocks.
     fn read_streams<'a>(
-        &'a self,
+        &self,
         level: Level,
         payload: &'a [u8],
         len: usize,
@@ -46,9 +46,7 @@ impl Decoder {
             let count = reader.varint()?;
             ensure!(count <= len, Corrupt, "a stream has {count} symbols for {len} elements");
             if count > 0 {
-                let mut decoder = rans::Decoder::new(tables, reader.rest())?;
-                decoder.read(level, &mut room[..count], None)?;
-                reader = Reader::new(decoder.finish()?, "the payload");
+                rans::decode(level, tables, &mut reader, &mut room[..count])?;
             }
             *stream = &room[..count];
         }
@@ -66,6 +64,7 @@ impl Decoder {
             buffers: Buffers::new(&mut memory.buffers, cut, range.len())?,
             streams: streams.map(|stream| Reader::new(stream, "a stream of symbols")),
             blocks: Reader::new(blocks, "the payload"),
+            ahead: Ahead::after(payload, range.len()),
         };
         for (start, out) in range.step_by(BLOCK_LEN).zip(out.chunks_mut(BLOCK_LEN * cut.width())) {
             reader.read(start, out, cx.store)?;
@@ -86,12 +85,13 @@ impl ChunkDecoder for Decoder {
             update::copy(cx.level, payload, out, cx.store);
             return Ok(());
         }
-        let payload = match payload {
-            _ if !self.scheme.repeats => payload,
-            [repeats::BLOCKS, blocks @ ..] => blocks,
-            _ => return repeats::decode(payload, out, cx),
-        };
-        cx.scratch(|memory: &mut Memory, cx| self.decode_blocks(payload, out, memory, cx))
+        let mut reader = Reader::new(payload, "the payload");
+        match reader.u8()? {
+            patterns::BLOCKS => {
+                cx.scratch(|memory: &mut Memory, cx| self.decode_blocks(reader.rest(), out, memory, cx))
+            }
+            tag => patterns::decode(tag, reader.rest(), out, cx),
+        }
     }
 }
 
@@ -101,6 +101,8 @@ struct BlockReader<'a> {
     buffers: Buffers<'a>,
     streams: [Reader<'a>; MAX_FIELDS],
     blocks: Reader<'a>,
+    /// What is likely to be the next chunk.
+    ahead: Ahead,
 }
 
 impl<'a> BlockReader<'a> {
@@ -126,7 +128,7 @@ impl<'a> BlockReader<'a> {
                 self.buffers.adopt_spare(field);
             }
         }
-        if let Some(rows) = self.scheme.rows.as_ref().filter(|_| count > 0) {
+        if let Some((rows, start)) = self.scheme.sections.find(start).filter(|_| count > 0) {
             let Buffers { fields, spares } = &mut self.buffers;
             if let Some(bytes) = in_place[top].take() {
                 fields[top][..len].copy_from_slice(bytes);
@@ -156,7 +158,7 @@ impl<'a> BlockReader<'a> {
             (Mode::Raw, _) => return reader.take(len).map(Some),
             (Mode::Coded, Coder::Rans(_)) => return self.streams[field].take(len).map(Some),
             (Mode::Coded, Coder::Cascade(cascade)) => {
-                cascade.decode(level, reader, len, buffer, self.buffers.spares[0])?
+                cascade.decode(level, reader, len, buffer, self.buffers.spares[0], &mut self.ahead)?
             }
             (Mode::Coded, Coder::None) => {
                 return Err(error!(Corrupt, "field {field} is coded, but has no coder"));

@@ -1,16 +1,16 @@
 //! Writing chunks.
 
-use super::block::{BLOCK_LEN, Buffers, Header, Memory, Mode};
-use super::repeats;
+use super::block::{BLOCK_LEN, Buffers, Header, Memory, Mode, Zeros};
+use super::patterns::{self, Pattern};
 use super::rows::Rows;
 use super::scheme::{Coder, Scheme};
 use crate::codec::{ChunkCx, ChunkEncoder, Domain, Values};
-use crate::entropy::rans::{self, EncodeTables};
+use crate::entropy::rans::{self, EncodeTable};
 use crate::entropy::{Cascade, Marks, PADDING, planes};
 use crate::error::Result;
 use crate::exec::grown;
 use crate::simd::fields::{self, MAX_FIELDS};
-use crate::simd::{Level, bitmap};
+use crate::simd::{Ahead, Level, bitmap};
 use crate::wire::write_varint;
 
 /// Leaving zeros out takes several passes, which pay once one element in so many is a zero.
@@ -28,23 +28,19 @@ pub(super) struct Plan {
 pub(super) struct Encoder {
     plan: Plan,
     /// For each field that rANS codes.
-    tables: Vec<Option<EncodeTables>>,
-    /// The number of byte planes to try Zstandard on, if the tensor has repeats.
-    repeat_planes: Option<usize>,
+    tables: Vec<Option<EncodeTable>>,
+    /// What each chunk is tried as, besides blocks.
+    pub(super) pattern: Option<Pattern>,
 }
 
 impl Encoder {
     pub(super) fn new(plan: Plan) -> Self {
-        let tables = plan.scheme.models().map(|model| model.map(EncodeTables::new)).collect();
-        Self { plan, tables, repeat_planes: None }
+        let tables = plan.scheme.models().map(|model| model.map(EncodeTable::new)).collect();
+        Self { plan, tables, pattern: None }
     }
 
     pub(super) fn scheme(&self) -> &Scheme {
         &self.plan.scheme
-    }
-
-    pub(super) fn look_for_repeats(&mut self, planes: usize) {
-        (self.plan.scheme.repeats, self.repeat_planes) = (true, Some(planes));
     }
 
     /// The length of the coded chunk, or `None` if it is no shorter than `elements`.
@@ -66,7 +62,11 @@ impl Encoder {
             level: cx.level,
             buffers: Buffers::new(&mut memory.buffers, cut, range.len())?,
             streams: std::array::from_fn(|field| (stream_of(field).unwrap_or_default(), 0)),
-            direct: 0,
+            direct: self.plan.coded_bits[..cut.field_count() - 1]
+                .iter()
+                .take_while(|&&bits| bits == 8.0)
+                .count(),
+            ahead: Ahead::default(),
         };
         let mut at = if stream_count > 0 { size_of::<u32>() } else { 0 };
         for (start, block) in range.step_by(BLOCK_LEN).zip(elements.chunks(BLOCK_LEN * cut.width())) {
@@ -82,11 +82,12 @@ impl Encoder {
             let Some(tables) = tables else { continue };
             at += write_varint(&mut out[at..], len as u64);
             if len > 0 {
-                let scratch = grown(&mut memory.rans, rans::Encoder::scratch_len(len))?;
-                let mut encoder =
-                    rans::Encoder::new(tables, len, rans::state_count(at / 4 + len / 8), scratch);
-                encoder.prepend(cx.level, &symbols[..len], None);
-                let Some(written) = out.get_mut(at..elements.len()).and_then(|room| encoder.finish(room))
+                let scratch = grown(&mut memory.rans, rans::scratch_len(len))?;
+                let (states, room) = (
+                    rans::state_count(at / 4 + len / 8),
+                    out.get_mut(at..elements.len()).unwrap_or_default(),
+                );
+                let Some(written) = rans::encode(cx.level, tables, &symbols[..len], states, scratch, room)
                 else {
                     return Ok(None);
                 };
@@ -112,13 +113,12 @@ impl ChunkEncoder for Encoder {
 
     fn encode(&self, values: Values, out: &mut [u8], cx: &mut ChunkCx) -> Result<usize> {
         let elements = values.bytes();
-        let start = usize::from(self.repeat_planes.is_some());
-        out[..start].fill(repeats::BLOCKS);
+        out[0] = patterns::BLOCKS;
         let coded =
-            cx.scratch(|memory: &mut Memory, cx| self.try_encode(elements, &mut out[start..], memory, cx))?;
-        let mut len = coded.map_or(elements.len(), |len| start + len);
-        if let Some(planes) = self.repeat_planes {
-            len = repeats::encode_if_shorter(elements, planes, &mut out[..len], cx)?;
+            cx.scratch(|memory: &mut Memory, cx| self.try_encode(elements, &mut out[1..], memory, cx))?;
+        let mut len = coded.map_or(elements.len(), |len| 1 + len);
+        if let Some(pattern) = self.pattern {
+            len = pattern.encode_if_shorter(elements, &mut out[..len], cx)?;
         }
         if len == elements.len() {
             out[..len].copy_from_slice(elements);
@@ -136,6 +136,8 @@ struct BlockWriter<'a> {
     /// How many of the lowest fields the last block left as they were. On the bet that the next will too,
     /// they are cut straight into the output.
     direct: usize,
+    /// The next block.
+    ahead: Ahead,
 }
 
 impl BlockWriter<'_> {
@@ -152,41 +154,41 @@ impl BlockWriter<'_> {
             .take(self.direct)
             .for_each(|(target, place)| *target = place);
         fields::split(level, cut, elements, &mut targets);
+        self.ahead = Ahead::after(elements, len);
 
-        let enough = |marks: &Marks| marks.count(level) > len / ELEMENTS_PER_ZERO;
-        let find = || Marks::find(level, &self.buffers.fields[top][..len], 0);
-        let suspects = self.plan.omits_zeros.then(find).filter(enough);
+        let enough = len / ELEMENTS_PER_ZERO + 1;
+        let suspected = self.plan.omits_zeros && self.buffers.count_suspects(level, cut, len) >= enough;
         let placed = out.chunks_exact(len).take(self.direct);
-        if suspects.is_some() || !placed.clone().all(|bytes| is_noise(level, bytes)) {
-            self.buffers
-                .fields
-                .iter_mut()
-                .zip(placed)
-                .for_each(|(field, bytes)| field[..len].copy_from_slice(bytes));
+        if suspected || !placed.clone().all(|bytes| is_noise(level, bytes)) {
+            for (field, bytes) in self.buffers.fields.iter_mut().zip(placed) {
+                field[..len].copy_from_slice(bytes);
+            }
             self.direct = 0;
         }
-        let (mut header, mut at, mut kept) = (Header::default(), self.direct * len, None);
-        let suspected = suspects.is_some();
-        if let Some(zeros) = suspects
-            .map(|all| self.buffers.find_zeros(level, cut, len, all))
-            .filter(|zeros| enough(&zeros.all))
+        let (mut header, mut at) = (Header::default(), self.direct * len);
+        let (mut zeros, mut kept, mut count) =
+            (suspected.then(|| self.buffers.find_zeros(level, cut, len)), None, len);
+        if let Some(Zeros { all, negative }) = zeros.as_mut().filter(|zeros| zeros.all.count(level) >= enough)
         {
             header = Header::WITHOUT_ZEROS;
-            for marks in std::iter::once(&zeros.all).chain(&zeros.negative) {
+            for marks in std::iter::once(&*all).chain(&*negative) {
                 at += marks.write(level, &mut out[at..]);
             }
-            kept = Some(zeros.all.inverted());
+            all.invert();
+            (kept, count) = (Some(&*all), all.count(level));
         }
 
-        let mut scales = ([0; Rows::SCALES_ROOM], 0);
-        if let Some(rows) = &self.plan.scheme.rows {
-            let Buffers { fields, spares } = &mut self.buffers;
-            scales.1 = rows.subtract(level, (start, len), fields[top], spares[0], &mut scales.0);
-            self.buffers.adopt_spare(top);
-        }
-        if kept.as_ref().is_none_or(|kept| kept.count(level) > 0) {
+        if count > 0 {
+            let mut scales = ([0; Rows::SCALES_ROOM], 0);
+            if let Some((rows, start)) = self.plan.scheme.sections.find(start) {
+                let Buffers { fields, spares } = &mut self.buffers;
+                scales.1 = rows.subtract(level, (start, len), fields[top], spares[0], &mut scales.0);
+                self.buffers.adopt_spare(top);
+            }
             for field in self.direct..=top {
-                let count = kept.as_ref().map_or(len, |kept| self.buffers.keep(level, field, kept));
+                if let Some(kept) = kept {
+                    self.buffers.keep(level, field, kept);
+                }
                 let (mode, written) = self.write_field(field, count, &mut out[at..]);
                 header.set_mode(field, mode);
                 at += written;
@@ -231,7 +233,9 @@ impl BlockWriter<'_> {
                 return (Mode::Coded, 0);
             }
             Coder::Cascade(cascade) if varying != 0 => {
-                let written = cascade.encode(level, padded, len, [spare, other], out);
+                let next_output = &out[..out.len().min(self.plan.scheme.cut.width() * len)];
+                let ahead = &mut [Ahead::over(next_output, len), std::mem::take(&mut self.ahead)];
+                let written = cascade.encode(level, padded, len, [spare, other], out, ahead);
                 if written < plain_len {
                     return (Mode::Coded, written);
                 }

@@ -4,13 +4,17 @@
 //! column predict, and each field is then coded, packed or left as it is.
 
 mod block;
+mod columns;
 mod decode;
 mod encode;
+mod patterns;
+mod periods;
 mod planner;
-mod repeats;
 mod rows;
 mod sample;
 mod scheme;
+mod sections;
+mod transform;
 
 use super::{ChunkDecoder, ChunkEncoder, Codec, CodecInfo, DecodeCx, Parameter, Params, PlanCx};
 use crate::error::Result;
@@ -51,6 +55,7 @@ impl Codec for Exact {
     }
 
     fn open<'a>(&self, cx: &DecodeCx<'a>) -> Result<Box<dyn ChunkDecoder + 'a>> {
-        Ok(Box::new(decode::Decoder::new(Scheme::read(cx.layout().type_ex(), cx.side_info())?)))
+        let scheme = Scheme::read(Scheme::cut(cx.layout().type_ex()), cx.layout().len(), cx.side_info())?;
+        Ok(Box::new(decode::Decoder::new(scheme)))
     }
 }

@@ -2,12 +2,13 @@
 
 use super::block::{BLOCK_LEN, Memory};
 use super::encode::{Encoder, Plan};
-use super::repeats;
 use super::rows::Rows;
 use super::sample::{Sample, Sampler, Survey};
 use super::scheme::{Coder, Scheme};
+use super::sections::Sections;
+use super::{columns, patterns, periods};
 use crate::codec::{BLOCK_OVERHEAD, PlanCx};
-use crate::entropy::rans::{MAX_PRECISION, Model};
+use crate::entropy::rans::Model;
 use crate::entropy::{Cascade, Histogram, Marks};
 use crate::error::Result;
 use crate::simd::fields::{Cut, MAX_FIELDS};
@@ -47,9 +48,7 @@ pub(super) fn plan(input: &TensorView, effort: Effort, cx: &mut PlanCx) -> Resul
                 .map(|sampler| Planner { sampler, layout, cut, effort }.fit())
         })?;
         let mut encoder = Encoder::new(plan);
-        if let Some(planes) = repeats::best_planes(input, &encoder, cx)? {
-            encoder.look_for_repeats(planes);
-        }
+        encoder.pattern = patterns::find(input, &encoder, cx)?;
         if encoder.scheme().is_standard() {
             return Ok(encoder);
         }
@@ -89,39 +88,36 @@ struct Planner<'a> {
 impl Planner<'_> {
     fn fit(mut self) -> Plan {
         if self.cut.has_exponent() {
-            let rows = match row_len(self.layout) {
-                Some(len) => {
-                    let plain = Rows::plain(if len <= BLOCK_LEN { len } else { Rows::FLAT_LEN });
-                    self.sampler.fit_columns(len).unwrap_or(plain)
-                }
-                None => Rows::plain(Rows::FLAT_LEN),
+            let total = self.layout.len();
+            let sections = match row_len(self.layout) {
+                Some(len) => Sections::whole(
+                    columns::fit(&mut self.sampler, 0..total, len, 2 * columns::FEW_ROWS)
+                        .unwrap_or(Rows::plain(if len <= BLOCK_LEN { len } else { Rows::FLAT_LEN })),
+                ),
+                None => periods::find_sections(&mut self.sampler, total),
             };
-            return self.fit_with(Some(rows), true).0;
+            return self.fit_with(sections, true).0;
         }
         // An integer's zero may well cost less than marking it would.
-        let whole = self.fit_with(None, false);
-        let without_zeros = (self.cut.width() > 1).then(|| self.fit_with(None, true));
+        let whole = self.fit_with(Sections::default(), false);
+        let without_zeros = (self.cut.width() > 1).then(|| self.fit_with(Sections::default(), true));
         without_zeros.filter(|(_, bits)| *bits < 0.99 * whole.1).unwrap_or(whole).0
     }
 
     /// A plan, and the bits that it should spend on an element.
-    fn fit_with(&mut self, mut rows: Option<Rows>, omits_zeros: bool) -> (Plan, f64) {
+    fn fit_with(&mut self, mut sections: Sections, omits_zeros: bool) -> (Plan, f64) {
         let (total, fast) = (self.layout.len(), self.effort == Effort::Fast);
-        let len = if fast { (total / 64).clamp(4096, 1 << 15) } else { 1 << 18 };
-        let survey = Survey { len, rows: rows.as_ref(), omits_zeros, brief: fast && rows.is_some() };
+        let len = if fast { (total / 64).clamp(2048, 1 << 14) } else { 1 << 18 };
+        let survey = Survey { len, sections: &sections, omits_zeros, brief: fast && self.cut.has_exponent() };
         let Sample { mut fields, residuals, seen, kept } = self.sampler.sample(survey);
         if kept == 0 {
             return (Plan { omits_zeros, ..standard(self.cut) }, 0.0);
         }
-        if let (Some(predictor), Some(exponents)) = (&rows, fields.last_mut()) {
-            let scale_bits = 3.0 * kept as f64 / predictor.len() as f64;
-            let cost = |histogram: &Histogram| match fast {
-                true => Cascade::fit(histogram).cost_bits(histogram).min(1.1 * histogram.entropy_bits()),
-                false => histogram.entropy_bits(),
-            };
-            match cost(&residuals) + scale_bits < cost(exponents) {
+        if let (Some((rows, _)), Some(exponents)) = (sections.find(0), fields.last_mut()) {
+            let scale_bits = 3.0 * kept as f64 / rows.len() as f64;
+            match residuals.entropy_bits() + scale_bits < exponents.entropy_bits() {
                 true => *exponents = residuals,
-                false => rows = None,
+                false => sections = Sections::default(),
             }
         }
         let share = kept as f64 / seen as f64;
@@ -135,10 +131,7 @@ impl Planner<'_> {
             *coded_bits = bits as f32;
         }
         let bits = Marks::cost_bits(share) + share * f64::from(coded_bits.iter().sum::<f32>());
-        (
-            Plan { scheme: Scheme { cut: self.cut, rows, coders, repeats: false }, omits_zeros, coded_bits },
-            bits,
-        )
+        (Plan { scheme: Scheme { cut: self.cut, sections, coders }, omits_zeros, coded_bits }, bits)
     }
 }
 
@@ -180,8 +173,7 @@ fn choose_coder(histogram: &Histogram, floor: f64, symbol_count: usize, least_ga
     // The last term stands for the states of the streams.
     let cost = floor + stored(16 + present(histogram).count()) + 0.01;
     if cost + least_gain < best {
-        (coder, best) =
-            (Coder::Rans(Model::fit(std::slice::from_ref(histogram), symbol_count, MAX_PRECISION)), cost);
+        (coder, best) = (Coder::Rans(Model::fit(histogram, symbol_count)), cost);
     }
     (coder, best)
 }

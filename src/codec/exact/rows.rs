@@ -25,7 +25,7 @@ pub(super) struct Rows {
 
 impl Rows {
     /// The row length of a tensor that has no rows of its own.
-    pub(super) const FLAT_LEN: usize = 512;
+    pub(super) const FLAT_LEN: usize = 256;
     pub(super) const LENS: std::ops::RangeInclusive<usize> = MIN_ROW_LEN..=1 << 18;
     /// More than the row scales of a block take.
     pub(super) const SCALES_ROOM: usize = 2 + 3 * MAX_ROWS_IN_BLOCK + bits::SLACK;

@@ -1,107 +1,62 @@
 //! Frequency tables: fitting them, storing them, and laying them out for the kernels.
 
 use crate::entropy::Histogram;
-use crate::entropy::bits::{self, BitReader, BitWriter, fold_sign, unfold_sign};
+use crate::entropy::bits::{BitReader, BitWriter, fold_sign, unfold_sign};
 use crate::error::{Result, ensure};
-use crate::simd::rans::{PRECISION, Tables, entry};
+use crate::simd::rans::{PRECISION, entry};
 
-pub(crate) const MAX_TABLES: usize = 32;
-pub(crate) const MAX_PRECISION: u32 = PRECISION;
 const MIN_PRECISION: u32 = 5;
-
-/// More than a stored table can take: 256 symbols of 9 + 5 bits, and two numbers.
-const MAX_TABLE_BYTES: usize = 512;
 
 type Frequencies = [u16; 256];
 
-/// A table of symbol frequencies for each context.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Model {
-    /// Each table sums to `1 << precision`.
+    /// The frequencies sum to `1 << precision`.
     precision: u32,
-    /// The symbol that stands for any that a table lacks, and for itself. Every table has it.
+    /// The symbol that stands for any without a frequency, and for itself.
     escape: u8,
-    tables: Vec<Frequencies>,
+    frequencies: Box<Frequencies>,
 }
 
 impl Model {
-    /// Fits a table to each of 1 to [`MAX_TABLES`] histograms.
-    ///
-    /// They count all or a sample of the `symbol_count` symbols to be coded. Probabilities come in steps of
-    /// `2^-max_precision`, or coarser ones where the symbols are too few to gain from that.
-    pub(crate) fn fit(histograms: &[Histogram], symbol_count: usize, max_precision: u32) -> Self {
-        assert!((1..=MAX_TABLES).contains(&histograms.len()));
-        let uses = |symbol: usize| histograms.iter().map(|counts| u64::from(counts.0[symbol])).sum::<u64>();
-        let escape = (0..256).min_by_key(|&symbol| uses(symbol)).unwrap_or(0);
-        let distinct = histograms.iter().map(|counts| counts.0.iter().filter(|&&count| count > 0).count());
-        let roomy = (distinct.max().unwrap_or(0) + 1).next_power_of_two().ilog2();
-        let wanted = (symbol_count.max(1).ilog2() + 1).min(max_precision);
-        let precision = wanted.max(roomy).clamp(MIN_PRECISION, MAX_PRECISION);
-        let sampled = histograms.iter().map(Histogram::total).sum::<u64>() < symbol_count as u64;
-        let tables = histograms.iter().map(|counts| normalise(counts, escape, precision, sampled));
-        Self { precision, escape: escape as u8, tables: tables.collect() }
+    /// More than [`Self::write`] takes: 256 symbols of 9 + 5 bits, and a heading.
+    pub(crate) const MAX_STORED_LEN: usize = 512;
+
+    /// `histogram` counts all or a sample of the `symbol_count` symbols to be coded. Probabilities are only
+    /// as fine as so many symbols can gain from.
+    pub(crate) fn fit(histogram: &Histogram, symbol_count: usize) -> Self {
+        let escape = (0..256).min_by_key(|&symbol| histogram.0[symbol]).unwrap_or(0);
+        let distinct = histogram.0.iter().filter(|&&count| count > 0).count();
+        let roomy = (distinct + 1).next_power_of_two().ilog2();
+        let precision = (symbol_count.max(1).ilog2() + 1).max(roomy).clamp(MIN_PRECISION, PRECISION);
+        let frequencies = normalise(histogram, escape, precision, histogram.total() < symbol_count as u64);
+        Self { precision, escape: escape as u8, frequencies: Box::new(frequencies) }
     }
 
-    pub(crate) fn table_count(&self) -> usize {
-        self.tables.len()
-    }
-
-    /// The bits that the counted symbols would take, without the model and the streams' headers.
-    pub(crate) fn cost_bits(&self, histograms: &[Histogram]) -> f64 {
-        let bits = |frequency: u16| f64::from(self.precision) - f64::from(frequency).log2();
-        let mut total = 0.0;
-        for (table, counts) in self.tables.iter().zip(histograms) {
-            for (symbol, &count) in counts.0.iter().enumerate().filter(|(_, count)| **count > 0) {
-                let escaped = table[symbol] == 0 || symbol == usize::from(self.escape);
-                let each =
-                    if escaped { bits(table[usize::from(self.escape)]) + 8.0 } else { bits(table[symbol]) };
-                total += f64::from(count) * each;
-            }
-        }
-        total
-    }
-
-    /// The most that [`Self::write`] adds for `table_count` tables.
-    pub(crate) const fn max_stored_len(table_count: usize) -> usize {
-        2 + table_count * MAX_TABLE_BYTES
-    }
-
-    /// Appends the model, at about a byte for each symbol that a table holds.
-    pub(crate) fn write(&self, out: &mut Vec<u8>) {
-        let start = out.len();
-        out.resize(start + Self::max_stored_len(self.tables.len()) + bits::SLACK, 0);
-        let mut writer = BitWriter::new(&mut out[start..]);
-        writer.put(self.tables.len() as u32 - 1, 5);
+    /// Takes about a byte for each symbol that has a frequency.
+    pub(crate) fn write(&self, writer: &mut BitWriter) {
         writer.put(self.precision - MIN_PRECISION, 3);
         writer.put(self.escape.into(), 8);
-        self.tables.iter().for_each(|table| write_table(table, &mut writer));
-        let len = writer.len();
-        out.truncate(start + len);
+        write_table(&self.frequencies, writer);
     }
 
-    /// Reads a model from the front of `bytes`, and moves them past it.
-    pub(crate) fn read(bytes: &mut &[u8]) -> Result<Self> {
-        let mut reader = BitReader::new(bytes);
-        let (count, precision, escape) =
-            (reader.get(5) + 1, reader.get(3) + MIN_PRECISION, reader.get(8) as u8);
-        let mut tables = Vec::with_capacity(count as usize);
-        for _ in 0..count {
-            let table = read_table(&mut reader, precision)?;
-            ensure!(table[usize::from(escape)] > 0, Corrupt, "an entropy table lacks its escape symbol");
-            tables.push(table);
-        }
-        *bytes = reader.finish("an entropy table")?;
-        Ok(Self { precision, escape, tables })
+    pub(crate) fn read(reader: &mut BitReader) -> Result<Self> {
+        let (precision, escape) = (reader.get(3) + MIN_PRECISION, reader.get(8) as u8);
+        let frequencies = Box::new(read_table(reader, precision)?);
+        ensure!(frequencies[usize::from(escape)] > 0, Corrupt, "an entropy table lacks its escape symbol");
+        Ok(Self { precision, escape, frequencies })
     }
 
-    /// Each symbol of `table` that has slots, with the first of them and their count at full precision.
-    fn ranges(&self, table: &Frequencies) -> impl Iterator<Item = (u8, u32, u32)> {
+    /// Each symbol that has slots, with the first of them and their count at full precision.
+    fn ranges(&self) -> impl Iterator<Item = (u8, u32, u32)> {
         let (shift, mut next) = (PRECISION - self.precision, 0);
-        (0..=255).zip(table).filter(|(_, frequency)| **frequency > 0).map(move |(symbol, &frequency)| {
-            let slots = u32::from(frequency) << shift;
-            next += slots;
-            (symbol, next - slots, slots)
-        })
+        (0..=255).zip(*self.frequencies).filter(|(_, frequency)| *frequency > 0).map(
+            move |(symbol, frequency)| {
+                let slots = u32::from(frequency) << shift;
+                next += slots;
+                (symbol, next - slots, slots)
+            },
+        )
     }
 }
 
@@ -209,50 +164,36 @@ fn read_table(reader: &mut BitReader, precision: u32) -> Result<Frequencies> {
     Ok(table)
 }
 
-/// A [`Model`] as an [`super::Encoder`] reads it: 1 KiB a table. Threads can share it.
-pub(crate) struct EncodeTables {
-    entries: Vec<u32>,
+/// A [`Model`] as [`super::encode`] reads it.
+pub(crate) struct EncodeTable {
+    pub(super) entries: Box<[u32; 256]>,
 }
 
-impl EncodeTables {
+impl EncodeTable {
     pub(crate) fn new(model: &Model) -> Self {
-        let mut entries = vec![0; 256 * model.tables.len()];
-        for (entries, table) in entries.chunks_exact_mut(256).zip(&model.tables) {
-            let mut escaped = 0;
-            for (symbol, first_slot, slots) in model.ranges(table) {
-                match symbol == model.escape {
-                    true => escaped = entry(first_slot, slots, 1),
-                    false => entries[usize::from(symbol)] = entry(first_slot, slots, 0),
-                }
-            }
-            entries.iter_mut().for_each(|entry| *entry = if *entry == 0 { escaped } else { *entry });
+        let mut entries = Box::new([0; 256]);
+        for (symbol, first_slot, slots) in model.ranges() {
+            entries[usize::from(symbol)] = entry(first_slot, slots, (symbol == model.escape).into());
         }
+        let escaped = entries[usize::from(model.escape)];
+        entries.iter_mut().filter(|entry| **entry == 0).for_each(|entry| *entry = escaped);
         Self { entries }
     }
-
-    pub(super) fn tables(&self) -> Tables<'_> {
-        Tables::new(&self.entries, 8)
-    }
 }
 
-/// A [`Model`] as a [`super::Decoder`] reads it. Threads can share it.
-pub(crate) struct DecodeTables {
-    entries: Vec<u32>,
-    precision: u32,
+/// A [`Model`] as [`super::decode`] reads it.
+pub(crate) struct DecodeTable {
+    pub(super) entries: Vec<u32>,
     pub(super) escape: u8,
 }
 
-impl DecodeTables {
+impl DecodeTable {
     pub(crate) fn new(model: &Model) -> Self {
-        let mut entries = Vec::with_capacity(model.tables.len() << model.precision);
-        for (symbol, first_slot, slots) in model.tables.iter().flat_map(|table| model.ranges(table)) {
+        let mut entries = Vec::with_capacity(1 << model.precision);
+        for (symbol, first_slot, slots) in model.ranges() {
             let copies = slots >> (PRECISION - model.precision);
             entries.resize(entries.len() + copies as usize, entry(first_slot, slots, symbol));
         }
-        Self { entries, precision: model.precision, escape: model.escape }
-    }
-
-    pub(super) fn tables(&self) -> Tables<'_> {
-        Tables::new(&self.entries, self.precision)
+        Self { entries, escape: model.escape }
     }
 }

@@ -29,6 +29,12 @@ impl Avx2 {
         self.avx._mm256_movemask_ps(cast(mask)) as usize
     }
 
+    /// The low halves of both registers, and the high halves.
+    #[inline(always)]
+    fn transpose_halves(self, [a, b]: Pair) -> Pair {
+        [self.avx2._mm256_permute2x128_si256::<0x20>(a, b), self.avx2._mm256_permute2x128_si256::<0x31>(a, b)]
+    }
+
     /// 16 in each marked lane.
     #[inline(always)]
     fn word_shifts(self, mask: __m256i) -> __m256i {
@@ -63,7 +69,8 @@ impl Moves for Avx2 {
             ranks = self.add_u8(ranks, pair!(|i| self.avx2._mm256_shuffle_epi8(ranks[i], cast([carry; 2]))));
         }
         let order = self.sub_u8(self.and(ranks, spread), self.splat_u8(1));
-        let sources = self.load_quarters(quarter_sources(from, keep));
+        let sources = quarter_sources(from, keep);
+        let sources = pair!(|i| self.avx._mm256_set_m128i(cast(*sources[2 * i + 1]), cast(*sources[2 * i])));
         pair!(|i| self.avx2._mm256_shuffle_epi8(sources[i], order[i]))
     }
 }
@@ -128,8 +135,14 @@ impl Coding for Avx2 {
     }
 
     #[inline(always)]
-    fn load_quarters(self, quarters: [&[u8; 16]; 4]) -> Pair {
-        pair!(|i| self.avx._mm256_set_m128i(cast(*quarters[2 * i + 1]), cast(*quarters[2 * i])))
+    fn unzip_quarters(self, a: Pair, b: Pair) -> [Pair; 2] {
+        let ([even_a, odd_a], [even_b, odd_b]) = (self.transpose_halves(a), self.transpose_halves(b));
+        [[even_a, even_b], [odd_a, odd_b]]
+    }
+
+    #[inline(always)]
+    fn zip_quarters(self, even: Pair, odd: Pair) -> [Pair; 2] {
+        pair!(|i| self.transpose_halves([even[i], odd[i]]))
     }
 
     #[inline(always)]

@@ -105,9 +105,16 @@ impl Coding for Avx512 {
     }
 
     #[inline(always)]
-    fn load_quarters(self, [a, b, c, d]: [&[u8; 16]; 4]) -> Register {
-        let low = self.avx512f._mm512_castsi256_si512(self.avx._mm256_set_m128i(cast(*b), cast(*a)));
-        self.avx512f._mm512_inserti64x4::<1>(low, self.avx._mm256_set_m128i(cast(*d), cast(*c)))
+    fn unzip_quarters(self, a: Register, b: Register) -> [Register; 2] {
+        [self.avx512f._mm512_shuffle_i64x2::<0x88>(a, b), self.avx512f._mm512_shuffle_i64x2::<0xDD>(a, b)]
+    }
+
+    #[inline(always)]
+    fn zip_quarters(self, even: Register, odd: Register) -> [Register; 2] {
+        [
+            self.avx512f._mm512_permutex2var_epi64(even, cast([0u64, 1, 8, 9, 2, 3, 10, 11]), odd),
+            self.avx512f._mm512_permutex2var_epi64(even, cast([4u64, 5, 12, 13, 6, 7, 14, 15]), odd),
+        ]
     }
 
     #[inline(always)]

@@ -33,6 +33,10 @@ pub(crate) trait Coding: Simd {
     fn unzip_u8(self, a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2];
     /// Undoes [`Self::unzip_u8`].
     fn zip_u8(self, even: Self::Vector, odd: Self::Vector) -> [Self::Vector; 2];
+    /// The even quarters of `a` and then of `b`, and the odd ones likewise.
+    fn unzip_quarters(self, a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2];
+    /// Undoes [`Self::unzip_quarters`].
+    fn zip_quarters(self, even: Self::Vector, odd: Self::Vector) -> [Self::Vector; 2];
 
     fn div_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// Shifts a 16-bit word from the front of `words` into each marked lane, and counts the bytes taken.
@@ -50,12 +54,6 @@ pub(crate) trait Coding: Simd {
             *entry = unsafe { *table.get_unchecked(index as usize) };
         }
         self.load(&entries)
-    }
-
-    /// Reads each quarter from a place of its own.
-    #[inline(always)]
-    fn load_quarters(self, quarters: [&[u8; 16]; 4]) -> Self::Vector {
-        bytemuck::cast([*quarters[0], *quarters[1], *quarters[2], *quarters[3]])
     }
 
     #[inline(always)]

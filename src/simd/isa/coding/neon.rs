@@ -113,6 +113,16 @@ impl Coding for Neon {
     }
 
     #[inline(always)]
+    fn unzip_quarters(self, a: Quad, b: Quad) -> [Quad; 2] {
+        [[a[0], a[2], b[0], b[2]], [a[1], a[3], b[1], b[3]]]
+    }
+
+    #[inline(always)]
+    fn zip_quarters(self, even: Quad, odd: Quad) -> [Quad; 2] {
+        [[even[0], odd[0], even[1], odd[1]], [even[2], odd[2], even[3], odd[3]]]
+    }
+
+    #[inline(always)]
     fn div_f32(self, a: Quad, b: Quad) -> Quad {
         quad!(|i| cast(self.neon.vdivq_f32(cast(a[i]), cast(b[i]))))
     }

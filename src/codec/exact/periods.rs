@@ -1,0 +1,135 @@
+//! Finding the matrices in a flat tensor. Loud and quiet columns make a run of exponents resemble the run
+//! that lies a whole number of rows further on.
+
+use super::block::BLOCK_LEN;
+use super::columns;
+use super::rows::Rows;
+use super::sample::Sampler;
+use super::sections::{self, Sections};
+use crate::simd::periods::{self, GROUP};
+
+/// The runs that are compared.
+const RUN_LEN: usize = 2048;
+/// Row lengths are looked for among the multiples of [`GROUP`] up to this.
+const MAX_ROW_LEN: usize = 1 << 14;
+/// Four times the spread that chance gives the likeness of two runs.
+const LEAST_EVIDENCE: f32 = 0.09;
+/// A search moves on by the first at the least, and by the second at the most.
+const STRIDES: (usize, usize) = (1 << 16, 1 << 20);
+/// How closely the ends of a matrix are found.
+const RESOLUTION: usize = 2 * BLOCK_LEN;
+/// Searching a shorter tensor would take too large a share of its time.
+const MIN_TENSOR_LEN: usize = 1 << 18;
+
+/// Sections with columns where they are found, and plain ones between.
+pub(super) fn find_sections(sampler: &mut Sampler, len: usize) -> Sections {
+    if len < MIN_TENSOR_LEN {
+        return Sections::whole(Rows::plain(Rows::FLAT_LEN));
+    }
+    let len = (len as u64).min(Sections::MAX_START) as usize;
+    let mut search = Search { sampler, window: vec![0; MAX_ROW_LEN + RUN_LEN], energy: 1.0 };
+    let (mut sections, mut covered, mut at, mut stride) = (Sections::default(), 0usize, BLOCK_LEN, STRIDES.0);
+    while at + STRIDES.0 <= len {
+        let mut next = at + stride;
+        if let Some((row_len, threshold)) = search.row_len(at) {
+            // Rows are taken to start at multiples of their length, which in a bucket is often so.
+            let (row, least) = (at / row_len, covered.div_ceil(row_len));
+            let mut alike = |row: usize| search.likeness(row * row_len + at % row_len) > threshold;
+            let most = (len - RUN_LEN - at % row_len) / row_len;
+            let first = row - reach(row.saturating_sub(least), row_len, |rows| alike(row - rows));
+            let end = row + 1 + reach(most - row, row_len, |rows| alike(row + rows));
+            // What is left before a matrix is either nothing or enough for a section.
+            let first = if covered == 0 && first * row_len < RESOLUTION { 0 } else { first.max(least) };
+            let (start, end) = (first * row_len, len.min(end * row_len));
+            if let Some(rows) = columns::fit(search.sampler, start..end, row_len, columns::FEW_ROWS)
+                .filter(|_| end - start >= RESOLUTION)
+            {
+                if start >= covered + sections::MIN_LEN {
+                    sections.push(covered, Rows::plain(Rows::FLAT_LEN));
+                }
+                sections.push(start, rows);
+                covered = end;
+                // Only a long find resets the stride, so that many short ones cannot make the search slow.
+                stride = if end - start >= 4 * STRIDES.0 { STRIDES.0 / 2 } else { stride };
+                next = (end + 2 * RESOLUTION).max(at + stride);
+            }
+        }
+        (at, stride) = (next, STRIDES.1.min(2 * stride));
+    }
+    if covered == 0 || len - covered >= 2 * RESOLUTION {
+        sections.push(covered, Rows::plain(Rows::FLAT_LEN));
+    }
+    sections
+}
+
+/// How many rows away, up to `most`, the rows are still `alike`: found in growing steps, and then by halving.
+fn reach(most: usize, row_len: usize, mut alike: impl FnMut(usize) -> bool) -> usize {
+    let (mut good, mut bad, mut step) = (0, most + 1, STRIDES.0 / row_len);
+    while (bad - good) * row_len > RESOLUTION {
+        let tried = good + step.min((bad - good) / 2);
+        // A single row can be odd, so a miss gets a second look.
+        match alike(tried) || tried + 1 < bad && alike(tried + 1) {
+            true => good = tried,
+            false => bad = tried,
+        }
+        step = (2 * step).min(STRIDES.1 / 2 / row_len);
+    }
+    if bad > most { most } else { good.midpoint(bad) }
+}
+
+struct Search<'a, 'b> {
+    sampler: &'a mut Sampler<'b>,
+    /// Deviations of exponents. The first run is the one that others are compared with.
+    window: Vec<i16>,
+    /// The product of that run and one that is wholly like it.
+    energy: f32,
+}
+
+impl Search<'_, '_> {
+    /// The row length at element `start`, and the likeness that tells runs of its matrix from others.
+    fn row_len(&mut self, start: usize) -> Option<(usize, f32)> {
+        let level = self.sampler.level();
+        for (index, part) in self.window.chunks_mut(BLOCK_LEN).enumerate() {
+            let exponents = self.sampler.exponents(start + index * BLOCK_LEN, part.len());
+            periods::deviations(level, &exponents[..part.len()], part);
+        }
+        self.energy = periods::dot(level, &self.window[..RUN_LEN], &self.window).max(1) as f32;
+        let likenesses: Vec<f32> =
+            (GROUP..=MAX_ROW_LEN).step_by(GROUP).map(|lag| self.likeness_at(lag)).collect();
+        let usual = likenesses.iter().sum::<f32>() / likenesses.len() as f32;
+        // Several rows are as alike as one, so the true length is the one with most evidence from its multiples.
+        let candidates = (2..=likenesses.len()).map(|groups| {
+            let count = (likenesses.len() / groups) as f32;
+            let excess = likenesses[groups - 1..].iter().step_by(groups).sum::<f32>() / count - usual;
+            (groups * GROUP, excess, excess * count.sqrt())
+        });
+        let (len, excess, evidence) = candidates.max_by(|a, b| a.2.total_cmp(&b.2))?;
+        if evidence < LEAST_EVIDENCE {
+            return None;
+        }
+        // The sum of all the window's rows shows the columns far more clearly than one run does.
+        let (first, later) = self.window.split_at_mut(len);
+        for row in later.chunks_exact(len) {
+            first.iter_mut().zip(row).for_each(|(sum, deviation)| *sum += deviation);
+        }
+        self.energy *= (self.window.len() / len) as f32;
+        (len..RUN_LEN).for_each(|index| self.window[index] = self.window[index - len]);
+        Some((len, usual + excess / 2.0))
+    }
+
+    /// The likeness of the run at element `start`.
+    fn likeness(&mut self, start: usize) -> f32 {
+        let level = self.sampler.level();
+        periods::deviations(
+            level,
+            &self.sampler.exponents(start, RUN_LEN)[..RUN_LEN],
+            &mut self.window[RUN_LEN..],
+        );
+        self.likeness_at(RUN_LEN)
+    }
+
+    fn likeness_at(&self, offset: usize) -> f32 {
+        periods::dot(self.sampler.level(), &self.window[..RUN_LEN], &self.window[offset..]) as f32
+            / self.energy
+    }
+}
