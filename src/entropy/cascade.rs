@@ -112,6 +112,11 @@ impl Cascade {
         Self { base, sieves: sieves.collect() }
     }
 
+    /// About how many steps coding `len` symbols takes of each [`Ahead`].
+    pub(crate) const fn steps(len: usize) -> usize {
+        len / 50
+    }
+
     /// The room that [`Self::encode`] needs for `len` symbols.
     pub(crate) const fn room(len: usize) -> usize {
         (len + 64) * (MAX_SIEVES * MAX_WIDTH + 8).div_ceil(8)

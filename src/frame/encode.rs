@@ -220,7 +220,8 @@ impl Plan<'_> {
             start += len + BLOCK_OVERHEAD;
         }
         let count = self.chunks.count();
-        let output = Output::new(out.get_mut(start..).unwrap_or_default(), cx.threads().min(count) <= 1);
+        let output =
+            Output::new(out.get_mut(start..).unwrap_or_default(), cx.threads().min(count) <= 1, cx.level);
         let encoded_len = AtomicUsize::new(self.side_info.len());
         self.chunks.zip(input, domain, 0..count, cx, |index, values, cx| {
             let room = self.encoder.max_len(cx.range().len());

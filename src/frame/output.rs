@@ -4,6 +4,7 @@ use std::sync::{Condvar, Mutex, PoisonError};
 
 use crate::error::Result;
 use crate::exec::{grown, lock};
+use crate::simd::{Level, Store, update};
 use crate::tensor::Storage;
 
 /// The part of a frame that its chunks go into.
@@ -12,6 +13,8 @@ pub(super) struct Output<'a> {
     turn: Condvar,
     /// Whether a single thread writes, so that a block can be built where it will lie.
     alone: bool,
+    /// How blocks that were built elsewhere are copied in.
+    copying: (Level, Store),
 }
 
 struct State<'a> {
@@ -35,8 +38,9 @@ impl<'a> State<'a> {
 }
 
 impl<'a> Output<'a> {
-    pub(super) fn new(free: &'a mut [u8], alone: bool) -> Self {
+    pub(super) fn new(free: &'a mut [u8], alone: bool, level: Level) -> Self {
         Self {
+            copying: (level, Store::for_output(free.len())),
             state: Mutex::new(State { free, len: 0, next: 0, abandoned: false }),
             turn: Condvar::new(),
             alone,
@@ -76,7 +80,7 @@ impl<'a> Output<'a> {
         turn.taken = true;
         drop(turn);
         if let Some(place) = place {
-            place.copy_from_slice(&block[..len]);
+            update::copy(self.copying.0, &block[..len], place, self.copying.1);
         }
         Ok(())
     }

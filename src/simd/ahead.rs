@@ -12,15 +12,15 @@ pub(crate) struct Ahead {
 }
 
 impl Ahead {
-    /// `bytes`, spread over the work on `symbol_count` symbols. A cascade takes about 1.25 steps for 64.
-    pub(crate) fn over(bytes: &[u8], symbol_count: usize) -> Self {
+    /// `bytes`, spread over so many steps.
+    pub(crate) fn over(bytes: &[u8], steps: usize) -> Self {
         let (next, end) = (bytes.as_ptr().addr(), bytes.as_ptr_range().end.addr());
-        Self { next, end, pace: (bytes.len() / (symbol_count / 26 + 1)).min(BYTES) }
+        Self { next, end, pace: (bytes.len() / (2 * steps + 1) + 1).min(BYTES) }
     }
 
     /// As [`Self::over`], for as many bytes as `bytes` has from where it ends.
-    pub(crate) fn after(bytes: &[u8], symbol_count: usize) -> Self {
-        let over = Self::over(bytes, symbol_count);
+    pub(crate) fn after(bytes: &[u8], steps: usize) -> Self {
+        let over = Self::over(bytes, steps);
         Self { next: over.end, end: over.end.saturating_add(bytes.len()), ..over }
     }
 

@@ -3,9 +3,11 @@
 use super::isa::{BYTES, Coding};
 use super::level::dispatch;
 use super::store::Writer;
-use super::{Level, Store};
+use super::{Ahead, Level, Store};
 
 pub(crate) const MAX_FIELDS: usize = 8;
+/// [`join`] takes a step ahead for so many bytes that it writes, since reads and writes overlap well.
+pub(crate) const BYTES_PER_STEP: usize = 2 * BYTES;
 const DOUBLE_MANTISSA: u64 = (1 << 52) - 1;
 
 /// How an element's bits go to its fields. Fields run from the least significant, and the bytes of an
@@ -116,9 +118,17 @@ pub(crate) fn split(level: Level, cut: Cut, elements: &[u8], fields: &mut [&mut 
 }
 
 /// Undoes [`split`] for all of `elements`. Bits that a field cannot hold are ignored.
-pub(crate) fn join(level: Level, cut: Cut, fields: &[&[u8]; MAX_FIELDS], elements: &mut [u8], store: Store) {
+pub(crate) fn join(
+    level: Level,
+    cut: Cut,
+    fields: &[&[u8]; MAX_FIELDS],
+    elements: &mut [u8],
+    store: Store,
+    ahead: &mut Ahead,
+) {
     let vector_elements = &mut *elements;
-    let done = dispatch!(level, 0, |s| for_cut!(cut, join_vector<_>(s, fields, vector_elements, store)));
+    let done =
+        dispatch!(level, 0, |s| for_cut!(cut, join_vector<_>(s, fields, vector_elements, store, ahead)));
     for_cut!(cut, join_scalar(fields, elements, done));
 }
 
@@ -235,10 +245,11 @@ fn join_vector<S: Coding, const WIDTH: usize>(
     fields: &[&[u8]; MAX_FIELDS],
     elements: &mut [u8],
     store: Store,
+    ahead: &mut Ahead,
 ) -> usize {
     let groups = elements.as_chunks_mut::<BYTES>().0.as_chunks_mut::<WIDTH>().0;
     let (done, writer) = (groups.len() * BYTES, Writer::new(s, store));
-    let fields = fields.map(|field| field.as_chunks::<BYTES>().0);
+    let (fields, mut fetch) = (fields.map(|field| field.as_chunks::<BYTES>().0), *ahead);
     for (index, group) in groups.iter_mut().enumerate() {
         let mut planes = [s.splat(0); WIDTH];
         for (plane, field) in planes.iter_mut().zip(&fields) {
@@ -276,10 +287,14 @@ fn join_vector<S: Coding, const WIDTH: usize>(
                     s.zip_quarters(apart[pair], apart[pair + WIDTH / 2]);
             }
         }
+        for _ in 0..WIDTH * BYTES / BYTES_PER_STEP {
+            fetch.step(s);
+        }
         for (line, plane) in group.iter_mut().zip(planes) {
             writer.put(line, plane);
         }
     }
+    *ahead = fetch;
     done
 }
 
@@ -298,7 +313,14 @@ pub(super) fn probes(probes: &mut super::catalogue::Probes) {
         probes.add(format!("join fields of {cut:?}"), move |level, input, out| {
             let count = input.bytes.len() / cut.field_count();
             let fields = std::array::from_fn(|field| input.bytes.get(field * count..).unwrap_or_default());
-            join(level, cut, &fields, &mut out.bytes[..count * cut.width()], input.store);
+            join(
+                level,
+                cut,
+                &fields,
+                &mut out.bytes[..count * cut.width()],
+                input.store,
+                &mut Ahead::after(input.bytes, 50),
+            );
         });
     }
 }

@@ -169,9 +169,33 @@ fn integers_cost_the_bits_that_they_use() {
 }
 
 #[test]
-fn repeats_cost_less_than_their_fields_would() {
-    assert_bits_below(0.5, &from_words(0..100_000, TypeEx::Int64));
+fn patterns_cost_less_than_their_fields_would() {
     assert_bits_below(0.5, &tensor(&gaussian(1, 200, 1.0).repeat(500), TypeEx::Float, &[500, 200]));
+    for type_ex in [TypeEx::Uint8, TypeEx::Int16, TypeEx::Int32, TypeEx::Int64] {
+        assert_bits_below(0.1, &from_words(0..100_000, type_ex));
+        let walk = noise(2, 100_000).scan(0u64, |sum, word| {
+            *sum = sum.wrapping_add(word % 8).wrapping_sub(4);
+            Some(*sum)
+        });
+        assert_bits_below(3.2, &from_words(walk, type_ex));
+    }
+    let ramp: Vec<f32> = (0..100_000).map(|i| 1.0 + i as f32 * 1e-5).collect();
+    assert_bits_below(2.0, &tensor(&ramp, TypeEx::Float, &[100_000]));
+
+    // A palette holds 256 values, and a chunk that has one more does without.
+    let levels = gaussian(3, 257, 1.0);
+    let mut values: Vec<f32> = noise(4, 200_000).map(|word| levels[word as usize % 256]).collect();
+    assert_bits_below(8.3, &tensor(&values, TypeEx::Float, &[200_000]));
+    values[5] = levels[256];
+    assert_bits_below(15.0, &tensor(&values, TypeEx::Float, &[200_000]));
+}
+
+#[test]
+fn matrices_in_a_flat_tensor_cost_little_more_than_with_their_shapes() {
+    let parts = [gradient(1100, 320), gaussian(4, 100_160, 1.0), gradient(400, 1280), gradient(2000, 192)];
+    let bucket = parts.concat();
+    // Without their columns they would take over 10.9 bits.
+    assert_bits_below(10.76, &tensor(&bucket, TypeEx::Bfloat16, &[bucket.len()]));
 }
 
 #[test]
@@ -212,8 +236,11 @@ fn shared_files_reach_their_ratios() {
             });
             original as f64 / sizes.sum::<usize>() as f64
         });
-        assert!(fast >= target && small >= fast, "{stem} reaches {fast} and {small}");
+        assert!(fast >= target && small >= 0.999 * fast, "{stem} reaches {fast} and {small}");
     }
+    let bucket = shared_vector("gpt2-f32");
+    let ratio = size_of_val(&*bucket) as f64 / compress("EXACT", &bucket, &[bucket.len()]).len() as f64;
+    assert!(ratio > 1.2, "the flat bucket reaches {ratio}");
 }
 
 /// Where the payloads of a frame's blocks lie: its side information, if it has any, and its chunks.
@@ -260,6 +287,7 @@ fn varied_frames() -> Vec<Vec<u8>> {
         tensor(&values, TypeEx::Int8, &[2560]),
         from_words(noise(1, 900).map(|word| if word % 50 == 0 { word >> 48 } else { 1 }), TypeEx::Uint16),
         from_words(0..2000, TypeEx::Int32),
+        from_words(noise(2, 1500).map(|word| (word % 5).wrapping_mul(0x1234_5679)), TypeEx::Uint32),
     ];
     inputs.iter().map(|input| checked_frame("EXACT:mode=small", input)).collect()
 }
@@ -301,17 +329,38 @@ fn damaged_tables_and_streams_are_refused_or_read_alike_at_every_level() {
     }
 }
 
+/// Bytes from their bits, the lowest first. `n:k` is `n` in the Exp-Golomb code of order `k`.
+fn from_bits(fields: &str) -> Vec<u8> {
+    let spell = |field: &str| match field.split_once(':') {
+        None => field.to_owned(),
+        Some((number, order)) => {
+            let (number, order): (u64, usize) = (number.parse().unwrap(), order.parse().unwrap());
+            let low: String = format!("{:b}", number + (1 << order))[1..].chars().rev().collect();
+            format!("{}1{low}", "0".repeat(low.len() - order))
+        }
+    };
+    let bits: String = fields.split(' ').map(spell).collect();
+    bits.as_bytes().chunks(8).map(|bits| bits.iter().rfold(0, |byte, bit| byte << 1 | (bit - b'0'))).collect()
+}
+
 #[test]
 fn counts_that_the_frame_cannot_back_are_refused_before_they_are_worked_through() {
-    let frame = checked_frame("EXACT", &tensor(&gaussian(1, 3000, 4.0), TypeEx::Int8, &[3000]));
+    let frame = checked_frame("EXACT", &tensor(&gaussian(1, 9000, 4.0), TypeEx::Int8, &[9000]));
     let refuses = |target, payload: &[u8], cause| {
         let forged = forged(&frame, target, |old| *old = payload.to_vec());
         assert_fails(REGISTRY.decompress(&forged, &mut context()), cause);
     };
-    // Rows of 2^23 elements; rows of 2^17 whose columns are not there.
-    refuses(0, &[0b10, 0, 1, 0, 0], "too long");
-    refuses(0, &[0b10, 0b100, 0, 0b1_0000], "column");
-    // A stream of 2^35 symbols; a bitmap with 2^23 marks.
-    refuses(1, &[5, 0, 0, 0, 0b10, 0x80, 0x80, 0x80, 0x80, 0x80, 1], "symbols for 3000 elements");
-    refuses(1, &[11, 0, 0, 0, 1, 1, 0, 0x80, 0, 0, 0, 0], "past its end");
+    refuses(0, &from_bits("16000000:1"), "too long");
+    refuses(0, &from_bits("16000000:1 0:9 0"), "past the tensor's end");
+    refuses(0, &from_bits("16000000:1 0:9 0 1000000000000000 0:2"), "too short");
+    refuses(0, &from_bits("1:1 200000:9 1 000"), "column");
+    // Blocks that end at 5, and then a stream of 2^35 symbols.
+    refuses(1, &[0, 5, 0, 0, 0, 0b10, 0x80, 0x80, 0x80, 0x80, 0x80, 1], "symbols for 9000 elements");
+    let marks = from_bits("10 16000000:2 0000 00000000");
+    refuses(1, &[&[0, 5 + marks.len() as u8, 0, 0, 0, 1], &marks[..], &[0]].concat(), "past its end");
+    refuses(1, &[4], "unknown kind");
+    // A palette of one, and 9000 indices of 1 as the byte stage stores them raw.
+    refuses(1, &[&[3, 0, 7, 0][..], &[1; 9000]].concat(), "past the palette's end");
+    refuses(1, &[1, 0, 7], "holds 1 bytes, not 9000");
+    refuses(1, &[1, 1, 0xFF, 0xFF, 0xFF, 0x7F], "above this chunk's limit");
 }

@@ -5,7 +5,7 @@ use super::patterns;
 use super::scheme::{Coder, Scheme};
 use crate::codec::{ChunkCx, ChunkDecoder, Domain, ValuesMut};
 use crate::entropy::rans::{self, DecodeTable};
-use crate::entropy::{Marks, planes};
+use crate::entropy::{Cascade, Marks, planes};
 use crate::error::{Result, ensure, error};
 use crate::exec::grown;
 use crate::simd::fields::{self, MAX_FIELDS};
@@ -64,7 +64,7 @@ impl Decoder {
             buffers: Buffers::new(&mut memory.buffers, cut, range.len())?,
             streams: streams.map(|stream| Reader::new(stream, "a stream of symbols")),
             blocks: Reader::new(blocks, "the payload"),
-            ahead: Ahead::after(payload, range.len()),
+            ahead: Ahead::after(payload, Cascade::steps(range.len()) + out.len() / fields::BYTES_PER_STEP),
         };
         for (start, out) in range.step_by(BLOCK_LEN).zip(out.chunks_mut(BLOCK_LEN * cut.width())) {
             reader.read(start, out, cx.store)?;
@@ -141,7 +141,7 @@ impl<'a> BlockReader<'a> {
             bitmap::fill(level, negative.words(), sign, self.buffers.fields[top - 1]);
         }
         let sources = std::array::from_fn(|field| in_place[field].unwrap_or(self.buffers.fields[field]));
-        fields::join(level, cut, &sources, out, store);
+        fields::join(level, cut, &sources, out, store, &mut self.ahead);
         Ok(())
     }
 

@@ -154,7 +154,7 @@ impl BlockWriter<'_> {
             .take(self.direct)
             .for_each(|(target, place)| *target = place);
         fields::split(level, cut, elements, &mut targets);
-        self.ahead = Ahead::after(elements, len);
+        self.ahead = Ahead::after(elements, Cascade::steps(len));
 
         let enough = len / ELEMENTS_PER_ZERO + 1;
         let suspected = self.plan.omits_zeros && self.buffers.count_suspects(level, cut, len) >= enough;
@@ -234,7 +234,8 @@ impl BlockWriter<'_> {
             }
             Coder::Cascade(cascade) if varying != 0 => {
                 let next_output = &out[..out.len().min(self.plan.scheme.cut.width() * len)];
-                let ahead = &mut [Ahead::over(next_output, len), std::mem::take(&mut self.ahead)];
+                let ahead =
+                    &mut [Ahead::over(next_output, Cascade::steps(len)), std::mem::take(&mut self.ahead)];
                 let written = cascade.encode(level, padded, len, [spare, other], out, ahead);
                 if written < plain_len {
                     return (Mode::Coded, written);

@@ -56,7 +56,11 @@ pub(super) fn find(
             }
         };
         // Floats are mostly noise, and too quick to code for a trial to be worth its time.
-        if layout.type_ex().is_float() && !has_equal_words(window) && !is_smooth(window) {
+        if layout.type_ex().is_float()
+            && !(has_equal_words(window)
+                || is_smooth(window)
+                || has_few_values(window, width, grown(out, range.len())?))
+        {
             return Ok(None);
         }
         let out = grown(out, encoder.max_len(range.len()))?;
@@ -82,6 +86,12 @@ fn has_equal_words(bytes: &[u8]) -> bool {
         equal += usize::from((std::mem::replace(&mut seen[(hash >> 16) as usize], tag) == tag) & (tag != 0));
     }
     equal > 1 + words.len() / 32
+}
+
+/// Whether a palette holds the elements, and not just because they are nearly all one value.
+fn has_few_values(bytes: &[u8], width: usize, indices: &mut [u8]) -> bool {
+    transform::index(width, bytes, &mut [0; 8 * MAX_PALETTE], indices)
+        .is_some_and(|count| indices.chunk_by(u8::eq).count() > 8 * count)
 }
 
 /// Whether floats mostly have the sign, exponent and first bits of those 8 bytes before, zeros aside.

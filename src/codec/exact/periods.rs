@@ -12,6 +12,7 @@ use crate::simd::periods::{self, GROUP};
 const RUN_LEN: usize = 2048;
 /// Row lengths are looked for among the multiples of [`GROUP`] up to this.
 const MAX_ROW_LEN: usize = 1 << 14;
+const WINDOW_LEN: usize = MAX_ROW_LEN + RUN_LEN;
 /// Four times the spread that chance gives the likeness of two runs.
 const LEAST_EVIDENCE: f32 = 0.09;
 /// A search moves on by the first at the least, and by the second at the most.
@@ -27,22 +28,29 @@ pub(super) fn find_sections(sampler: &mut Sampler, len: usize) -> Sections {
         return Sections::whole(Rows::plain(Rows::FLAT_LEN));
     }
     let len = (len as u64).min(Sections::MAX_START) as usize;
-    let mut search = Search { sampler, window: vec![0; MAX_ROW_LEN + RUN_LEN], energy: 1.0 };
-    let (mut sections, mut covered, mut at, mut stride) = (Sections::default(), 0usize, BLOCK_LEN, STRIDES.0);
+    let mut search = Search { sampler, window: vec![0; WINDOW_LEN], energy: 1.0, means: [0; _] };
+    let (mut sections, mut covered, mut at, mut stride) =
+        (Sections::default(), 0usize, MAX_ROW_LEN, STRIDES.0);
     while at + STRIDES.0 <= len {
         let mut next = at + stride;
         if let Some((row_len, threshold)) = search.row_len(at) {
-            // Rows are taken to start at multiples of their length, which in a bucket is often so.
-            let (row, least) = (at / row_len, covered.div_ceil(row_len));
-            let mut alike = |row: usize| search.likeness(row * row_len + at % row_len) > threshold;
-            let most = (len - RUN_LEN - at % row_len) / row_len;
-            let first = row - reach(row.saturating_sub(least), row_len, |rows| alike(row - rows));
-            let end = row + 1 + reach(most - row, row_len, |rows| alike(row + rows));
-            // What is left before a matrix is either nothing or enough for a section.
-            let first = if covered == 0 && first * row_len < RESOLUTION { 0 } else { first.max(least) };
-            let (start, end) = (first * row_len, len.min(end * row_len));
-            if let Some(rows) = columns::fit(search.sampler, start..end, row_len, columns::FEW_ROWS)
-                .filter(|_| end - start >= RESOLUTION)
+            let phase = search.phase(at, row_len);
+            // Rows are counted from the one that starts at `phase`.
+            let (row, offset) = ((at - phase) / row_len, phase + (at - phase) % row_len);
+            let mut alike = |row: usize| search.likeness(row * row_len + offset) > threshold;
+            let (least, most) =
+                (covered.saturating_sub(phase).div_ceil(row_len), (len - RUN_LEN - offset) / row_len);
+            let first = row - reach(row - least, row_len, |rows| alike(row - rows));
+            let last = row + reach(most - row, row_len, |rows| alike(row + rows));
+            let (mut start, end) = (phase + first * row_len, len.min(phase + (last + 1) * row_len));
+            // What is left before the first matrix must be nothing, or enough for a section.
+            if covered == 0 && start < RESOLUTION {
+                start = if phase == 0 { 0 } else { phase + sections::MIN_LEN.next_multiple_of(row_len) };
+            }
+            let long_enough = end >= start + RESOLUTION;
+            if let Some(rows) = long_enough
+                .then(|| columns::fit(search.sampler, start..end, row_len, columns::FEW_ROWS))
+                .flatten()
             {
                 if start >= covered + sections::MIN_LEN {
                     sections.push(covered, Rows::plain(Rows::FLAT_LEN));
@@ -83,6 +91,8 @@ struct Search<'a, 'b> {
     window: Vec<i16>,
     /// The product of that run and one that is wholly like it.
     energy: f32,
+    /// Of each group in the window, in quarters of an octave.
+    means: [i16; WINDOW_LEN / GROUP],
 }
 
 impl Search<'_, '_> {
@@ -91,7 +101,12 @@ impl Search<'_, '_> {
         let level = self.sampler.level();
         for (index, part) in self.window.chunks_mut(BLOCK_LEN).enumerate() {
             let exponents = self.sampler.exponents(start + index * BLOCK_LEN, part.len());
-            periods::deviations(level, &exponents[..part.len()], part);
+            periods::deviations(
+                level,
+                &exponents[..part.len()],
+                part,
+                &mut self.means[index * BLOCK_LEN / GROUP..],
+            );
         }
         self.energy = periods::dot(level, &self.window[..RUN_LEN], &self.window).max(1) as f32;
         let likenesses: Vec<f32> =
@@ -117,6 +132,29 @@ impl Search<'_, '_> {
         Some((len, usual + excess / 2.0))
     }
 
+    /// Where rows of `len` start, modulo `len`, given the window at `start`. Rows differ in scale, so the step
+    /// from one group to the next varies most where a row ends. In a bucket, 0 is the best guess.
+    fn phase(&self, start: usize, len: usize) -> usize {
+        let variance = |group: usize| {
+            let steps =
+                self.means[group..].windows(2).step_by(len / GROUP).map(|pair| f32::from(pair[1] - pair[0]));
+            let (count, sum) = (steps.len() as f32, steps.clone().sum::<f32>());
+            (steps.map(|step| step * step).sum::<f32>() - sum * sum / count) / (count - 1.0).max(1.0)
+        };
+        let phases: Vec<_> =
+            (0..len / GROUP).map(|group| ((start + (group + 1) * GROUP) % len, variance(group))).collect();
+        let total: f32 = phases.iter().map(|phase| phase.1).sum();
+        let at_zero = phases.iter().min_by_key(|phase| phase.0).map_or(0.0, |phase| phase.1);
+        let stands_out =
+            |&(_, most): &(usize, f32)| most > 3.0 * at_zero.max((total - most) / (phases.len() - 1) as f32);
+        phases
+            .iter()
+            .copied()
+            .max_by(|a, b| a.1.total_cmp(&b.1))
+            .filter(stands_out)
+            .map_or(0, |phase| phase.0)
+    }
+
     /// The likeness of the run at element `start`.
     fn likeness(&mut self, start: usize) -> f32 {
         let level = self.sampler.level();
@@ -124,6 +162,7 @@ impl Search<'_, '_> {
             level,
             &self.sampler.exponents(start, RUN_LEN)[..RUN_LEN],
             &mut self.window[RUN_LEN..],
+            &mut self.means,
         );
         self.likeness_at(RUN_LEN)
     }

@@ -114,7 +114,9 @@ impl Planner<'_> {
             return (Plan { omits_zeros, ..standard(self.cut) }, 0.0);
         }
         if let (Some((rows, _)), Some(exponents)) = (sections.find(0), fields.last_mut()) {
-            let scale_bits = 3.0 * kept as f64 / rows.len() as f64;
+            // A row costs a bit even if it is all zeros, and about three if not.
+            let row_count = seen as f64 / rows.len() as f64;
+            let scale_bits = row_count + 2.0 * row_count.min(kept as f64);
             match residuals.entropy_bits() + scale_bits < exponents.entropy_bits() {
                 true => *exponents = residuals,
                 false => sections = Sections::default(),
@@ -142,9 +144,13 @@ fn present(histogram: &Histogram) -> impl Iterator<Item = u8> + Clone {
 /// What an ideal coder would spend on each of the `symbol_count` symbols that `histogram` samples.
 fn least_bits(histogram: &Histogram, symbol_count: usize) -> f64 {
     let counted = histogram.total().max(1) as f64;
-    // A sample looks less random than its source, by about this much.
-    let flattery = if counted < symbol_count as f64 { 0.72 * present(histogram).count() as f64 } else { 0.0 };
-    (histogram.entropy_bits() + flattery) / counted
+    let bits = histogram.entropy_bits() / counted;
+    if counted >= symbol_count as f64 {
+        return bits;
+    }
+    // A sample looks less random than its source, and far less if many of its symbols came only once.
+    let lone_share = histogram.0.iter().filter(|&&count| count == 1).count() as f64 / counted;
+    bits + 0.72 * present(histogram).count() as f64 / counted + 8.0 * lone_share * lone_share
 }
 
 /// What a symbol costs without a coder: packed, or sparse.

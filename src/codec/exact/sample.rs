@@ -84,7 +84,8 @@ impl<'a> Sampler<'a> {
         for taken in [survey.len, 16 * survey.len].map(|elements| elements.div_ceil(run_len).min(runs)) {
             for run in spread(taken, runs) {
                 let len = run_len.min(total - run * run_len);
-                let lower_len = if survey.brief { 1024 / taken + 8 } else { len };
+                let lower_len =
+                    if survey.brief && sample.kept >= RUN_LEN { RUN_LEN / taken + 8 } else { len };
                 self.count(survey, (run * run_len, len), lower_len, &mut sample);
             }
             if sample.kept >= survey.len / 4 || taken == runs {
