@@ -1,10 +1,8 @@
-//! SIMD codecs that shrink gradients and other tensors before they cross a network.
+#![doc = include_str!("../docs/rust.md")]
 
 #[cfg(target_endian = "big")]
 compile_error!("gradpack reads elements in place as little-endian, so it needs a little-endian target");
 
-// These two are formats that need no optional dependency, so they lie outside the feature.
-#[path = "formats/bigdl.rs"]
 pub mod bigdl;
 mod codec;
 mod element;
@@ -15,7 +13,6 @@ mod exec;
 pub mod formats;
 mod frame;
 mod gradient;
-#[path = "formats/nd4j/mod.rs"]
 pub mod nd4j;
 mod simd;
 mod tensor;
@@ -38,3 +35,9 @@ pub use tensor::{
     DataBuffer, DataBufferMut, FloatBuffer, FloatBufferMut, Layout, MAX_RANK, Order, Scope, ShapeInfo,
     Storage, Tad, TadDescriptor, Tensor, TensorView, Workspace,
 };
+
+/// Has the examples of these pages compiled as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/nd4j.md")]
+#[doc = include_str!("../README.md")]
+struct Pages;

@@ -12,6 +12,7 @@ mod feedback;
 #[cfg(feature = "formats")]
 mod formats;
 mod frames;
+#[cfg_attr(not(feature = "formats"), allow(dead_code))]
 mod golden;
 mod levels;
 mod lowrank;

@@ -93,7 +93,6 @@ impl Case {
         format!("{descriptor} v{version} {type_ex} {shape:?} {values:?}")
     }
 
-    #[cfg_attr(not(feature = "formats"), expect(dead_code))]
     pub fn input(&self) -> Tensor {
         let columns = self.shape.last().map_or(1, |&extent| extent.max(1));
         let scale = |index: usize| 0.5f32.powi((index * 3 % 7) as i32);
