@@ -7,6 +7,8 @@ use crate::exec::{grown, lock};
 use crate::simd::{Level, Store, update};
 use crate::tensor::Storage;
 
+const YIELDS_BEFORE_SLEEP: usize = 100;
+
 /// The part of a frame that its chunks go into.
 pub(super) struct Output<'a> {
     state: Mutex<State<'a>>,
@@ -72,6 +74,10 @@ impl<'a> Output<'a> {
         let block = grown(staging, room)?;
         let len = build(block)?;
         let waiting = |state: &mut State| state.next != index && !state.abandoned;
+        // The block before is usually moments from done, and waking from sleep takes as long as a block.
+        for _ in (0..YIELDS_BEFORE_SLEEP).take_while(|_| waiting(&mut lock(&self.state))) {
+            std::thread::yield_now();
+        }
         let place = self
             .turn
             .wait_while(lock(&self.state), waiting)

@@ -1,9 +1,10 @@
 //! Finding the matrices in a flat tensor. Loud and quiet columns make a run of exponents resemble the run
 //! that lies a whole number of rows further on.
 
+use std::ops::Range;
+
 use super::block::BLOCK_LEN;
-use super::columns;
-use super::rows::Rows;
+use super::columns::Matrix;
 use super::sample::Sampler;
 use super::sections::{self, Sections};
 use crate::simd::periods::{self, GROUP};
@@ -22,52 +23,26 @@ const RESOLUTION: usize = 2 * BLOCK_LEN;
 /// Searching a shorter tensor would take too large a share of its time.
 const MIN_TENSOR_LEN: usize = 1 << 18;
 
-/// Sections with columns where they are found, and plain ones between.
-pub(super) fn find_sections(sampler: &mut Sampler, len: usize) -> Sections {
+/// The matrices that show in a tensor of `len`, in order. Each is long enough for a section, and so is
+/// whatever comes before the first.
+pub(super) fn find_matrices(sampler: &mut Sampler, len: usize) -> Vec<Matrix> {
     if len < MIN_TENSOR_LEN {
-        return Sections::whole(Rows::plain(Rows::FLAT_LEN));
+        return Vec::new();
     }
     let len = (len as u64).min(Sections::MAX_START) as usize;
     let mut search = Search { sampler, window: vec![0; WINDOW_LEN], energy: 1.0, means: [0; _] };
-    let (mut sections, mut covered, mut at, mut stride) =
-        (Sections::default(), 0usize, MAX_ROW_LEN, STRIDES.0);
+    let (mut matrices, mut at, mut stride) = (Vec::<Matrix>::new(), MAX_ROW_LEN, STRIDES.0);
     while at + STRIDES.0 <= len {
-        let mut next = at + stride;
-        if let Some((row_len, threshold)) = search.row_len(at) {
-            let phase = search.phase(at, row_len);
-            // Rows are counted from the one that starts at `phase`.
-            let (row, offset) = ((at - phase) / row_len, phase + (at - phase) % row_len);
-            let mut alike = |row: usize| search.likeness(row * row_len + offset) > threshold;
-            let (least, most) =
-                (covered.saturating_sub(phase).div_ceil(row_len), (len - RUN_LEN - offset) / row_len);
-            let first = row - reach(row - least, row_len, |rows| alike(row - rows));
-            let last = row + reach(most - row, row_len, |rows| alike(row + rows));
-            let (mut start, end) = (phase + first * row_len, len.min(phase + (last + 1) * row_len));
-            // What is left before the first matrix must be nothing, or enough for a section.
-            if covered == 0 && start < RESOLUTION {
-                start = if phase == 0 { 0 } else { phase + sections::MIN_LEN.next_multiple_of(row_len) };
-            }
-            let long_enough = end >= start + RESOLUTION;
-            if let Some(rows) = long_enough
-                .then(|| columns::fit(search.sampler, start..end, row_len, columns::FEW_ROWS))
-                .flatten()
-            {
-                if start >= covered + sections::MIN_LEN {
-                    sections.push(covered, Rows::plain(Rows::FLAT_LEN));
-                }
-                sections.push(start, rows);
-                covered = end;
-                // Only a long find resets the stride, so that many short ones cannot make the search slow.
-                stride = if end - start >= 4 * STRIDES.0 { STRIDES.0 / 2 } else { stride };
-                next = (end + 2 * RESOLUTION).max(at + stride);
-            }
+        let (covered, mut next) = (matrices.last().map_or(0, |matrix| matrix.range.end), at + stride);
+        if let Some(matrix) = search.matrix(at, covered..len) {
+            // Only a long find resets the stride, so that many short ones cannot make the search slow.
+            stride = if matrix.range.len() >= 4 * STRIDES.0 { STRIDES.0 / 2 } else { stride };
+            next = (matrix.range.end + 2 * RESOLUTION).max(at + stride);
+            matrices.push(matrix);
         }
         (at, stride) = (next, STRIDES.1.min(2 * stride));
     }
-    if covered == 0 || len - covered >= 2 * RESOLUTION {
-        sections.push(covered, Rows::plain(Rows::FLAT_LEN));
-    }
-    sections
+    matrices
 }
 
 /// How many rows away, up to `most`, the rows are still `alike`: found in growing steps, and then by halving.
@@ -96,6 +71,24 @@ struct Search<'a, 'b> {
 }
 
 impl Search<'_, '_> {
+    /// The matrix around element `at`, which is a row or more from the start of `bounds`.
+    fn matrix(&mut self, at: usize, bounds: Range<usize>) -> Option<Matrix> {
+        let (row_len, threshold) = self.row_len(at)?;
+        let phase = self.phase(at, row_len);
+        // Rows are counted from the one that starts at `phase`.
+        let (row, offset) = ((at - phase) / row_len, phase + (at - phase) % row_len);
+        let mut alike = |row: usize| self.likeness(row * row_len + offset) > threshold;
+        let least = bounds.start.saturating_sub(phase).div_ceil(row_len);
+        let most = (bounds.end - RUN_LEN - offset) / row_len;
+        let first = row - reach(row - least, row_len, |rows| alike(row - rows));
+        let last = row + reach(most - row, row_len, |rows| alike(row + rows));
+        let mut range = phase + first * row_len..bounds.end.min(phase + (last + 1) * row_len);
+        if range.start < RESOLUTION {
+            range.start = if phase == 0 { 0 } else { phase + sections::MIN_LEN.next_multiple_of(row_len) };
+        }
+        (range.len() >= RESOLUTION).then_some(Matrix { range, row_len })
+    }
+
     /// The row length at element `start`, and the likeness that tells runs of its matrix from others.
     fn row_len(&mut self, start: usize) -> Option<(usize, f32)> {
         let level = self.sampler.level();

@@ -1,12 +1,13 @@
 //! Choosing a tensor's [`Scheme`] from a sample of it.
 
-use super::block::{BLOCK_LEN, Memory};
+use super::block::Memory;
+use super::columns::{self, Matrix};
 use super::encode::{Encoder, Plan};
 use super::rows::Rows;
 use super::sample::{Sample, Sampler, Survey};
 use super::scheme::{Coder, Scheme};
 use super::sections::Sections;
-use super::{columns, patterns, periods};
+use super::{patterns, periods};
 use crate::codec::{BLOCK_OVERHEAD, PlanCx};
 use crate::entropy::rans::Model;
 use crate::entropy::{Cascade, Histogram, Marks};
@@ -43,9 +44,10 @@ pub(super) fn plan(input: &TensorView, effort: Effort, cx: &mut PlanCx) -> Resul
     let (layout, level) = (input.layout(), cx.level());
     let cut = Scheme::cut(layout.type_ex());
     if layout.len() >= if cut.has_exponent() { MIN_PLANNED_FLOATS } else { MIN_PLANNED_OTHERS } {
+        let sections = if cut.has_exponent() { fit_sections(input, cx)? } else { Sections::default() };
         let plan = cx.scratch(|memory: &mut Memory, _| {
-            Sampler::new(input, level, cut, memory)
-                .map(|sampler| Planner { sampler, layout, cut, effort }.fit())
+            Sampler::new(input, level, memory)
+                .map(|sampler| Planner { sampler, layout, cut, effort }.fit(sections))
         })?;
         let mut encoder = Encoder::new(plan);
         encoder.pattern = patterns::find(input, &encoder, cx)?;
@@ -64,6 +66,22 @@ pub(super) fn plan(input: &TensorView, effort: Effort, cx: &mut PlanCx) -> Resul
 fn standard(cut: Cut) -> Plan {
     let coded_bits = [STANDARD_EXPONENT_BITS; MAX_FIELDS];
     Plan { scheme: Scheme::standard(cut), omits_zeros: cut.has_exponent(), coded_bits }
+}
+
+fn fit_sections(input: &TensorView, cx: &mut PlanCx) -> Result<Sections> {
+    let (len, level) = (input.layout().len(), cx.level());
+    let (matrices, least_rows) = match row_len(input.layout()) {
+        Some(row_len) => (vec![Matrix { range: 0..len, row_len }], 2 * columns::FEW_ROWS),
+        None => {
+            let found = cx.scratch(|memory: &mut Memory, _| {
+                Sampler::new(input, level, memory)
+                    .map(|mut sampler| periods::find_matrices(&mut sampler, len))
+            })?;
+            (found, columns::FEW_ROWS)
+        }
+    };
+    let rows = columns::fit(input, &matrices, least_rows, cx)?;
+    Ok(Sections::with_gaps(matrices.into_iter().map(|matrix| matrix.range).zip(rows), len))
 }
 
 /// The length of a matrix's rows: the fewest last dimensions that make a row worth a scale, or else
@@ -86,16 +104,8 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    fn fit(mut self) -> Plan {
+    fn fit(mut self, sections: Sections) -> Plan {
         if self.cut.has_exponent() {
-            let total = self.layout.len();
-            let sections = match row_len(self.layout) {
-                Some(len) => Sections::whole(
-                    columns::fit(&mut self.sampler, 0..total, len, 2 * columns::FEW_ROWS)
-                        .unwrap_or(Rows::plain(if len <= BLOCK_LEN { len } else { Rows::FLAT_LEN })),
-                ),
-                None => periods::find_sections(&mut self.sampler, total),
-            };
             return self.fit_with(sections, true).0;
         }
         // An integer's zero may well cost less than marking it would.

@@ -1,7 +1,10 @@
 //! Looking at part of a tensor, to learn what its fields hold.
 
+use std::ops::Range;
+
 use super::block::{BLOCK_LEN, Buffers, Memory};
 use super::rows::Rows;
+use super::scheme::Scheme;
 use super::sections::Sections;
 use crate::entropy::Histogram;
 use crate::error::Result;
@@ -43,8 +46,8 @@ pub(super) struct Sampler<'a> {
 }
 
 impl<'a> Sampler<'a> {
-    pub(super) fn new(input: &'a TensorView, level: Level, cut: Cut, memory: &'a mut Memory) -> Result<Self> {
-        let longest = input.layout().len().min(BLOCK_LEN);
+    pub(super) fn new(input: &'a TensorView, level: Level, memory: &'a mut Memory) -> Result<Self> {
+        let (cut, longest) = (Scheme::cut(input.layout().type_ex()), input.layout().len().min(BLOCK_LEN));
         let buffers = Buffers::new(&mut memory.buffers, cut, longest)?;
         Ok(Self { input, level, cut, buffers, gathered: grown(&mut memory.streams, longest * cut.width())? })
     }
@@ -82,7 +85,7 @@ impl<'a> Sampler<'a> {
         let runs = total.div_ceil(run_len);
         // A tensor that is mostly zeros gets a second, wider look.
         for taken in [survey.len, 16 * survey.len].map(|elements| elements.div_ceil(run_len).min(runs)) {
-            for run in spread(taken, runs) {
+            for run in spread(0..taken, taken, runs) {
                 let len = run_len.min(total - run * run_len);
                 let lower_len =
                     if survey.brief && sample.kept >= RUN_LEN { RUN_LEN / taken + 8 } else { len };
@@ -124,9 +127,9 @@ impl<'a> Sampler<'a> {
     }
 }
 
-/// One index from each of `taken` equal parts of `0..count`, at a place that no period of the data can match.
-pub(super) fn spread(taken: usize, count: usize) -> impl Iterator<Item = usize> {
+/// One index from each of these of `taken` equal `parts` of `0..count`, at a place that no period of the data can match.
+pub(super) fn spread(parts: Range<usize>, taken: usize, count: usize) -> impl Iterator<Item = usize> {
     let (random, edge) =
         (Random::new(0, 0), move |part: usize| (part as u128 * count as u128 / taken as u128) as usize);
-    (0..taken).map(move |part| edge(part) + random.bits(part) as usize % (edge(part + 1) - edge(part)))
+    parts.map(move |part| edge(part) + random.bits(part) as usize % (edge(part + 1) - edge(part)))
 }

@@ -1,5 +1,7 @@
 //! The parts of a tensor that have rows of their own, as the matrices in a flat bucket of gradients do.
 
+use std::ops::Range;
+
 use super::rows::Rows;
 use crate::entropy::bits::{BitReader, BitWriter};
 use crate::error::{Result, ensure, error};
@@ -22,10 +24,21 @@ impl Sections {
         Self(vec![(0, rows)])
     }
 
-    /// Adds a section that starts at 0 if it is the first, and otherwise [`MIN_LEN`] or more after the last.
-    pub(super) fn push(&mut self, start: usize, rows: Rows) {
-        assert!(self.0.last().map_or(start == 0, |(last, _)| start >= last + MIN_LEN));
-        self.0.push((start, rows));
+    /// Sections for `parts` of a tensor of `len`, with plain rows in the gaps that are long enough for them.
+    /// The parts are in order, and [`MIN_LEN`] or longer if there are several. So is a gap before the first.
+    pub(super) fn with_gaps(parts: impl Iterator<Item = (Range<usize>, Rows)>, len: usize) -> Self {
+        let (mut sections, mut covered) = (Vec::new(), 0);
+        for (range, rows) in parts {
+            if range.start >= covered + MIN_LEN {
+                sections.push((covered, Rows::plain(Rows::FLAT_LEN)));
+            }
+            sections.push((range.start, rows));
+            covered = range.end;
+        }
+        if covered == 0 || len >= covered + 4 * MIN_LEN {
+            sections.push((covered, Rows::plain(Rows::FLAT_LEN)));
+        }
+        Self(sections)
     }
 
     /// The rows of the section that holds element `index`, and the element's place in that section.
