@@ -1,5 +1,6 @@
 //! A run of values as tops and bit planes, whatever its length.
 
+use super::runs::Run;
 use super::scale::Family;
 use crate::error::Result;
 use crate::exec::grown;
@@ -36,25 +37,34 @@ impl Rounder {
     }
 }
 
-pub(super) fn shift_of(grade: Grade) -> usize {
-    if let Grade::Coded { shift, .. } = grade { shift.into() } else { 0 }
-}
-
 impl Blocks {
-    /// Once [`Self::grades`] covers `len` values, works out their contexts and makes room for the rest.
+    /// Grades `len` values as `runs` say, works out their contexts and makes room for the rest.
     pub(super) fn prepare(
         &mut self,
         level: Level,
-        len: usize,
+        (runs, len): (&[Run], usize),
         family: Family,
         offsets: Columns<i8>,
     ) -> Result<()> {
-        let contexts = grown(&mut self.contexts, self.grades.len() * BLOCK)?.as_chunks_mut().0;
-        self.len = len;
+        // Writing past the end of a short run is quicker than a loop of its length.
+        const STRIDE: usize = 16;
+        let (count, mut at) = (len.div_ceil(BLOCK), 0);
+        self.grades.resize(count + STRIDE, Grade::EMPTY);
+        (self.len, self.plane_count) = (len, 0);
+        for run in runs {
+            let (grade, blocks) = (family.grade(run.level), run.blocks as usize);
+            self.grades[at..][..STRIDE].fill(grade);
+            if blocks > STRIDE {
+                self.grades[at..][..blocks].fill(grade);
+            }
+            self.plane_count += blocks * usize::from(grade.shift);
+            at += blocks;
+        }
+        self.grades.truncate(count);
+        let contexts = grown(&mut self.contexts, count * BLOCK)?.as_chunks_mut().0;
         self.coded = graded::contexts(level, &self.grades, offsets, family.is_coarse(), contexts);
         let (end, padding) = (self.coded * BLOCK, self.padding());
         self.contexts[end - padding..end].fill(0);
-        self.plane_count = self.grades.iter().map(|&grade| shift_of(grade)).sum();
         grown(&mut self.tops, self.coded * BLOCK)?;
         grown(&mut self.planes, self.plane_count * size_of::<Plane>())?;
         Ok(())
@@ -62,7 +72,7 @@ impl Blocks {
 
     /// The values that a coded last block lacks.
     fn padding(&self) -> usize {
-        if self.grades.last() == Some(&Grade::Empty) { 0 } else { self.grades.len() * BLOCK - self.len }
+        if self.grades.last() == Some(&Grade::EMPTY) { 0 } else { self.grades.len() * BLOCK - self.len }
     }
 
     /// The tops of the coded blocks, and the context of each. Padding is zeros in context 0.
@@ -83,65 +93,81 @@ impl Blocks {
     }
 
     fn last_shift(&self) -> usize {
-        self.grades.last().map_or(0, |&grade| shift_of(grade))
+        self.grades.last().map_or(0, |grade| grade.shift.into())
     }
 
-    /// The grades of the whole blocks; and if a short one is coded, its grade and the index of its first plane.
-    fn split_short(&self) -> (&[Grade], Option<([Grade; 1], usize)>) {
-        let (whole, short) = self.grades.split_at(self.len / BLOCK);
-        (whole, (self.padding() > 0).then(|| ([short[0]], self.plane_count - self.last_shift())))
-    }
-
-    /// Quantises `values`, the first of which is element `start` of its tensor.
-    pub(super) fn quantise(&mut self, level: Level, rounder: Rounder, start: usize, values: &[f32]) {
-        let ((whole, tail), short) = (values.as_chunks::<BLOCK>(), self.split_short().1);
-        let contexts = self.contexts.as_chunks().0;
-        let (tops, planes) = (self.tops.as_chunks_mut().0, self.planes.as_chunks_mut().0);
-        let codes = Codes { tops, planes };
-        graded::quantise(level, &rounder.at(start), whole, &self.grades[..whole.len()], contexts, codes);
-        if let Some((grade, first_plane)) = short {
-            let (mut padded, last) = ([0.0; BLOCK], self.coded - 1);
-            padded[..tail.len()].copy_from_slice(tail);
-            let codes = Codes { tops: &mut tops[last..], planes: &mut planes[first_plane..] };
-            let quantiser = rounder.at(start + whole.len() * BLOCK);
-            graded::quantise(level, &quantiser, &[padded], &grade, &contexts[last..], codes);
+    /// Quantises `values`, the first of which is element `start` of its tensor, in pieces from last to first.
+    ///
+    /// `visit` gets each piece's tops and contexts while they are in cache, and the values of the next piece.
+    pub(super) fn quantise(
+        &mut self,
+        level: Level,
+        rounder: Rounder,
+        (start, values): (usize, &[f32]),
+        mut overflows: Overflows,
+        mut visit: impl FnMut((&[[i8; BLOCK]], &[[u8; BLOCK]]), &[f32]),
+    ) {
+        const PIECE: usize = 64;
+        let ((whole, tail), mut padded) = (values.as_chunks::<BLOCK>(), [[0.0; BLOCK]]);
+        padded[0][..tail.len()].copy_from_slice(tail);
+        let short = (!tail.is_empty()).then_some((whole.len(), &padded[..]));
+        let pieces =
+            whole.chunks(PIECE).enumerate().map(|(index, blocks)| (index * PIECE, blocks)).chain(short);
+        let (mut coded, mut plane) = (self.coded, self.plane_count);
+        for (first, blocks) in pieces.rev() {
+            let grades = &self.grades[first..][..blocks.len()];
+            let count: u32 = grades.iter().map(|grade| u32::from(!grade.is_empty())).sum();
+            plane -= grades.iter().map(|grade| u32::from(grade.shift)).sum::<u32>() as usize;
+            coded -= count as usize;
+            let contexts = &self.contexts.as_chunks().0[coded..][..count as usize];
+            let tops = &mut self.tops.as_chunks_mut().0[coded..][..count as usize];
+            let (quantiser, planes) =
+                (rounder.at(start + first * BLOCK), &mut self.planes.as_chunks_mut().0[plane..]);
+            graded::quantise(level, &quantiser, blocks, grades, contexts, Codes { tops, planes });
+            overflows.take(&quantiser, (first, blocks), grades, tops);
+            visit((tops, contexts), whole[first.saturating_sub(PIECE)..first].as_flattened());
         }
     }
 
     pub(super) fn dequantise(&self, level: Level, dequantiser: Dequantiser, out: &mut [f32], store: Store) {
         let (tops, planes) = (self.tops.as_chunks().0, self.planes.as_chunks().0);
-        let ((grades, short), (whole, tail)) = (self.split_short(), out.as_chunks_mut::<BLOCK>());
+        let ((grades, short), (whole, tail)) =
+            (self.grades.split_at(self.len / BLOCK), out.as_chunks_mut::<BLOCK>());
         graded::dequantise(level, dequantiser, grades, (tops, planes), whole, store);
         let mut padded = [[0.0; BLOCK]];
-        if let Some((grade, first_plane)) = short {
-            let codes = (&tops[self.coded - 1..], &planes[first_plane..]);
-            graded::dequantise(level, dequantiser, &grade, codes, &mut padded, Store::Cached);
+        if self.padding() > 0 {
+            let codes = (&tops[self.coded - 1..], &planes[self.plane_count - self.last_shift()..]);
+            graded::dequantise(level, dequantiser, short, codes, &mut padded, Store::Cached);
         }
         tail.copy_from_slice(&padded[0][..tail.len()]);
     }
+}
 
-    /// Finds the values that overflowed their blocks, of those whose `peak` says that some may have.
-    /// Their tops become zero, and their positions are added to `positions`.
-    pub(super) fn take_overflows(
+/// Collects the values that are too large for their blocks.
+pub(super) struct Overflows<'a> {
+    /// Of each block, unless it is known that none overflows.
+    pub(super) peaks: Option<&'a [f32]>,
+    pub(super) positions: &'a mut Vec<u32>,
+}
+
+impl Overflows<'_> {
+    /// Looks through blocks from the `first` on, and makes the top of each overflow zero.
+    fn take(
         &mut self,
         quantiser: &Quantiser,
-        values: &[f32],
-        peaks: impl Iterator<Item = f32>,
-        positions: &mut Vec<u32>,
+        (first, blocks): (usize, &[[f32; BLOCK]]),
+        grades: &[Grade],
+        tops: &mut [[i8; BLOCK]],
     ) {
-        let coded =
-            self.grades.iter().zip(peaks).enumerate().filter(|(_, (grade, _))| **grade != Grade::Empty);
-        for ((index, (&grade, peak)), tops) in coded.zip(self.tops.chunks_mut(BLOCK)) {
-            let capacity = graded::capacity(shift_of(grade) as u8).to_bits();
-            let overflows = |value: f32| quantiser.steps(value).to_bits() > capacity;
-            if overflows(peak) {
-                for (position, (top, &value)) in
-                    (index * BLOCK..).zip(tops.iter_mut().zip(&values[index * BLOCK..]))
-                {
-                    if overflows(value) {
-                        *top = 0;
-                        positions.push(position as u32);
-                    }
+        let Some(peaks) = self.peaks else { return };
+        let coded = (first..).zip(blocks).zip(grades).filter(|(_, grade)| !grade.is_empty());
+        for (((index, values), grade), tops) in coded.zip(tops) {
+            let overflows =
+                |value: f32| quantiser.steps(value).to_bits() > graded::capacity(grade.shift).to_bits();
+            if overflows(peaks[index]) {
+                for i in (0..BLOCK).filter(|&i| overflows(values[i])) {
+                    tops[i] = 0;
+                    self.positions.push((index * BLOCK + i) as u32);
                 }
             }
         }

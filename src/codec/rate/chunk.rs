@@ -2,10 +2,11 @@
 //!
 //! A patch overrides one decoded element, with zero or with an element of the tensor's own type.
 
-use super::blocks::{Blocks, Rounder};
+use super::blocks::{Blocks, Overflows};
 use super::coding::Coding;
+use super::plan::{Choice, Plan};
 use super::runs::{self, Run};
-use super::survey::{Grader, Survey};
+use super::survey::Grader;
 use crate::element::TypeEx;
 use crate::entropy::integers::{self, Coder};
 use crate::error::{Result, ensure};
@@ -33,46 +34,41 @@ pub(super) struct Chunk {
 }
 
 impl Chunk {
-    /// Quantises chunk `index` of a surveyed tensor, and adds to the patches what does not fit.
-    pub(super) fn quantise(
+    /// Codes chunk `index` of a planned tensor, and adds to the patches what does not fit.
+    pub(super) fn code(
         &mut self,
         level: Level,
-        (coding, rounder): (&Coding, Rounder),
-        survey: &Survey,
+        (plan, choice): (&Plan, &Choice),
         index: usize,
         values: &[f32],
     ) -> Result<()> {
-        let (family, start, blocks) = (coding.family, index * survey.chunk_len, &mut self.blocks);
-        Grader::new(family, coding.step).runs(&survey.stretches()[index], &mut self.runs);
-        blocks.grades.clear();
-        for run in &self.runs {
-            blocks.grades.resize(blocks.grades.len() + run.blocks as usize, family.grade(run.level));
-        }
-        blocks.prepare(level, values.len(), family, coding.profile.offsets(start))?;
-        blocks.quantise(level, rounder, start, values);
-        let peaks = survey.blocks[start / BLOCK..].iter().map(|block| block.peak);
-        blocks.take_overflows(&rounder.at(start), values, peaks, &mut self.patches);
+        let (Self { patches, runs, blocks, coder }, survey, coding) = (self, plan.survey(), &choice.coding);
+        let start = index * survey.chunk_len;
+        let may_overflow = Grader::new(coding.family, coding.step).runs(&survey.stretches()[index], runs);
+        blocks.prepare(level, (runs, values.len()), coding.family, coding.profile.offsets(start))?;
+        coder.start(blocks.tops().0.len(), choice.stream_bytes)?;
+        let overflows =
+            Overflows { peaks: may_overflow.then(|| &survey.peaks[start / BLOCK..]), positions: patches };
+        blocks.quantise(level, plan.rounder(coding.step), (start, values), overflows, |tops, upcoming| {
+            coder.prepend(level, coding.model.tables(), tops, upcoming);
+        });
         Ok(())
     }
 
-    /// Writes what was quantised, with patches from `elements`, and returns its length.
-    /// `stream_bytes` is a guess at that of the entropy stream.
+    /// Writes what was coded, with patches from `elements`, and returns its length.
     pub(super) fn write(
         &mut self,
-        level: Level,
         coding: &Coding,
-        stream_bytes: usize,
         (elements, width): (&[u8], usize),
         out: &mut [u8],
-    ) -> Result<usize> {
+    ) -> usize {
         let mut at = runs::write(&self.runs, self.blocks.grades.len(), out);
         for planes in self.blocks.stored_planes() {
             out[at..][..planes.len()].copy_from_slice(planes);
             at += planes.len();
         }
         if !self.blocks.tops().0.is_empty() {
-            let tables = coding.model.tables();
-            at += self.coder.write(level, tables, self.blocks.tops(), stream_bytes, &mut out[at..])?;
+            at += self.coder.finish(coding.model.tables(), self.blocks.tops(), &mut out[at..]);
         }
         self.patches.sort_unstable();
         self.patches.dedup();
@@ -87,7 +83,7 @@ impl Chunk {
             }
             next = position + 1;
         }
-        Ok(at)
+        at
     }
 
     /// Reads the `len` values from element `start` on, and returns the bytes of their patches.
@@ -99,8 +95,8 @@ impl Chunk {
         payload: &'a [u8],
     ) -> Result<&'a [u8]> {
         let blocks = &mut self.blocks;
-        let rest = runs::read(payload, coding.family, len.div_ceil(BLOCK), &mut blocks.grades)?;
-        blocks.prepare(level, len, coding.family, coding.profile.offsets(start))?;
+        let rest = runs::read(payload, coding.family, len.div_ceil(BLOCK), &mut self.runs)?;
+        blocks.prepare(level, (&self.runs, len), coding.family, coding.profile.offsets(start))?;
         let mut reader = Reader::new(rest, "a bit plane");
         for planes in blocks.stored_planes() {
             planes.copy_from_slice(reader.take(planes.len())?);
@@ -111,7 +107,7 @@ impl Chunk {
         self.coder.read(level, coding.model.tables(), blocks.tops_mut(), reader.rest())
     }
 
-    /// Writes the values that were quantised or read, before their patches.
+    /// Writes the values that were coded or read, before their patches.
     pub(super) fn dequantise(&self, level: Level, coding: &Coding, out: &mut [f32], store: Store) {
         self.blocks.dequantise(level, coding.dequantiser(), out, store);
         if coding.step > SAFE_STEP {
@@ -122,13 +118,24 @@ impl Chunk {
 
 /// Applies stored patches to `elements` of `width` bytes.
 pub(super) fn patch(patches: &[u8], elements: &mut [u8], width: usize) -> Result<()> {
-    let (mut reader, mut next, len) = (Reader::new(patches, "a patch"), 0, elements.len() / width);
+    for_each_patch(patches, elements.len() / width, width, |position, element| {
+        elements[position * width..][..width].copy_from_slice(element);
+    })
+}
+
+/// Shows `visit` the position and the bytes of each stored patch to `len` elements.
+pub(super) fn for_each_patch(
+    patches: &[u8],
+    len: usize,
+    width: usize,
+    mut visit: impl FnMut(usize, &[u8]),
+) -> Result<()> {
+    let (mut reader, mut next) = (Reader::new(patches, "a patch"), 0);
     while !reader.rest().is_empty() {
         let code = reader.varint()?;
         ensure!(code >> 1 < len - next, Corrupt, "a patch lies past the chunk's {len} elements");
         next += (code >> 1) + 1;
-        let element = if code & 1 == 1 { reader.take(width)? } else { &[0; 8][..width] };
-        elements[(next - 1) * width..][..width].copy_from_slice(element);
+        visit(next - 1, if code & 1 == 1 { reader.take(width)? } else { &[0; 8][..width] });
     }
     Ok(())
 }

@@ -17,7 +17,7 @@ use crate::wire::Reader;
 enum Header {
     Stored,
     Filled(f32),
-    Coded(Coding, Option<Product>),
+    Coded(Box<Coding>, Option<Product>),
 }
 
 impl Header {
@@ -30,9 +30,22 @@ impl Header {
                 let coding = Coding::read(first, reader)?;
                 let product =
                     (first & coding::HAS_FACTORS != 0).then(|| factors::read(level, reader, layout));
-                Self::Coded(coding, product.transpose()?)
+                Self::Coded(Box::new(coding), product.transpose()?)
             }
         })
+    }
+
+    /// Fails when decoding would, without making values.
+    fn check(&self, payload: &[u8], cx: &mut ChunkCx) -> Result<()> {
+        let (type_ex, range) = (cx.layout().type_ex(), cx.range());
+        match self {
+            Self::Stored => Verbatim(type_ex).check(payload, cx),
+            Self::Filled(_) => Reader::new(payload, "the payload").finish(),
+            Self::Coded(coding, _) => cx.scratch(|chunk: &mut Chunk, cx| {
+                let patches = chunk.read(cx.level, coding, (range.start, range.len()), payload)?;
+                chunk::for_each_patch(patches, range.len(), type_ex.width(), |_, _| ())
+            }),
+        }
     }
 
     fn decode(&self, payload: &[u8], out: &mut [u8], cx: &mut ChunkCx) -> Result<()> {
@@ -102,6 +115,20 @@ impl Decoder {
         reader.finish()?;
         Ok(Self(Some(header)))
     }
+
+    /// Shows `work` the header, and what is left of `payload` after it.
+    fn with_header(
+        &self,
+        payload: &[u8],
+        cx: &mut ChunkCx,
+        work: impl FnOnce(&Header, &[u8], &mut ChunkCx) -> Result<()>,
+    ) -> Result<()> {
+        if let Some(header) = &self.0 {
+            return work(header, payload, cx);
+        }
+        let mut reader = Reader::new(payload, "the payload");
+        work(&Header::read(cx.level, &mut reader, cx.layout())?, reader.rest(), cx)
+    }
 }
 
 impl ChunkDecoder for Decoder {
@@ -110,10 +137,10 @@ impl ChunkDecoder for Decoder {
     }
 
     fn decode(&self, payload: &[u8], out: ValuesMut, cx: &mut ChunkCx) -> Result<()> {
-        if let Some(header) = &self.0 {
-            return header.decode(payload, out.bytes(), cx);
-        }
-        let mut reader = Reader::new(payload, "the payload");
-        Header::read(cx.level, &mut reader, cx.layout())?.decode(reader.rest(), out.bytes(), cx)
+        self.with_header(payload, cx, |header, payload, cx| header.decode(payload, out.bytes(), cx))
+    }
+
+    fn check(&self, payload: &[u8], cx: &mut ChunkCx) -> Result<()> {
+        self.with_header(payload, cx, Header::check)
     }
 }

@@ -8,8 +8,8 @@ use crate::codec::PlanCx;
 use crate::codec::lowrank::power::{self, SAFE_PEAKS};
 use crate::element::TypeEx;
 use crate::error::Result;
-use crate::simd::Level;
 use crate::simd::graded::BLOCK;
+use crate::simd::{Level, reduce};
 use crate::tensor::TensorView;
 
 /// From this many elements on, a frame that leaves more than 3% of its budget unused is coded again.
@@ -77,14 +77,14 @@ impl Draft {
         rank: usize,
         cx: &mut PlanCx,
     ) -> Result<Self> {
-        let (layout, blocks) = (input.layout(), &self.plan.survey().blocks);
+        let (layout, peaks) = (input.layout(), &self.plan.survey().peaks);
         let rank = factors::usable_rank(layout, rank);
-        let peak = blocks.iter().map(|block| block.peak.to_bits()).max().map_or(0.0, f32::from_bits);
-        if rank == 0 || !SAFE_PEAKS.contains(&peak) {
+        let peak = || f32::from_bits(reduce::max_magnitude_bits(cx.level(), peaks));
+        if rank == 0 || !SAFE_PEAKS.contains(&peak()) {
             return Ok(self);
         }
         let room = if let Goal::Limit(Measure::Bytes, limit) = goal { limit } else { self.bytes() };
-        let heard = (blocks.iter().filter(|block| block.peak != 0.0).count() * BLOCK).min(layout.len());
+        let heard = (peaks.iter().filter(|&&peak| peak != 0.0).count() * BLOCK).min(layout.len());
         let baseline = Baseline { step: self.choice.coding.step, heard, spare_bytes: 0.9 * room };
         let factors =
             power::with_floats(input, cx, |values, cx| Factors::fit(values, layout, rank, baseline, cx))?;

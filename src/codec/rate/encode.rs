@@ -124,13 +124,7 @@ impl Encoder {
                 factors.subtract(level, range.start, values, rest, &mut chunk.patches);
                 values = rest;
             }
-            chunk.quantise(
-                level,
-                (coding, draft.plan.rounder(coding.step)),
-                draft.plan.survey(),
-                cx.index(),
-                values,
-            )?;
+            chunk.code(level, (&draft.plan, &draft.choice), cx.index(), values)?;
             if !matches!(self.goal, Goal::Limit(Measure::Bytes, _)) {
                 let bound = if let Goal::MaxError(bound) = self.goal { bound } else { f64::INFINITY };
                 let decoded = grown(&mut stages.decoded, elements.len())?;
@@ -138,7 +132,7 @@ impl Encoder {
                 let noise = quality::compare(level, type_ex, (elements, decoded), bound, &mut chunk.patches);
                 self.noise[cx.index()].store(noise.to_bits(), Relaxed);
             }
-            chunk.write(level, coding, draft.choice.stream_bytes, (elements, type_ex.width()), out)
+            Ok(chunk.write(coding, (elements, type_ex.width()), out))
         })
     }
 }

@@ -138,7 +138,7 @@ fn choose_step(energies: &[f64], total: f64, values_each: f64, baseline: Baselin
         let least = 0.2 * values_each * step * step;
         let kept = energies.iter().filter(|&&energy| energy > least);
         let rest = (total - kept.clone().sum::<f64>()).max(1e-8 * total);
-        let spread = 2.8 * (rest / baseline.heard as f64).sqrt();
+        let spread = (12.0 * rest / baseline.heard as f64).sqrt();
         let balanced = spread.max(0.6 * f64::from(baseline.step) * (rest / total).sqrt());
         let bits_each = |energy: &f64| (1.0 + 20.0 * energy / (values_each * step * step)).log2() / 2.0;
         let bytes = values_each * kept.map(bits_each).sum::<f64>() / 8.0;
@@ -188,14 +188,8 @@ fn encode(joined: &[f32], sides: Sides, step: f32, cx: &mut PlanCx) -> Result<Ve
     cx.scratch(|(chunk, room): &mut (Chunk, Storage<u8>), _| {
         let room = crate::exec::grown(room, chunk::max_len(joined.len(), TypeEx::Float))?;
         chunk.patches.clear();
-        chunk.quantise(level, (&choice.coding, plan.rounder(step)), plan.survey(), 0, joined)?;
-        let len = chunk.write(
-            level,
-            &choice.coding,
-            choice.stream_bytes,
-            (bytemuck::cast_slice(joined), 4),
-            room,
-        )?;
+        chunk.code(level, (&plan, &choice), 0, joined)?;
+        let len = chunk.write(&choice.coding, (bytemuck::cast_slice(joined), 4), room);
         body.extend_from_slice(&room[..len]);
         Result::<()>::Ok(())
     })?;

@@ -138,11 +138,11 @@ impl Codec for Rate {
         Ok(())
     }
 
-    /// Long enough that a chunk's entropy stream can afford the states that vector kernels need.
+    /// Long enough that a chunk's entropy stream can afford all the states that vector kernels want.
     fn chunk_len(&self, params: &Params, _: &Layout) -> usize {
         match Settings::new(params).request.rough_bits() {
-            1.95.. => 1 << 17,
-            0.95.. => 1 << 18,
+            3.5.. => 1 << 17,
+            1.75.. => 1 << 18,
             _ => 1 << 19,
         }
     }

@@ -37,14 +37,13 @@ impl Model {
         let shapes = (0..SHAPES).map(|shape| (shape, counts.bits(&BuiltIn::get(family, shape).prices)));
         let (shape, bits) =
             shapes.min_by(|a, b| total(&a.1).total_cmp(&total(&b.1))).expect("there are shapes");
-        // A row fits the sample's noise too, which the rest of the tensor does not share.
+        // A row fits the sample's noise too, so it must save more than that would.
         let overfit = 8.0 * (thinning as f32 - 1.0).max(0.0);
         let mut saved = -(CONTEXTS as f32 + 4.0);
         let fitted = std::array::from_fn(|context| {
             let (row, fitted_bits) = (bits[context] >= LEAST_BITS_TO_FIT).then(|| counts.fit(context))?;
-            let saving = bits[context] - fitted_bits - overfit;
-            saved += saving.max(0.0);
-            (saving > 0.0).then_some(row)
+            let saving = bits[context] - fitted_bits;
+            (saving > overfit).then_some(row).inspect(|_| saved += saving)
         });
         let model =
             if saved > 0.0 { Self::with_rows(family, shape, fitted) } else { Self::built_in(family, shape) };

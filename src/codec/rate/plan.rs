@@ -71,6 +71,7 @@ pub(super) struct Choice {
 }
 
 struct Trial {
+    /// Where the sample was quantised. A search may then move `step` and `bytes` a little.
     log_step: f64,
     step: f32,
     cost: Cost,
@@ -123,14 +124,11 @@ impl Plan {
         let (survey, sample) = (self.survey(), self.sample());
         let (len, bits) = (survey.len as f64, 8.0 * bytes / survey.len as f64);
         // Streams end on whole bytes, and rANS rounds.
-        let mut variance = 0.3 * survey.chunk_count() as f64 + bytes / 2000.0;
-        if !sample.is_whole {
-            variance += (4.0 * bits).min(2.5) * len * len / sample.values().len() as f64 / 64.0;
-        }
+        let mut variance = 0.3 * survey.chunk_count() as f64 + bytes / 2000.0 + sample.variance / 64.0;
         if self.brief.family == Family::Stochastic {
             variance += (14.0 * bits).min(3.0) * len / 64.0;
         }
-        (3.0 * variance.sqrt()).min(bytes / 3.0) + 0.002 * len / 8.0 * bits.min(1.0)
+        (2.5 * variance.sqrt()).min(bytes / 3.0) + 0.001 * len / 8.0 * bits.min(1.0)
     }
 
     /// A whole chunk's share of `stream_bits`.
@@ -143,7 +141,8 @@ impl Plan {
             Aim::Limit(measure, amount) => self.search(level, measure, amount)?,
             Aim::Step(step) => self.try_step(level, step)?,
         };
-        let (centroid, noise) = self.errors(level, trial.step)?;
+        let (centroid, noise) = self.errors(level, trial.log_step.exp2() as f32)?;
+        let noise = noise * self.rough.noise_ratio(trial.log_step, f64::from(trial.step).log2());
         let Trial { step, cost: Cost { model, stream_bits, .. }, bytes, .. } = trial;
         let coding =
             Coding { family: self.brief.family, step, centroid, profile: self.profile.clone(), model };
@@ -156,7 +155,6 @@ impl Plan {
     }
 
     /// The step that comes closest to `limit` from below, or else the safest that was tried.
-    /// The sample is left quantised at it.
     fn search(&mut self, level: Level, measure: Measure, limit: f64) -> Result<Trial> {
         let (fixed, tolerance, safer) = match measure {
             Measure::Bytes => {
@@ -164,7 +162,7 @@ impl Plan {
             }
             Measure::Noise => (0.0, 0.01 * limit, -1.0),
         };
-        let (finest, coarsest) = self.rough.log_steps.clone().into_inner();
+        let (finest, coarsest) = self.rough.log_steps();
         // Seen through the rough model's inverse, either measure is nearly the step itself.
         let goal = self.rough.solve(measure, limit - tolerance / 2.0 - fixed);
         let (mut log_step, mut last) = (goal, None::<(f64, f64)>);
@@ -176,11 +174,16 @@ impl Plan {
             if (limit - tolerance..=limit).contains(&amount) {
                 return Ok(trial);
             }
-            *(if amount <= limit { &mut within } else { &mut beyond }) = Some(trial);
-
             let seen = self.rough.solve(measure, amount - fixed);
             let slope =
                 last.map_or(1.0, |(last_step, last_seen)| (seen - last_seen) / (log_step - last_step));
+            // Where the model foretold the last stride well, a short one needs no trial.
+            let is_near = (amount - limit).abs() < 4.0 * tolerance && tolerance > 8.0;
+            if measure == Measure::Bytes && count > 1 && is_near && (0.75..1.33).contains(&slope) {
+                let step = (log_step + (goal - seen) / slope).clamp(finest, coarsest).exp2() as f32;
+                return Ok(Trial { step, bytes: limit - tolerance / 2.0, ..trial });
+            }
+            *(if amount <= limit { &mut within } else { &mut beyond }) = Some(trial);
             let direction = if amount <= limit { -safer } else { safer };
             // Where the amount does not answer, as on constants, strides grow until it does.
             let least = if count > 3 { 0.01 * f64::from(1 << count.min(12)) } else { 0.002 };
@@ -235,7 +238,7 @@ impl Plan {
 
 /// The values to sample so that the size is known to a few parts in a thousand.
 fn sample_len(bits: f64) -> usize {
-    (131_072.0 / bits).clamp(65_536.0, 524_288.0) as usize
+    (65_536.0 * (2.0 / bits).sqrt()).clamp(65_536.0, 262_144.0) as usize
 }
 
 /// What a frame of `chunks` chunks adds to one of a single chunk, which needs no side information.

@@ -1,15 +1,17 @@
 //! A rough model of size and noise against the step, from the loudness of the blocks alone.
 
 use std::ops::RangeInclusive;
+use std::sync::OnceLock;
 
-use super::scale::{Family, LEVEL, OCTAVE};
+use super::scale::{Family, LEVEL, Log};
 use super::survey::Survey;
-use crate::simd::graded::BLOCK;
 
 /// The most blocks that are counted.
 const COUNTED_BLOCKS: usize = 1 << 13;
 /// Every step from 2^-149 to 2^127 is an `f32`.
-const LOG_STEPS: RangeInclusive<f64> = -149.0..=127.0;
+const STEP_LEVELS: RangeInclusive<i32> = -298..=254;
+/// Blocks more than this many levels from the step count as being that far.
+const REACH: i32 = 128;
 
 /// What a search for the step holds to a limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,68 +21,98 @@ pub(super) enum Measure {
     Noise,
 }
 
-/// Steps are given by their base-2 logarithms throughout.
+/// Steps are given by their base-2 logarithms throughout, and worked out at whole levels.
 pub(super) struct Rough {
     family: Family,
-    /// Mean magnitudes that occur, ascending, each with its number of elements.
-    pub(super) classes: Vec<(f64, f64)>,
+    /// The levels of mean magnitude that occur, ascending, each with its number of elements.
+    classes: Vec<(i32, f64)>,
     /// Finer steps would overflow many blocks, and coarser ones change nothing.
-    pub(super) log_steps: RangeInclusive<f64>,
+    levels: RangeInclusive<i32>,
+}
+
+/// For each level of the mean magnitude over the step: a value's bytes, and its error in squared steps.
+fn curves(family: Family) -> &'static [[f64; 2]; 2 * REACH as usize] {
+    static CURVES: [OnceLock<[[f64; 2]; 2 * REACH as usize]>; 3] = [const { OnceLock::new() }; 3];
+    CURVES[family as usize].get_or_init(|| {
+        let means = std::array::from_fn(|index| ((f64::from(index as i32 - REACH) + 0.5) / 2.0).exp2());
+        means.map(|mean| [family.rough_bits(mean) / 8.0, family.rough_noise(mean)])
+    })
 }
 
 impl Rough {
     pub(super) fn new(survey: &Survey, family: Family) -> Self {
-        const LOWEST: i32 = -160 * OCTAVE;
-        let mut counts = [0u32; 2 * (160 + 130)];
+        const LOWEST: i32 = -320;
+        let (mut counts, mut least, mut most) = ([0u32; 580], usize::MAX, 0);
         let mut count = |stride| {
-            let heard = survey.blocks.iter().step_by(stride).filter(|block| i32::from(block.log) >= LOWEST);
-            heard.map(|block| counts[((i32::from(block.log) - LOWEST) / LEVEL) as usize] += 1).count()
+            let levels = survey.logs.iter().step_by(stride).map(|&log| i32::from(log).div_euclid(LEVEL));
+            let indices = levels.filter_map(|level| usize::try_from(level - LOWEST).ok());
+            indices.fold(0, |heard, index| {
+                counts[index] += 1;
+                (least, most) = (least.min(index), most.max(index));
+                heard + 1
+            })
         };
         // An odd stride does not keep to a few columns. Sparse tensors need every block.
-        let mut stride = (survey.blocks.len() / COUNTED_BLOCKS) | 1;
+        let mut stride = (survey.logs.len() / COUNTED_BLOCKS) | 1;
         let mut heard = count(stride);
         if stride > 1 && heard < COUNTED_BLOCKS / 16 {
             (heard, stride) = (heard + count(1), 1);
         }
-        let each = (stride * BLOCK).min(survey.len) as f64;
-        let classes = (0..).zip(counts).filter(|&(_, count)| count > 0).map(|(class, count)| {
-            let log = f64::from(LOWEST + class * LEVEL + LEVEL / 2) / f64::from(OCTAVE);
-            (log.exp2(), f64::from(count) * each)
-        });
-        let classes: Vec<_> = classes.collect();
+        let each = stride as f64 * survey.len as f64 / survey.logs.len() as f64;
+        let occurring = (least..most + 1).filter(|&index| counts[index] > 0);
+        let classes: Vec<_> =
+            occurring.map(|index| (LOWEST + index as i32, f64::from(counts[index]) * each)).collect();
 
         let mut below = 0.0;
         let loud = classes.iter().find(|(_, elements)| {
             below += elements;
             below >= 0.9 * heard as f64 * each
         });
-        let log = |class: Option<&(f64, f64)>| class.map_or(0.0, |(mean, _)| mean.log2());
-        let clamp = |log: f64| log.clamp(*LOG_STEPS.start(), *LOG_STEPS.end());
-        let log_steps = clamp(log(loud) - 17.0)..=clamp(log(classes.last()) + 24.0);
-        Self { family, classes, log_steps }
+        let level = |class: Option<&(i32, f64)>| class.map_or(0, |&(level, _)| level);
+        let clamp = |level: i32| level.clamp(*STEP_LEVELS.start(), *STEP_LEVELS.end());
+        let levels = clamp(level(loud) - 34)..=clamp(level(classes.last()) + 48);
+        Self { family, classes, levels }
     }
 
-    fn predict(&self, measure: Measure, log_step: f64) -> f64 {
-        let (step, family) = (log_step.exp2(), self.family);
-        let each = |mean: f64| match measure {
-            Measure::Bytes => family.rough_bits(mean / step) / 8.0,
-            Measure::Noise => family.rough_noise(mean / step) * step * step,
-        };
-        self.classes.iter().map(|&(mean, elements)| elements * each(mean)).sum()
+    /// Each mean magnitude that occurs, with its number of elements.
+    pub(super) fn classes(&self) -> impl Iterator<Item = (Log, f64)> {
+        self.classes.iter().map(|&(level, elements)| ((level * LEVEL + LEVEL / 2) as Log, elements))
+    }
+
+    /// The finest and the coarsest step that make sense.
+    pub(super) fn log_steps(&self) -> (f64, f64) {
+        (f64::from(*self.levels.start()) / 2.0, f64::from(*self.levels.end()) / 2.0)
+    }
+
+    fn predict(&self, measure: Measure, step_level: i32) -> f64 {
+        let curves = curves(self.family);
+        let each = |level: i32| curves[((level - step_level).clamp(-REACH, REACH - 1) + REACH) as usize];
+        let sum: f64 =
+            self.classes.iter().map(|&(level, elements)| elements * each(level)[measure as usize]).sum();
+        if measure == Measure::Noise { sum * 2f64.powi(step_level) } else { sum }
+    }
+
+    /// The factor by which noise grows from one step to another that is close.
+    pub(super) fn noise_ratio(&self, from: f64, to: f64) -> f64 {
+        let [fine, coarse] =
+            [0, 1].map(|above| self.predict(Measure::Noise, (2.0 * from).floor() as i32 + above));
+        if fine > 0.0 { (coarse / fine).powf(2.0 * (to - from)) } else { 1.0 }
     }
 
     /// The step, of those that make sense, at which the model gives `amount`.
     pub(super) fn solve(&self, measure: Measure, amount: f64) -> f64 {
-        let (mut fine, mut coarse) = self.log_steps.clone().into_inner();
-        while coarse - fine > 0.25 {
-            let middle = (fine + coarse) / 2.0;
+        let (mut fine, mut coarse) = self.levels.clone().into_inner();
+        while coarse - fine > 1 {
+            let middle = fine.midpoint(coarse);
             match (self.predict(measure, middle) > amount) == (measure == Measure::Bytes) {
                 true => fine = middle,
                 false => coarse = middle,
             }
         }
-        let [at_fine, at_coarse] = [fine, coarse].map(|log_step| self.predict(measure, log_step));
-        let share = (amount - at_fine) / (at_coarse - at_fine);
-        fine + (coarse - fine) * if share.is_nan() { 0.0 } else { share.clamp(0.0, 1.0) }
+        let [at_fine, at_coarse] = [fine, coarse].map(|level| self.predict(measure, level));
+        let share = (amount.max(0.0) / at_fine).ln() / (at_coarse / at_fine).ln();
+        (f64::from(fine)
+            + f64::from(coarse - fine) * if share.is_nan() { 0.0 } else { share.clamp(0.0, 1.0) })
+            / 2.0
     }
 }

@@ -3,13 +3,12 @@
 use super::scale::Family;
 use crate::entropy::bits::{self, BitReader, BitWriter};
 use crate::error::{Result, ensure};
-use crate::simd::graded::Grade;
 
 const LEVEL_BITS: u32 = 6;
 const CHANGE_ORDER: u32 = 1;
 
 /// Blocks in a row that share a level.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Run {
     pub(super) level: u8,
     pub(super) blocks: u32,
@@ -32,33 +31,33 @@ pub(super) fn write(runs: &[Run], blocks: usize, out: &mut [u8]) -> usize {
     writer.put(runs[0].level.into(), LEVEL_BITS);
     for (run, next) in runs.iter().zip(&runs[1..]) {
         writer.put_number(run.blocks - 1, order);
-        writer.put((next.level < run.level).into(), 1);
-        writer.put_number(u32::from(next.level.abs_diff(run.level)) - 1, CHANGE_ORDER);
+        let change = 2 * (next.level.abs_diff(run.level) - 1) + u8::from(next.level < run.level);
+        writer.put_number(change.into(), CHANGE_ORDER);
     }
     writer.len()
 }
 
-/// Replaces `grades` with those of `blocks` blocks, and returns the bytes after the runs.
+/// Replaces `runs` with those of `blocks` blocks, and returns the bytes after them.
 pub(super) fn read<'a>(
     bytes: &'a [u8],
     family: Family,
     blocks: usize,
-    grades: &mut Vec<Grade>,
+    runs: &mut Vec<Run>,
 ) -> Result<&'a [u8]> {
     const SUBJECT: &str = "the list of block levels";
     let mut reader = BitReader::new(bytes);
-    let runs = reader.get_number(0) as usize + 1;
-    ensure!(runs <= blocks, Corrupt, "{SUBJECT} has {runs} runs for {blocks} blocks");
-    let (order, mut level) = (length_order(blocks, runs), reader.get(LEVEL_BITS) as i32);
-    grades.clear();
-    for later in (0..runs).rev() {
+    let count = reader.get_number(0) as usize + 1;
+    ensure!(count <= blocks, Corrupt, "{SUBJECT} has {count} runs for {blocks} blocks");
+    let (order, mut level, mut left) = (length_order(blocks, count), reader.get(LEVEL_BITS) as i32, blocks);
+    runs.resize(count, Run::default());
+    for (later, run) in (0..count).rev().zip(runs) {
         ensure!((0..=family.top_level()).contains(&level), Corrupt, "{SUBJECT} has a level of {level}");
-        let end = if later == 0 { blocks } else { grades.len() + reader.get_number(order) as usize + 1 };
-        ensure!(end + later <= blocks, Corrupt, "{SUBJECT} runs past its chunk");
-        grades.resize(end, family.grade(level as u8));
+        let len = if later == 0 { left } else { reader.get_number(order) as usize + 1 };
+        ensure!(len + later <= left, Corrupt, "{SUBJECT} runs past its chunk");
+        (*run, left) = (Run { level: level as u8, blocks: len as u32 }, left - len);
         if later > 0 {
-            let sign = 1 - 2 * reader.get(1) as i32;
-            level += sign * (reader.get_number(CHANGE_ORDER) as i32 + 1);
+            let change = reader.get_number(CHANGE_ORDER) as i32;
+            level += (1 - 2 * (change & 1)) * (change / 2 + 1);
         }
     }
     reader.finish(SUBJECT)

@@ -2,11 +2,12 @@
 //!
 //! Blocks are drawn level by level, the loud ones more often, and each stands for its share of its level.
 
-use super::blocks::{Blocks, Rounder, shift_of};
+use super::blocks::{Blocks, Overflows, Rounder};
 use super::columns::Profile;
 use super::model::Model;
 use super::rough::Rough;
-use super::scale::{Family, LEVELS, log_of};
+use super::runs::Run;
+use super::scale::{Family, LEVELS, Log, log_of};
 use super::survey::{Grader, Stretch, Survey};
 use crate::codec::PlanCx;
 use crate::entropy::integers::Counts;
@@ -17,11 +18,13 @@ use crate::simd::random::mix;
 use crate::simd::{Level, Store};
 use crate::tensor::{Storage, TensorView};
 
+/// Of the bits of a fully active block, among those of its level.
+const BLOCK_VARIANCE: f64 = 3.0 * BLOCK as f64;
+
 #[derive(Clone, Copy)]
 struct Pick {
     index: usize,
     stretch: Stretch,
-    peak: f32,
     stratum: u8,
 }
 
@@ -40,13 +43,17 @@ pub(super) struct Sample {
     picks: Vec<Pick>,
     /// The blocks that each pick stands for.
     weights: Vec<f32>,
+    peaks: Vec<f32>,
     /// Whether no block was passed over that could take any bits.
-    pub(super) is_whole: bool,
+    is_whole: bool,
+    /// Of the bits that the sample gives for the whole tensor.
+    pub(super) variance: f64,
     tensor_len: usize,
     len: usize,
     values: Storage<f32>,
     decoded: Storage<f32>,
     offsets: Vec<i8>,
+    runs: Vec<Run>,
     blocks: Blocks,
     overflows: Vec<u32>,
     /// The weights of the picks that are not graded empty, as integers.
@@ -55,9 +62,9 @@ pub(super) struct Sample {
 
 /// For each level near `step`, the blocks that one pick stands for, so that about `wanted` values are picked.
 fn strides(rough: &Rough, family: Family, step: f32, wanted: usize) -> [usize; LEVELS] {
-    let level = |mean: f64| usize::from(family.level(i32::from(log_of(mean as f32) - log_of(step))));
+    let level = |log: Log| usize::from(family.level(i32::from(log) - i32::from(log_of(step))));
     let importance = |level: usize| family.activity(level).sqrt();
-    let all: f64 = rough.classes.iter().map(|&(mean, elements)| elements * importance(level(mean))).sum();
+    let all: f64 = rough.classes().map(|(log, elements)| elements * importance(level(log))).sum();
     std::array::from_fn(|level| (all / (wanted as f64 * importance(level))).round().max(1.0) as usize)
 }
 
@@ -79,7 +86,7 @@ impl Sample {
             if stretch.peak != 0.0 {
                 while next[level] < seen[level] + blocks {
                     let index = first + next[level] - seen[level];
-                    self.picks.push(Pick { index, stretch, peak: survey.blocks[index].peak, stratum });
+                    self.picks.push(Pick { index, stretch, stratum });
                     picked[level] += 1;
                     next[level] =
                         picked[level] * strides[level] + mix(index as u64) as usize % strides[level];
@@ -89,7 +96,13 @@ impl Sample {
             first += blocks;
         }
         self.is_whole = seen == picked;
+        let unseen =
+            |level: usize| seen[level] as f64 * (seen[level] - picked[level]) as f64 / picked[level] as f64;
+        let strata = (0..LEVELS).filter(|&level| picked[level] > 0);
+        self.variance = strata.map(|level| BLOCK_VARIANCE * family.activity(level) * unseen(level)).sum();
         self.tensor_len = survey.len;
+        self.peaks.clear();
+        self.peaks.extend(self.picks.iter().map(|pick| survey.peaks[pick.index]));
         self.weights.clear();
         let weight = |stratum: usize| seen[stratum] as f32 / picked[stratum] as f32;
         self.weights.extend(self.picks.iter().map(|pick| weight(pick.stratum.into())));
@@ -98,6 +111,15 @@ impl Sample {
     /// Copies the picked blocks.
     pub(super) fn gather(&mut self, input: &TensorView, profile: &Profile, cx: &PlanCx) -> Result<()> {
         let values = grown(&mut self.values, self.picks.len() * BLOCK)?;
+        if let Some(bytes) = input.as_bytes().filter(|_| !self.is_whole) {
+            // Touching every cache line first lets their misses overlap.
+            let block_len = BLOCK * input.layout().type_ex().width();
+            let lines = self
+                .picks
+                .iter()
+                .flat_map(|pick| bytes[pick.index * block_len..].iter().take(block_len).step_by(64));
+            std::hint::black_box(lines.fold(0, |all, byte| all | byte));
+        }
         self.len = 0;
         self.offsets.clear();
         for picks in self.picks.chunk_by(|a, b| a.index + 1 == b.index) {
@@ -117,14 +139,19 @@ impl Sample {
     pub(super) fn quantise(&mut self, level: Level, rounder: Rounder) -> Result<()> {
         let (family, values) = (rounder.family, &self.values[..self.len]);
         let grader = Grader::new(family, rounder.step);
-        self.blocks.grades.clear();
-        self.blocks.grades.extend(self.picks.iter().map(|pick| family.grade(grader.level(&pick.stretch))));
-        self.blocks.prepare(level, self.len, family, Columns::new(&self.offsets, 0))?;
-        // Other draws than the encoder's: a step that depended on those would bias them.
-        self.blocks.quantise(level, Rounder { key: !rounder.key, ..rounder }, 0, values);
+        self.runs.clear();
+        self.runs.extend(self.picks.iter().map(|pick| Run { level: grader.level(&pick.stretch), blocks: 1 }));
+        self.blocks.prepare(level, (&self.runs, self.len), family, Columns::new(&self.offsets, 0))?;
         self.overflows.clear();
-        let peaks = self.picks.iter().map(|pick| pick.peak);
-        self.blocks.take_overflows(&rounder.at(0), values, peaks, &mut self.overflows);
+        let overflows = Overflows { peaks: Some(&self.peaks), positions: &mut self.overflows };
+        // Other draws than the encoder's: a step that depended on those would bias them.
+        self.blocks.quantise(
+            level,
+            Rounder { key: !rounder.key, ..rounder },
+            (0, values),
+            overflows,
+            |_, _| (),
+        );
         Ok(())
     }
 
@@ -134,9 +161,9 @@ impl Sample {
         let (mut planes, mut blocks) = (0.0, 0.0);
         self.coded_weights.clear();
         for (&weight, &grade) in self.weights.iter().zip(&self.blocks.grades) {
-            if grade != Grade::Empty {
+            if grade != Grade::EMPTY {
                 self.coded_weights.push((weight * (1.0 / unit) + 0.5) as u32);
-                planes += f64::from(weight * shift_of(grade) as f32);
+                planes += f64::from(weight * f32::from(grade.shift));
                 blocks += f64::from(weight);
             }
         }
@@ -148,7 +175,7 @@ impl Sample {
             .blocks
             .grades
             .last()
-            .map_or(0, |&grade| shift_of(grade) * (self.len.wrapping_neg() % BLOCK / 8));
+            .map_or(0, |&grade| usize::from(grade.shift) * (self.len.wrapping_neg() % BLOCK / 8));
         let overflows =
             self.overflows.iter().map(|&position| f64::from(self.weights[position as usize / BLOCK]));
         Cost {

@@ -1,5 +1,7 @@
 //! Scales as fixed-point logarithms, and the levels that a frame states them in.
 
+use std::sync::LazyLock;
+
 use crate::entropy::integers::CONTEXTS;
 use crate::simd::graded::{Grade, MAX_SHIFT, Rounding};
 use crate::simd::random::Random;
@@ -17,11 +19,13 @@ pub(super) type Log = i16;
 /// Within about a unit. Zero gives a number far below that of any `f32`.
 #[inline]
 pub(super) fn log_of(magnitude: f32) -> Log {
-    let bits = f64::from(magnitude).to_bits();
-    let (octaves, fraction) = ((bits >> 52) as i32 - 1023, (bits >> 40) as i32 & 4095);
+    // The bits of a subnormal are its value in units of 2^-149.
+    let is_small = magnitude < f32::MIN_POSITIVE;
+    let bits = if is_small { magnitude.to_bits() as i32 as f32 } else { magnitude }.to_bits() as i32;
+    let (octaves, fraction) = ((bits >> 23) - 127 - 149 * i32::from(is_small), bits >> 11 & 4095);
     // A parabola bends the straight line between two powers of two into the logarithm.
     let bent = fraction + ((fraction * (4096 - fraction) * 11) >> 17);
-    (octaves.clamp(-200, 200) * OCTAVE + ((bent + 32) >> 6)) as Log
+    (octaves * OCTAVE + ((bent + 32) >> 6)) as Log
 }
 
 /// How values were rounded, which decides what their integers are likely to be.
@@ -74,12 +78,9 @@ impl Family {
     /// Loud blocks are shifted until their mean magnitude is 4 or 5.7.
     #[inline]
     pub(super) fn grade(self, level: u8) -> Grade {
-        if level == 0 {
-            return Grade::Empty;
-        }
         let shift = (i32::from(level) - self.unit_level() - 4).max(0) / 2;
         let base = i32::from(level) - 2 * shift - if self.is_coarse() { 0 } else { 3 };
-        Grade::Coded { base: base as i8, shift: shift as u8 }
+        Grade { base: if level == 0 { Grade::EMPTY.base } else { base as i8 }, shift: shift as u8 }
     }
 
     /// The magnitude in steps below which a quiet block may be left empty.
@@ -109,8 +110,14 @@ impl Family {
 
     /// From near 0 to 1: how much the size depends on a block of this level.
     pub(super) fn activity(self, level: usize) -> f64 {
-        let mean = (f64::from(level as i32 - self.unit_level()) / 2.0).exp2();
-        (0.02 + 1.3 * self.rough_bits(mean)).min(1.0)
+        static ALL: LazyLock<[[f64; LEVELS]; 3]> = LazyLock::new(|| {
+            let activity = |family: Family, level: usize| {
+                let mean = (f64::from(level as i32 - family.unit_level()) / 2.0).exp2();
+                (0.02 + 1.3 * family.rough_bits(mean)).min(1.0)
+            };
+            Family::ALL.map(|family| std::array::from_fn(|level| activity(family, level)))
+        });
+        ALL[self as usize][level]
     }
 }
 

@@ -1,5 +1,6 @@
 //! The first pass over a tensor: how loud each block is, and which blocks can share a level.
 
+use std::hint::select_unpredictable;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::columns::Profile;
@@ -16,16 +17,8 @@ const BATCH: usize = 256;
 /// Blocks above this level are never left empty: saying so would cost more than their zeros.
 const QUIET_LEVEL: u8 = 3;
 
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Block {
-    /// The largest magnitude, which may be infinite or NaN.
-    pub(super) peak: f32,
-    /// Of the mean magnitude.
-    pub(super) log: Log,
-}
-
 /// Blocks in a row that are about equally loud.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Stretch {
     pub(super) peak: f32,
     pub(super) log: Log,
@@ -38,29 +31,42 @@ pub(super) struct Grader {
     family: Family,
     log_step: i32,
     silence: f32,
+    /// The bits of a magnitude that any unshifted block holds.
+    roomy: u32,
 }
 
 impl Grader {
     pub(super) fn new(family: Family, step: f32) -> Self {
-        Self { family, log_step: log_of(step).into(), silence: family.silence() * step }
+        let roomy = (0.99 * graded::capacity(0) * step).min(f32::MAX).to_bits();
+        Self { family, log_step: log_of(step).into(), silence: family.silence() * step, roomy }
     }
 
     #[inline]
     pub(super) fn level(self, stretch: &Stretch) -> u8 {
         let level = self.family.level(i32::from(stretch.log) - self.log_step);
-        if stretch.peak == 0.0 || (level <= QUIET_LEVEL && stretch.peak < self.silence) { 0 } else { level }
+        let is_empty = (stretch.peak == 0.0) | (level <= QUIET_LEVEL) & (stretch.peak < self.silence);
+        select_unpredictable(is_empty, 0, level)
     }
 
-    /// Replaces `runs` with those of `stretches`.
-    pub(super) fn runs(self, stretches: &[Stretch], runs: &mut Vec<Run>) {
-        runs.clear();
+    /// Replaces `runs` with those of `stretches`, and tells whether a value could overflow its block.
+    pub(super) fn runs(self, stretches: &[Stretch], runs: &mut Vec<Run>) -> bool {
+        runs.resize(stretches.len(), Run::default());
+        let (mut count, mut run, mut may_overflow) = (0, Run { level: u8::MAX, blocks: 0 }, false);
         for stretch in stretches {
             let level = self.level(stretch);
-            match runs.last_mut() {
-                Some(run) if run.level == level => run.blocks += stretch.blocks,
-                _ => runs.push(Run { level, blocks: stretch.blocks }),
+            count += usize::from(level != run.level);
+            run = Run {
+                level,
+                blocks: select_unpredictable(level == run.level, run.blocks, 0) + stretch.blocks,
+            };
+            runs[count - 1] = run;
+            if stretch.peak.to_bits() > self.roomy {
+                let room = f32::from_bits(self.roomy) * (1 << self.family.grade(level).shift) as f32;
+                may_overflow |= stretch.peak.to_bits() > room.min(f32::MAX).to_bits();
             }
         }
+        runs.truncate(count);
+        may_overflow
     }
 }
 
@@ -70,7 +76,10 @@ pub(super) struct Survey {
     pub(super) len: usize,
     /// A whole number of blocks, unless there is only one chunk.
     pub(super) chunk_len: usize,
-    pub(super) blocks: Vec<Block>,
+    /// Each block's largest magnitude, which may be infinite or NaN.
+    pub(super) peaks: Vec<f32>,
+    /// Of each block's mean magnitude.
+    pub(super) logs: Vec<Log>,
     pub(super) not_finite: usize,
     /// For each chunk; any beyond the last are left over.
     stretches: Vec<Vec<Stretch>>,
@@ -93,12 +102,16 @@ impl Survey {
         cx: &mut PlanCx,
     ) -> Result<()> {
         (self.len, self.chunk_len) = (input.layout().len(), chunk_len);
-        self.blocks.resize(self.len.div_ceil(BLOCK), Block::default());
+        self.peaks.resize(self.len.div_ceil(BLOCK), 0.0);
+        self.logs.resize(self.peaks.len(), 0);
         let (weights, not_finite) = (profile.weights(), AtomicUsize::new(0));
         let run_len = 4 * BATCH * BLOCK;
-        let jobs = self.blocks.chunks_mut(run_len / BLOCK);
-        cx.zip_chunks(input, Domain::Floats, run_len, jobs, |blocks, values, cx| {
-            let batches = values.floats().chunks(BATCH * BLOCK).zip(blocks.chunks_mut(BATCH));
+        let jobs = self.peaks.chunks_mut(run_len / BLOCK).zip(self.logs.chunks_mut(run_len / BLOCK));
+        cx.zip_chunks(input, Domain::Floats, run_len, jobs, |(peaks, logs), values, cx| {
+            let batches = values
+                .floats()
+                .chunks(BATCH * BLOCK)
+                .zip(peaks.chunks_mut(BATCH).zip(logs.chunks_mut(BATCH)));
             for (start, (values, blocks)) in (cx.range().start..).step_by(BATCH * BLOCK).zip(batches) {
                 not_finite.fetch_add(measure_batch(cx.level, values, &weights, start, blocks), Relaxed);
             }
@@ -110,20 +123,19 @@ impl Survey {
 
     /// Joins blocks into stretches wherever a change of level would cost more than it saves near `step`.
     pub(super) fn join(&mut self, family: Family, step: f32, cx: &mut PlanCx) -> Result<()> {
-        // A block coded `d` levels off wastes about 11 d^2 bits if it is fully active, and a change takes 7.
+        // A block coded `d` levels off wastes about 11 d^2 bits if it is fully active. A change takes 6, and
+        // often a second one to change back.
         let tolerances: [i32; LEVELS] =
-            std::array::from_fn(|level| match level as i32 > family.unit_level() {
-                true => LEVEL * 4 / 5,
-                false => (f64::from(LEVEL) * 0.8 / family.activity(level).sqrt()) as i32,
-            });
+            std::array::from_fn(|level| (f64::from(LEVEL) * 1.1 / family.activity(level).sqrt()) as i32);
         let floor = i32::from(log_of(step)) + (1 - family.unit_level()) * LEVEL;
         self.stretches.resize_with(self.chunk_count().max(self.stretches.len()), Vec::new);
-        let jobs = self.blocks.chunks(self.chunk_len.div_ceil(BLOCK)).zip(&mut self.stretches);
+        let count = self.chunk_len.div_ceil(BLOCK);
+        let jobs = self.peaks.chunks(count).zip(self.logs.chunks(count)).zip(&mut self.stretches);
         cx.context.pool.for_each(
             jobs,
             || Ok(()),
-            |(blocks, stretches), (), _| {
-                join_chunk(blocks, floor, &tolerances, stretches);
+            |((peaks, logs), stretches), (), _| {
+                join_chunk(peaks, logs, floor, &tolerances, stretches);
                 Ok(())
             },
         )
@@ -131,45 +143,74 @@ impl Survey {
 }
 
 /// Measures the values from element `start` on, and returns how many are not finite.
-fn measure_batch(level: Level, values: &[f32], weights: &[f32], start: usize, blocks: &mut [Block]) -> usize {
-    let (whole, mut measures) = (values.as_chunks::<BLOCK>().0, [[0.0, f32::NAN]; BATCH]);
-    graded::measure(level, whole, Columns::new(weights, start), &mut measures[..whole.len()]);
+fn measure_batch(
+    level: Level,
+    values: &[f32],
+    weights: &[f32],
+    start: usize,
+    (peaks, logs): (&mut [f32], &mut [Log]),
+) -> usize {
+    // A short last block keeps its NaN.
+    let (whole, sums) = (values.as_chunks::<BLOCK>().0, &mut [f32::NAN; BATCH][..peaks.len()]);
+    graded::measure(
+        level,
+        whole,
+        Columns::new(weights, start),
+        &mut sums[..whole.len()],
+        &mut peaks[..whole.len()],
+    );
+    let mut all_finite = true;
+    for (log, &sum) in logs.iter_mut().zip(&*sums) {
+        *log = log_of(sum).wrapping_sub(log_of(BLOCK as f32));
+        all_finite &= sum.is_finite();
+    }
     let mut not_finite = 0;
-    for (index, (block, [sum, peak])) in blocks.iter_mut().zip(measures).enumerate() {
-        *block = Block { peak, log: log_of(sum) - log_of(BLOCK as f32) };
-        // A short last block comes here too, by the NaN that it was given.
-        if !(peak + sum).is_finite() {
-            let values = &values[index * BLOCK..values.len().min((index + 1) * BLOCK)];
-            let weights = Columns::new(weights, start + index * BLOCK).next_block();
-            let finite = values.iter().zip(weights).filter(|(value, _)| value.is_finite());
-            not_finite += values.len() - finite.clone().count();
-            let sum: f64 = finite.map(|(&value, &weight)| f64::from(value.abs()) * f64::from(weight)).sum();
-            let peak = values.iter().map(|value| value.abs().to_bits()).max().map_or(0.0, f32::from_bits);
-            *block = Block { peak, log: log_of(((sum / values.len() as f64) as f32).min(f32::MAX)) };
-        }
+    for index in (0..if all_finite { 0 } else { sums.len() }).filter(|&index| !sums[index].is_finite()) {
+        let values = &values[index * BLOCK..values.len().min((index + 1) * BLOCK)];
+        let weights = Columns::new(weights, start + index * BLOCK).next_block();
+        let finite = values.iter().zip(weights).filter(|(value, _)| value.is_finite());
+        not_finite += values.len() - finite.clone().count();
+        let sum: f64 = finite.map(|(&value, &weight)| f64::from(value.abs()) * f64::from(weight)).sum();
+        peaks[index] = values.iter().map(|value| value.abs().to_bits()).max().map_or(0.0, f32::from_bits);
+        logs[index] = log_of(((sum / values.len() as f64) as f32).min(f32::MAX));
     }
     not_finite
 }
 
 /// Starts a stretch wherever a block is further from the mean so far than its level's tolerance.
 /// Logarithms count as at least `floor`, that of level 1.
-fn join_chunk(blocks: &[Block], floor: i32, tolerances: &[i32; LEVELS], stretches: &mut Vec<Stretch>) {
-    let close = |sum: i64, blocks: i64, peak: u32| Stretch {
+fn join_chunk(
+    peaks: &[f32],
+    logs: &[Log],
+    floor: i32,
+    tolerances: &[i32; LEVELS],
+    stretches: &mut Vec<Stretch>,
+) {
+    /// A stretch so far: the sum of its heights above the floor, its blocks, and the bits of its peak.
+    type Open = (i64, i64, u32);
+    let close = |&(sum, blocks, peak): &Open| Stretch {
         peak: f32::from_bits(peak),
         log: (floor + (sum as f32 / blocks as f32 + 0.5) as i32) as Log,
         blocks: blocks as u32,
     };
     stretches.clear();
-    let (mut sum, mut count, mut peak, mut last_tolerance) = (0, 0, 0, 0);
-    for block in blocks {
-        let height = (i32::from(block.log) - floor).max(0);
-        let tolerance = tolerances[((height / LEVEL) as usize + 1).min(LEVELS - 1)];
-        if (i64::from(height) * count - sum).abs() > i64::from(tolerance.min(last_tolerance)) * count {
-            stretches.push(close(sum, count, peak));
-            (sum, count, peak) = (0, 0, 0);
+    let ((mut sum, mut blocks, mut peak), mut last_tolerance) = (Open::default(), 0);
+    let mut ended = [Open::default(); BATCH / 4];
+    for (peaks, logs) in peaks.chunks(ended.len()).zip(logs.chunks(ended.len())) {
+        // Where stretches end is as good as random, so this loop has no branch on it.
+        let mut count = 0;
+        for (block_peak, &log) in peaks.iter().zip(logs) {
+            let height = (i32::from(log) - floor).max(0);
+            let tolerance = tolerances[((height / LEVEL) as usize + 1).min(LEVELS - 1)];
+            let (height, allowed) = (i64::from(height), i64::from(tolerance.min(last_tolerance)));
+            let ends = ((height + allowed) * blocks - sum) | (sum - (height - allowed) * blocks) < 0;
+            ended[count % ended.len()] = (sum, blocks, peak);
+            count += usize::from(ends);
+            let kept = i64::from(ends) - 1;
+            (sum, blocks) = ((sum & kept) + height, (blocks & kept) + 1);
+            (peak, last_tolerance) = ((peak & kept as u32).max(block_peak.to_bits()), tolerance);
         }
-        (sum, count, peak) = (sum + i64::from(height), count + 1, peak.max(block.peak.to_bits()));
-        last_tolerance = tolerance;
+        stretches.extend(ended[..count].iter().map(close));
     }
-    stretches.push(close(sum, count, peak));
+    stretches.push(close(&(sum, blocks, peak)));
 }

@@ -13,23 +13,27 @@ const BATCH: usize = 16;
 /// Counters of their own keep a run of one symbol from waiting on a single store.
 const WAYS: usize = 4;
 
+/// A number for each symbol in each context. Contexts lie side by side, as the lanes of sums over symbols.
+type BySymbol = [[f32; CONTEXTS]; SYMBOLS];
+
 /// The bits of each symbol in each context.
-pub(crate) struct Prices([[f32; SYMBOLS]; CONTEXTS]);
+pub(crate) struct Prices(BySymbol);
 
 impl Prices {
     pub(crate) fn new(rows: &[Row; CONTEXTS]) -> Self {
-        Self(rows.each_ref().map(symbol_bits))
+        let bits = rows.each_ref().map(symbol_bits);
+        Self(std::array::from_fn(|symbol| bits.map(|bits| bits[symbol])))
     }
 }
 
 pub(crate) struct Counts {
-    counts: [[f32; SYMBOLS]; CONTEXTS],
+    counts: BySymbol,
     /// What no choice of rows changes much: the details, and the excess of the largest symbols.
     pub(crate) fixed_bits: f64,
 }
 
 impl Counts {
-    /// Counts each block as many times as its weight, in `unit`s. All weights together are below 2^26.
+    /// Counts each block as many times as its weight, in `unit`s. All weights together are below 2^25.
     pub(crate) fn new(
         level: Level,
         shifts: [u8; CONTEXTS],
@@ -55,24 +59,30 @@ impl Counts {
                 far_bits += u64::from(weights[block]) * u64::from(bits(symbol - LAST) - bits(0));
             });
         }
-        let count = |class: usize| ways.iter().map(|way| way[class]).sum::<u32>() as f32 * unit as f32;
-        let counts: [[f32; SYMBOLS]; CONTEXTS] =
-            std::array::from_fn(|context| std::array::from_fn(|symbol| count(context * SYMBOLS + symbol)));
-        let details = counts
-            .iter()
-            .zip(shifts)
-            .map(|(counts, shift)| f64::from(counts[1..].iter().sum::<f32>()) * f64::from(shift + 1));
+        let (mut counts, mut sent) = ([[0.0; CONTEXTS]; SYMBOLS], [0.0; CONTEXTS]);
+        for (class, count) in counts.as_flattened_mut().iter_mut().enumerate() {
+            let [a, b, c, d] = &ways;
+            *count = (a[class] + b[class] + c[class] + d[class]) as i32 as f32 * unit as f32;
+        }
+        for counts in &counts[1..] {
+            (0..CONTEXTS).for_each(|context| sent[context] += counts[context]);
+        }
+        let details = sent.iter().zip(shifts).map(|(&sent, shift)| f64::from(sent) * f64::from(shift + 1));
         Self { counts, fixed_bits: details.sum::<f64>() + far_bits as f64 * unit }
     }
 
     /// The bits that the symbols of each context take.
     pub(crate) fn bits(&self, prices: &Prices) -> [f32; CONTEXTS] {
-        std::array::from_fn(|context| dot(&self.counts[context], &prices.0[context]))
+        let mut bits = [0.0; CONTEXTS];
+        for (counts, prices) in self.counts.iter().zip(&prices.0) {
+            (0..CONTEXTS).for_each(|context| bits[context] += counts[context] * prices[context]);
+        }
+        bits
     }
 
     /// The row that suits a context which occurs, and the bits that it and the symbols then take.
     pub(crate) fn fit(&self, context: usize) -> (Row, f32) {
-        let counts = &self.counts[context];
+        let counts = self.counts.each_ref().map(|counts| counts[context]);
         let (mut above, mut total) = ([0.0; SYMBOLS - 1], 0.0);
         for (above, &count) in above.iter_mut().zip(&counts[1..]).rev() {
             total += f64::from(count);
@@ -80,11 +90,7 @@ impl Counts {
         }
         let each = 1.0 / (total + f64::from(counts[0]));
         let row = row_of(above.map(|count| count * each));
-        (row, dot(counts, &symbol_bits(&row)) + stored_bits(&row) as f32)
+        let bits: f32 = counts.iter().zip(symbol_bits(&row)).map(|(count, bits)| count * bits).sum();
+        (row, bits + stored_bits(&row) as f32)
     }
-}
-
-fn dot(a: &[f32; SYMBOLS], b: &[f32; SYMBOLS]) -> f32 {
-    let lane = |lane| (lane..SYMBOLS).step_by(4).map(|i| a[i] * b[i]).sum::<f32>();
-    std::array::from_fn::<_, 4, _>(lane).iter().sum()
 }

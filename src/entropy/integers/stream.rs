@@ -14,12 +14,13 @@ use crate::tensor::Storage;
 
 const SUBJECT: &str = "an entropy stream";
 /// From here on, empty states cost less than 0.3%, and coding blocks with one state is not worth its time.
-const LONG_STREAM: usize = 24 << 10;
+const LONG_STREAM: usize = 48 << 10;
 const LONE_BLOCKS_ORDER: u32 = 2;
 
-/// A state costs 4.5 bits, and this keeps their share under 0.8%. Only the full count is fast.
+/// A state costs 4.5 bits, and this keeps their share under 0.8%. Vector kernels need 32, and full speed 64.
 fn state_count(expected_bytes: usize) -> usize {
-    1 << (expected_bytes / 72).clamp(1, MAX_STATES).ilog2()
+    let most = if expected_bytes < 8192 { MAX_STATES / 2 } else { MAX_STATES };
+    1 << (expected_bytes / 72).clamp(1, most).ilog2()
 }
 
 /// About how many bytes a stream of `expected_bytes` takes beyond the bits of its integers.
@@ -29,7 +30,7 @@ pub(crate) fn overhead(expected_bytes: usize) -> f64 {
     3.6 + each * state_count(expected_bytes) as f64 + 0.0004 * expected_bytes as f64
 }
 
-/// The room that [`Coder::write`] needs.
+/// The room that [`Coder::finish`] needs.
 pub(crate) fn max_len(blocks: usize) -> usize {
     5 * MAX_STATES + blocks * (BLOCK_BYTES + 2 * BLOCK) + bits::SLACK
 }
@@ -53,63 +54,93 @@ pub(super) fn for_each_set(bitmap: &[u64], mut visit: impl FnMut(usize, usize)) 
     }
 }
 
-/// The buffers for writing and reading streams.
+/// Writes and reads streams, with buffers that it reuses.
 #[derive(Default)]
 pub(crate) struct Coder {
-    words: Storage<u8>,
     escaped: Vec<u64>,
+    /// They fill from the back, down to `words_start`.
+    words: Storage<u8>,
+    words_start: usize,
+    states: Vec<u32>,
+    /// The blocks not yet given.
+    remaining: usize,
+    /// The blocks that one state has coded, and whether it is still doing so.
+    lone: usize,
+    is_alone: bool,
 }
 
 impl Coder {
-    /// Writes a stream at the front of `out`, and returns its length. `expected_bytes` is a guess at that.
-    pub(crate) fn write(
+    /// Starts to write a stream of `blocks` blocks. `expected_bytes` is a guess at its length.
+    pub(crate) fn start(&mut self, blocks: usize, expected_bytes: usize) -> Result<()> {
+        grown(&mut self.words, (blocks + 1) * BLOCK_BYTES)?;
+        self.escaped.resize(blocks, 0);
+        self.states.clear();
+        self.states.resize(state_count(expected_bytes), LEAST_STATE);
+        (self.words_start, self.remaining) = (self.words.len(), blocks);
+        (self.lone, self.is_alone) = (0, expected_bytes < LONG_STREAM);
+        Ok(())
+    }
+
+    /// Codes the blocks just before those given so far, and fetches `upcoming` values into the cache meanwhile.
+    pub(crate) fn prepend(
         &mut self,
         level: Level,
         tables: &Tables,
         (integers, contexts): (&[[i8; BLOCK]], &[[u8; BLOCK]]),
-        expected_bytes: usize,
-        out: &mut [u8],
-    ) -> Result<usize> {
-        let words = grown(&mut self.words, (integers.len() + 1) * BLOCK_BYTES)?;
-        self.escaped.resize(integers.len(), 0);
-        let (end, mut states) = (words.len(), [LEAST_STATE; MAX_STATES]);
-        let mut encode = |blocks: std::ops::Range<usize>, states: &mut [u32], words: &mut [u8]| {
-            let (integers, contexts) = (&integers[blocks.clone()], &contexts[blocks.clone()]);
-            let blocks = Blocks { integers, contexts, escaped: &mut self.escaped[blocks] };
-            integers::encode(level, tables, blocks, states, words)
-        };
-        let (mut count, mut shared, mut at) = (state_count(expected_bytes), integers.len(), end);
-        if expected_bytes < LONG_STREAM {
-            while shared > 0 && end - at < 2 * (count - 1) {
-                at = encode(shared - 1..shared, &mut states[..1], &mut words[..at]);
-                shared -= 1;
+        upcoming: &[f32],
+    ) {
+        let mut end = integers.len();
+        while end > 0 {
+            if self.is_alone && self.words.len() - self.words_start >= 2 * (self.states.len() - 1) {
+                for (state, word) in
+                    self.states[1..].iter_mut().zip(self.words[self.words_start..].as_chunks().0)
+                {
+                    *state |= u32::from(u16::from_le_bytes(*word));
+                    self.words_start += 2;
+                }
+                self.is_alone = false;
             }
-            count = if shared == 0 { 1 } else { count };
-            for state in &mut states[1..count] {
-                *state |= u32::from(u16::from_le_bytes([words[at], words[at + 1]]));
-                at += 2;
-            }
+            let (count, states) =
+                if self.is_alone { (1, &mut self.states[..1]) } else { (end, &mut self.states[..]) };
+            self.lone += usize::from(self.is_alone);
+            self.remaining -= count;
+            end -= count;
+            let escaped = &mut self.escaped[self.remaining..][..count];
+            let blocks =
+                Blocks { integers: &integers[end..][..count], contexts: &contexts[end..][..count], escaped };
+            let words = &mut self.words[..self.words_start];
+            self.words_start = integers::encode(level, tables, blocks, states, words, upcoming);
         }
-        at = encode(0..shared, &mut states[..count], &mut words[..at]);
+    }
 
+    /// Writes the stream of all the blocks that were given at the front of `out`, and returns its length.
+    pub(crate) fn finish(
+        &self,
+        tables: &Tables,
+        (integers, contexts): (&[[i8; BLOCK]], &[[u8; BLOCK]]),
+        out: &mut [u8],
+    ) -> usize {
+        assert_eq!(self.remaining, 0, "a stream is finished before all its blocks were given");
+        let (count, words) =
+            (if self.is_alone { 1 } else { self.states.len() }, &self.words[self.words_start..]);
         let mut writer = BitWriter::new(out);
         writer.put(count.ilog2(), 3);
         if count > 1 {
-            writer.put_number((integers.len() - shared) as u32, LONE_BLOCKS_ORDER);
+            writer.put_number(self.lone as u32, LONE_BLOCKS_ORDER);
         }
-        for state in &states[..count] {
+        for state in &self.states[..count] {
             writer.put(state.ilog2() - 16, 4);
             writer.put(state ^ 1 << state.ilog2(), state.ilog2());
         }
-        let len = writer.len() + end - at;
-        out[len - (end - at)..len].copy_from_slice(&words[at..]);
+        let len = writer.len() + words.len();
+        out[len - words.len()..len].copy_from_slice(words);
 
         let mut writer = BitWriter::new(&mut out[len..]);
         for_each_set(&self.escaped, |block, i| {
             let (shift, escape) = (tables.shift(contexts[block][i]), tables.escape(contexts[block][i]));
             writer.put_number((symbol_of(integers[block][i], shift) - escape).into(), excess_order(escape));
         });
-        Ok(len + writer.len())
+        len + writer.len()
     }
 
     /// Fills `integers` from the stream at the front of `bytes`, and returns the bytes after it.

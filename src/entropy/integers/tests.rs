@@ -34,7 +34,12 @@ fn fit(integers: &[[i8; BLOCK]], contexts: &[[u8; BLOCK]]) -> ([Row; CONTEXTS], 
 
 fn write(level: Level, tables: &Tables, input: (&[[i8; BLOCK]], &[[u8; BLOCK]]), expected: usize) -> Vec<u8> {
     let mut out = vec![0xA5; max_len(input.0.len())];
-    let len = Coder::default().write(level, tables, input, expected, &mut out).unwrap();
+    let mut coder = Coder::default();
+    coder.start(input.0.len(), expected).unwrap();
+    for piece in input.0.chunks(37).zip(input.1.chunks(37)).rev() {
+        coder.prepend(level, tables, piece, &[]);
+    }
+    let len = coder.finish(tables, input, &mut out);
     out[..len].to_vec()
 }
 

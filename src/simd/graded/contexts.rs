@@ -31,10 +31,12 @@ fn contexts_plain(
     let mut coded = 0;
     for grade in grades {
         let offsets = offsets.next_block();
-        let Grade::Coded { base, .. } = *grade else { continue };
+        if grade.is_empty() {
+            continue;
+        }
         let mut block = [0; BLOCK];
         for (context, offset) in block.iter_mut().zip(offsets) {
-            let sum = base.wrapping_add(*offset).max(0) as u8;
+            let sum = grade.base.wrapping_add(*offset).max(0) as u8;
             *context = if coarse { sum / 2 } else { sum }.min(LAST);
         }
         out[coded] = block;

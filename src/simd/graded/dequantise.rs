@@ -17,7 +17,8 @@ pub(crate) struct Dequantiser {
 impl Dequantiser {
     #[inline(always)]
     fn value(self, integer: i32) -> f32 {
-        integer as f32 * self.step + integer.signum() as f32 * self.offset
+        let outward = if integer < 0 { -self.offset } else { self.offset };
+        if integer == 0 { 0.0 } else { integer as f32 * self.step + outward }
     }
 }
 
@@ -44,10 +45,11 @@ fn dequantise_scalar(
     out: &mut [[f32; BLOCK]],
 ) {
     for (grade, out) in grades.iter().zip(out) {
-        let Grade::Coded { shift, .. } = *grade else {
+        if grade.is_empty() {
             out.fill(0.0);
             continue;
-        };
+        }
+        let shift = grade.shift;
         let mut biased = tops[0].map(i32::from);
         for plane in planes[..shift.into()].iter().rev() {
             for (i, biased) in biased.iter_mut().enumerate() {
@@ -73,12 +75,13 @@ fn dequantise_vector<S: Narrow>(
     let writer = Writer::new(s, store);
     for (grade, out) in grades.iter().zip(out) {
         let outs = out.as_chunks_mut::<LANES>().0;
-        let Grade::Coded { shift, .. } = *grade else {
+        if grade.is_empty() {
             for out in outs {
                 writer.put(out, s.splat(0));
             }
             continue;
-        };
+        }
+        let shift = grade.shift;
         let mut biased = [lane_bits; 4];
         for (biased, tops) in biased.iter_mut().zip(tops[0].as_chunks::<LANES>().0) {
             *biased = s.widen_i8(*tops);
@@ -91,9 +94,12 @@ fn dequantise_vector<S: Narrow>(
         }
         for (out, biased) in outs.iter_mut().zip(biased) {
             let integer = s.sub(biased, s.splat(bias(shift) as u32));
-            let sign = s.i32_to_f32(s.min(s.max(integer, s.splat(u32::MAX)), s.splat(1)));
+            let outward = s.xor(s.splat_f32(offset), s.sign(integer));
             let whole = s.mul_f32(s.i32_to_f32(integer), s.splat_f32(step));
-            writer.put(out, s.add_f32(whole, s.mul_f32(sign, s.splat_f32(offset))));
+            writer.put(
+                out,
+                s.add_f32(whole, s.select(s.greater(s.magnitude(whole), s.splat(0)), outward, s.splat(0))),
+            );
         }
         (tops, planes) = (&tops[1..], &planes[shift.into()..]);
     }

@@ -6,45 +6,70 @@ use crate::simd::level::dispatch;
 use crate::simd::{Level, MAGNITUDE};
 
 /// Writes, for each block, the sum of its weighted magnitudes and its largest magnitude. The sum is
-/// unspecified where the largest is not finite.
-pub(crate) fn measure(level: Level, blocks: &[[f32; BLOCK]], weights: Columns<f32>, out: &mut [[f32; 2]]) {
-    assert_eq!(blocks.len(), out.len());
-    dispatch!(level, measure_scalar(blocks, weights, out), |s| measure_vector(s, blocks, weights, out));
+/// not finite where the largest is not.
+pub(crate) fn measure(
+    level: Level,
+    blocks: &[[f32; BLOCK]],
+    weights: Columns<f32>,
+    sums: &mut [f32],
+    peaks: &mut [f32],
+) {
+    assert!(blocks.len() == sums.len() && blocks.len() == peaks.len());
+    dispatch!(level, measure_scalar(blocks, weights, sums, peaks), |s| measure_vector(
+        s, blocks, weights, sums, peaks
+    ));
 }
 
-fn measure_scalar(blocks: &[[f32; BLOCK]], mut weights: Columns<f32>, out: &mut [[f32; 2]]) {
-    for (block, out) in blocks.iter().zip(out) {
-        let (mut sums, mut peaks) = ([0.0; LANES], [0; LANES]);
+fn measure_scalar(blocks: &[[f32; BLOCK]], mut weights: Columns<f32>, sums: &mut [f32], peaks: &mut [f32]) {
+    let fold = |[a, b, c, d]: [f32; 4]| (a + c) + (b + d);
+    for ((block, sum), peak) in blocks.iter().zip(sums).zip(peaks) {
+        let mut lanes = [0.0; LANES];
         for (i, (x, weight)) in block.iter().zip(weights.next_block()).enumerate() {
-            sums[i % LANES] += x.abs() * weight;
-            peaks[i % LANES] = peaks[i % LANES].max(x.to_bits() & MAGNITUDE);
+            lanes[i % LANES] += x.abs() * weight;
         }
-        *out = fold_lanes(sums, peaks);
+        *sum = fold(bytemuck::cast::<_, [[f32; 4]; 4]>(lanes).map(fold));
+        *peak = f32::from_bits(block.iter().fold(0, |peak, x| peak.max(x.to_bits() & MAGNITUDE)));
     }
 }
 
 #[inline(always)]
-fn measure_vector<S: Simd>(s: S, blocks: &[[f32; BLOCK]], mut weights: Columns<f32>, out: &mut [[f32; 2]]) {
-    for (block, out) in blocks.iter().zip(out) {
-        let (mut sums, mut peaks) = (s.splat(0), s.splat(0));
-        let weights = weights.next_block().as_chunks::<LANES>().0;
-        for (vector, weights) in block.as_chunks::<LANES>().0.iter().zip(weights) {
-            let magnitudes = s.magnitude(s.load_ahead(vector));
-            sums = s.add_f32(sums, s.mul_f32(magnitudes, s.load(weights)));
-            peaks = s.max(peaks, magnitudes);
+fn measure_vector<S: Simd>(
+    s: S,
+    blocks: &[[f32; BLOCK]],
+    mut weights: Columns<f32>,
+    sums: &mut [f32],
+    peaks: &mut [f32],
+) {
+    let ((fours, rest), done) = (blocks.as_chunks::<4>(), blocks.len() / 4 * 4);
+    for ((four, sums), peaks) in
+        fours.iter().zip(sums.as_chunks_mut::<4>().0).zip(peaks.as_chunks_mut::<4>().0)
+    {
+        let (a, b) = (measure_lanes(s, &four[0], &mut weights), measure_lanes(s, &four[1], &mut weights));
+        let (c, d) = (measure_lanes(s, &four[2], &mut weights), measure_lanes(s, &four[3], &mut weights));
+        // Transposing while adding leaves each quarter with one partial sum for each block.
+        let (ab, cd) = (s.interleave::<4>(a[0], b[0]), s.interleave::<4>(c[0], d[0]));
+        let all = s.interleave::<8>(s.add_f32(ab[0], ab[1]), s.add_f32(cd[0], cd[1]));
+        let quarters: [[f32; 4]; 4] = bytemuck::cast(s.add_f32(all[0], all[1]));
+        for (block, sum) in sums.iter_mut().enumerate() {
+            *sum = (quarters[0][block] + quarters[2][block]) + (quarters[1][block] + quarters[3][block]);
         }
-        *out = fold_lanes(bytemuck::cast(sums), s.lanes(peaks));
+        *peaks = bytemuck::cast(s.max_of_each([a[1], b[1], c[1], d[1]]));
     }
+    measure_scalar(rest, weights, &mut sums[done..], &mut peaks[done..]);
 }
 
+/// A block's sum and its peak, still spread over lanes.
 #[inline(always)]
-fn fold_lanes(mut sums: [f32; LANES], peaks: [u32; LANES]) -> [f32; 2] {
-    for half in [8, 4, 2, 1] {
-        for i in 0..half {
-            sums[i] += sums[i + half];
-        }
+fn measure_lanes<S: Simd>(s: S, block: &[f32; BLOCK], weights: &mut Columns<f32>) -> [S::Vector; 2] {
+    let (vectors, weights) = (block.as_chunks::<LANES>().0, weights.next_block().as_chunks::<LANES>().0);
+    let mut peaks = s.magnitude(s.load_ahead(&vectors[0]));
+    let mut sums = s.mul_f32(peaks, s.load(&weights[0]));
+    for part in 1..BLOCK / LANES {
+        let magnitudes = s.magnitude(s.load_ahead(&vectors[part]));
+        sums = s.add_f32(sums, s.mul_f32(magnitudes, s.load(&weights[part])));
+        peaks = s.max(peaks, magnitudes);
     }
-    [sums[0], f32::from_bits(peaks.into_iter().fold(0, u32::max))]
+    [sums, peaks]
 }
 
 /// Weighted sums over values and the `integers` that they became, in steps: of the squared errors, of how far

@@ -23,11 +23,21 @@ pub(crate) type Plane = [u8; BLOCK / 8];
 
 /// How one block is coded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Grade {
+#[repr(align(2))]
+pub(crate) struct Grade {
+    /// This plus a column's offset gives a value's context.
+    pub(crate) base: i8,
+    pub(crate) shift: u8,
+}
+
+impl Grade {
     /// All zeros, with no tops, contexts or planes.
-    Empty,
-    /// `base` plus a column's offset gives a value's context.
-    Coded { base: i8, shift: u8 },
+    pub(crate) const EMPTY: Self = Self { base: i8::MIN, shift: 0 };
+
+    #[inline(always)]
+    pub(crate) fn is_empty(self) -> bool {
+        self.base == Self::EMPTY.base
+    }
 }
 
 /// A value for each column of a matrix, read a block at a time in row-major order.
@@ -59,7 +69,7 @@ impl<'a, T> Columns<'a, T> {
 
 #[inline(always)]
 fn bias(shift: u8) -> i32 {
-    (1 << shift) / 2
+    1 << shift >> 1
 }
 
 #[cfg(test)]
@@ -71,16 +81,16 @@ pub(super) fn probes(probes: &mut super::catalogue::Probes) {
     const PIECE: usize = 64;
     fn grades(count: usize) -> ([Grade; PIECE], usize) {
         let grade = |index: usize| match index % 16 {
-            5 => Grade::Empty,
-            phase => Grade::Coded { base: phase as i8 - 2, shift: [0, 0, index % 5][index % 3] as u8 },
+            5 => Grade::EMPTY,
+            phase => Grade { base: phase as i8 - 2, shift: [0, 0, index % 5][index % 3] as u8 },
         };
         (std::array::from_fn(grade), count.min(PIECE))
     }
 
     probes.add("measure blocks", |level, input, out| {
         let (blocks, weights) = (input.finite.as_chunks().0, std::array::from_fn::<_, 163, _>(|i| i as f32));
-        let out = &mut out.floats.as_chunks_mut().0[..blocks.len()];
-        measure(level, blocks, Columns::new(&weights, 7), out);
+        let (sums, peaks) = out.floats[..2 * blocks.len()].split_at_mut(blocks.len());
+        measure(level, blocks, Columns::new(&weights, 7), sums, peaks);
     });
     probes.add("misses of a quantiser", |level, input, out| {
         let weights: [f32; PIECE] = std::array::from_fn(|index| 1.0 + index as f32);
@@ -104,7 +114,9 @@ pub(super) fn probes(probes: &mut super::catalogue::Probes) {
         [("nearest", Rounding::Nearest), ("dead zone", Rounding::DeadZone), ("stochastic", stochastic)]
     {
         probes.add(format!("graded quantise, {name}"), move |level, input, out| {
-            let contexts = [std::array::from_fn(|i| (i % CONTEXTS) as u8); PIECE];
+            let context = |block: usize, i: usize| ((block + i * (2 * block / PIECE)) % CONTEXTS) as u8;
+            let contexts: [_; PIECE] =
+                std::array::from_fn(|block| std::array::from_fn(|i| context(block, i)));
             let outs = out.bytes.chunks_mut(4 * PIECE * BLOCK);
             for (blocks, bytes) in input.floats.as_chunks().0.chunks(PIECE).zip(outs) {
                 let ((grades, count), (tops, planes)) =

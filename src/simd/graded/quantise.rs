@@ -2,7 +2,8 @@
 
 use super::{BLOCK, Grade, Plane, bias};
 use crate::simd::Level;
-use crate::simd::isa::{LANES, Simd};
+use crate::simd::integers::shared_context;
+use crate::simd::isa::{LANES, Narrow, Simd};
 use crate::simd::level::dispatch;
 use crate::simd::random::Random;
 
@@ -103,7 +104,10 @@ fn quantise_scalar(
 ) -> usize {
     let (mut coded, mut planes) = (0, 0);
     for (index, (block, grade)) in blocks.iter().zip(grades).enumerate() {
-        let Grade::Coded { shift, .. } = *grade else { continue };
+        if grade.is_empty() {
+            continue;
+        }
+        let shift = grade.shift;
         let biased: [i32; BLOCK] = std::array::from_fn(|i| {
             let position = index * BLOCK + i;
             quantiser.integer(block[i], capacity(shift), position, contexts[coded][i], shift) + bias(shift)
@@ -120,7 +124,7 @@ fn quantise_scalar(
 }
 
 #[inline(always)]
-fn quantise_vector<S: Simd>(
+fn quantise_vector<S: Narrow>(
     s: S,
     quantiser: &Quantiser,
     blocks: &[[f32; BLOCK]],
@@ -131,34 +135,50 @@ fn quantise_vector<S: Simd>(
     let quantiser = *quantiser;
     let (mut coded, mut planes) = (0, 0);
     for (index, (block, grade)) in blocks.iter().zip(grades).enumerate() {
-        let Grade::Coded { shift, .. } = *grade else { continue };
-        let (vectors, contexts) = (block.as_chunks::<LANES>().0, contexts[coded].as_chunks::<LANES>().0);
-        let (cap, bias) = (s.splat_f32(capacity(shift)), s.splat(bias(shift) as u32));
-        let mut biased = [bias; 4];
-        for (part, biased) in biased.iter_mut().enumerate() {
-            let added = match quantiser.rounding {
-                Rounding::Nearest => s.splat_f32(0.5),
-                Rounding::DeadZone => {
-                    let loudest_pull = s.splat(DEAD_ZONE_PULL - (u32::from(shift) << 23));
-                    let pull = s.sub(loudest_pull, s.shl(s.widen_u8(contexts[part]), 22));
-                    s.max(s.add_f32(s.splat_f32(0.5), pull), s.splat_f32(LEAST_ROUNDING))
-                }
-                Rounding::Stochastic(random) => random.units(s, index * BLOCK + part * LANES),
-            };
-            let x = s.load_ahead(&vectors[part]);
-            let magnitude = s.add_f32(s.min(quantiser.steps_of(s, x), cap), added);
-            *biased = s.add(s.truncate_to_i32(s.or(magnitude, s.sign(x))), bias);
+        if grade.is_empty() {
+            continue;
         }
-        for bit in 0..u32::from(shift) {
-            let mut set = [s.greater(cap, cap); 4];
-            for (set, biased) in set.iter_mut().zip(biased) {
-                *set = s.greater(s.splat(0), s.shl(biased, 31 - bit));
+        let (shift, contexts) = (grade.shift % 32, &contexts[coded]);
+        let mut added = [s.splat_f32(0.5); 4];
+        match (quantiser.rounding, shared_context(s, contexts)) {
+            (Rounding::Nearest, _) => {}
+            (Rounding::DeadZone, Some(context)) => {
+                added = [s.splat_f32(dead_zone_rounding(context, shift)); 4]
             }
-            out.planes[planes] = s.mask_bits(set).to_le_bytes();
-            planes += 1;
+            (Rounding::DeadZone, None) => {
+                let loudest_pull = s.splat(DEAD_ZONE_PULL - (u32::from(shift) << 23));
+                for (added, contexts) in added.iter_mut().zip(contexts.as_chunks::<LANES>().0) {
+                    let pull = s.sub(loudest_pull, s.shl(s.widen_u8(*contexts), 22));
+                    *added = s.max(s.add_f32(*added, pull), s.splat_f32(LEAST_ROUNDING));
+                }
+            }
+            (Rounding::Stochastic(random), _) => {
+                for (part, added) in added.iter_mut().enumerate() {
+                    *added = random.units(s, index * BLOCK + part * LANES);
+                }
+            }
         }
-        for biased in &mut biased {
-            *biased = s.shr_signed(*biased, shift.into());
+        let (cap, mut biased) = (s.splat_f32(capacity(shift)), added);
+        for (biased, vector) in biased.iter_mut().zip(block.as_chunks::<LANES>().0) {
+            let x = s.load(vector);
+            let magnitude = s.add_f32(s.min(quantiser.steps_of(s, x), cap), *biased);
+            *biased = s.truncate_to_i32(s.or(magnitude, s.sign(x)));
+        }
+        if shift > 0 {
+            for biased in &mut biased {
+                *biased = s.add(*biased, s.splat(bias(shift) as u32));
+            }
+            for bit in 0..u32::from(shift) {
+                let mut set = [s.greater(cap, cap); 4];
+                for (set, biased) in set.iter_mut().zip(biased) {
+                    *set = s.greater(s.splat(0), s.shl(biased, 31 - bit));
+                }
+                out.planes[planes] = s.mask_bits(set).to_le_bytes();
+                planes += 1;
+            }
+            for biased in &mut biased {
+                *biased = s.shr_signed(*biased, shift.into());
+            }
         }
         out.tops[coded] = bytemuck::cast(s.narrow_i8(biased));
         coded += 1;

@@ -1,14 +1,14 @@
 //! From integers to words.
 
-use super::{BLOCK, BLOCK_BYTES, Blocks, CONTEXTS, MAX_STATES, SYMBOLS, TOP_BIT, Tables};
-use super::{halves, pair_sums, symbol_of};
+use super::{BLOCK, BLOCK_BYTES, Blocks, CONTEXTS, MAX_STATES, SYMBOLS, TILE, TOP_BIT, Tables};
+use super::{BLOCK_STATES, States, halves, level_for, shared_context, symbol_of, trade_places};
 use crate::simd::Level;
 use crate::simd::isa::{LANES, Narrow};
 use crate::simd::level::dispatch;
 
 type Input<'a> = Blocks<'a, &'a [[i8; BLOCK]]>;
 
-/// Writes `16 * context + symbol` for each integer, as if every escape were the last symbol.
+/// Writes `16 * symbol + context` for each integer, as if every escape were the last symbol.
 pub(crate) fn classify(level: Level, shifts: [u8; CONTEXTS], blocks: Input, classes: &mut [[u8; BLOCK]]) {
     dispatch!(level, classify_scalar(shifts, blocks, classes), |s| classify_vector(
         s, shifts, blocks, classes
@@ -23,7 +23,7 @@ fn classify_scalar(shifts: [u8; CONTEXTS], blocks: Input, classes: &mut [[u8; BL
         *escaped = 0;
         for i in 0..BLOCK {
             let symbol = symbol_of(integers[i], shifts[usize::from(contexts[i])]);
-            classes[i] = contexts[i] << 4 | symbol.min(LAST);
+            classes[i] = symbol.min(LAST) << 4 | contexts[i];
             *escaped |= u64::from(symbol >= LAST) << i;
         }
     }
@@ -31,47 +31,38 @@ fn classify_scalar(shifts: [u8; CONTEXTS], blocks: Input, classes: &mut [[u8; BL
 
 #[inline(always)]
 fn classify_vector<S: Narrow>(s: S, shifts: [u8; CONTEXTS], blocks: Input, classes: &mut [[u8; BLOCK]]) {
-    let (Blocks { integers, contexts, escaped }, shifts) = (blocks, Shifts::new(shifts));
+    let Blocks { integers, contexts, escaped } = blocks;
     for (((integers, contexts), escaped), classes) in integers.iter().zip(contexts).zip(escaped).zip(classes)
     {
-        let contexts = s.load(contexts);
-        let [symbols, _] = shifts.split(s, s.load(integers), contexts);
+        let [symbols, _] = split(s, &shifts, s.load(integers), contexts);
         let (symbols, bits) = cut_to_escapes(s, symbols, s.splat_u8(SYMBOLS as u8 - 1));
-        s.store(classes, s.or(s.shl(contexts, 4), symbols));
+        s.store(classes, s.or(s.shl(symbols, 4), s.load(contexts)));
         *escaped = bits;
     }
 }
 
-/// What each context's shift comes to.
-#[derive(Clone, Copy)]
-struct Shifts {
-    lost_bits: [u8; CONTEXTS],
-    /// Multiplying by these shifts down, and then up by three.
-    factors: [u8; CONTEXTS],
-    detail_widths: [u8; CONTEXTS],
-}
-
-impl Shifts {
-    #[inline(always)]
-    fn new(shifts: [u8; CONTEXTS]) -> Self {
-        Self {
-            lost_bits: shifts.map(|shift| (1 << shift) - 1),
-            factors: shifts.map(|shift| 8 >> shift),
-            detail_widths: shifts.map(|shift| shift + 1),
-        }
-    }
-
-    /// The symbols and the details of `integers`.
-    #[inline(always)]
-    fn split<S: Narrow>(self, s: S, integers: S::Vector, contexts: S::Vector) -> [S::Vector; 2] {
-        let (magnitudes, lost_bits) = (s.abs_i8(integers), s.look_up_bytes(self.lost_bits, contexts));
-        let shortfalls = s.and(s.sub_u8(s.splat(0), magnitudes), lost_bits);
-        let (rounded, factors) = (s.add_u8(magnitudes, shortfalls), s.look_up_bytes(self.factors, contexts));
+/// The symbols and the details of `integers`.
+#[inline(always)]
+fn split<S: Narrow>(
+    s: S,
+    shifts: &[u8; CONTEXTS],
+    integers: S::Vector,
+    contexts: &[u8; BLOCK],
+) -> [S::Vector; 2] {
+    // By shift. The factors shift down, and then up by three.
+    const LOST_BITS: [u8; 16] = [0, 1, 3, 7, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+    const FACTORS: [u8; 16] = [8, 4, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+    let (magnitudes, each) = (s.abs_i8(integers), s.look_up_bytes(*shifts, s.load(contexts)));
+    let shortfalls = s.and(s.sub_u8(s.splat(0), magnitudes), s.look_up_bytes(LOST_BITS, each));
+    let rounded = s.add_u8(magnitudes, shortfalls);
+    let symbols = if let Some(context) = shared_context(s, contexts) {
+        s.shr(rounded, u32::from(shifts[usize::from(context) % CONTEXTS] % 4))
+    } else {
+        let factors = s.look_up_bytes(FACTORS, each);
         let low = s.mul_u16(s.low_of_u16(rounded), s.low_of_u16(factors));
-        let high = s.mul_u16(s.high_of_u16(rounded), s.high_of_u16(factors));
-        let signs = s.and(s.shr(integers, 7), s.splat_u8(1));
-        [s.or(s.shr(low, 3), s.shl(high, 5)), s.or(s.add_u8(shortfalls, shortfalls), signs)]
-    }
+        s.or(s.shr(low, 3), s.shl(s.mul_u16(s.high_of_u16(rounded), s.high_of_u16(factors)), 5))
+    };
+    [symbols, s.or(s.add_u8(shortfalls, shortfalls), s.and(s.shr(integers, 7), s.splat_u8(1)))]
 }
 
 /// Also tells which symbols reach their escapes.
@@ -85,98 +76,166 @@ fn cut_to_escapes<S: Narrow>(s: S, symbols: S::Vector, escapes: S::Vector) -> (S
 /// Codes blocks from last to first onto the back of `words`, and returns where the new words begin.
 ///
 /// `words` has room for [`BLOCK_BYTES`] a block, and that many bytes below the new words may be overwritten.
+/// Values that the caller reads next can be given as `upcoming`, to be fetched meanwhile.
 pub(crate) fn encode(
     level: Level,
     tables: &Tables,
     blocks: Input,
     states: &mut [u32],
     words: &mut [u8],
+    upcoming: &[f32],
 ) -> usize {
-    assert!(states.len().is_power_of_two() && states.len() <= MAX_STATES);
-    assert!(blocks.integers.len() == blocks.contexts.len() && blocks.integers.len() == blocks.escaped.len());
-    let level = if states.len() == MAX_STATES { level } else { Level::Scalar };
-    dispatch!(level, encode_scalar(tables, blocks, states, words), |s| {
-        encode_vector(s, tables, blocks, states, words)
-    })
+    let mut upcoming = Upcoming(upcoming.as_chunks().0);
+    let (Blocks { integers, contexts, escaped }, mut at) = (blocks, words.len());
+    assert!(integers.len() == contexts.len() && integers.len() == escaped.len());
+    let mut steps = [Steps { counts: [0; BLOCK], starts: [0; BLOCK], details: [0; LANES] }; TILE];
+    let tiles = integers.chunks(TILE).zip(contexts.chunks(TILE)).zip(escaped.chunks_mut(TILE));
+    for ((integers, contexts), escaped) in tiles.rev() {
+        let (early, late) = (upcoming.split_off(integers.len()), upcoming.split_off(3 * integers.len()));
+        let (blocks, tile) = (Blocks { integers, contexts, escaped }, &mut steps[..integers.len()]);
+        dispatch!(level, look_up_scalar(tables, blocks, tile), |s| look_up_vector(
+            s, tables, blocks, tile, early
+        ));
+        let (tile, states, words) = (&steps[..integers.len()], &mut *states, &mut words[..at]);
+        at = dispatch!(level_for(level, states), step_scalar(tile, states, words), |s| match states.len() {
+            MAX_STATES => step_vector::<_, true>(s, tile, states, words, late),
+            _ => step_vector::<_, false>(s, tile, states, words, late),
+        });
+    }
+    at
 }
 
-fn encode_scalar(tables: &Tables, blocks: Input, states: &mut [u32], words: &mut [u8]) -> usize {
-    let (Blocks { integers, contexts, escaped }, mut at) = (blocks, words.len());
-    let last_state = states.len() - 1;
+/// Cache lines to fetch one at a time between other work: a burst of them would wait for memory.
+#[derive(Clone, Copy)]
+struct Upcoming<'a>(&'a [[f32; LANES]]);
+
+impl Upcoming<'_> {
+    fn split_off(&mut self, lines: usize) -> Self {
+        Self(self.0.split_off(self.0.len().saturating_sub(lines)..).unwrap_or_default())
+    }
+
+    #[inline(always)]
+    fn fetch_line<S: Narrow>(&mut self, s: S) {
+        if let Some(line) = self.0.split_off_last() {
+            s.prefetch(line.as_ptr().cast());
+        }
+    }
+}
+
+/// What a block asks of the states.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Steps {
+    /// Of each symbol's slots.
+    counts: [u8; BLOCK],
+    starts: [u8; BLOCK],
+    /// Of four integers, with their width in the top half.
+    details: [u32; LANES],
+}
+
+fn look_up_scalar(tables: &Tables, blocks: Input, tile: &mut [Steps]) {
+    let Blocks { integers, contexts, escaped } = blocks;
+    for (((integers, contexts), escaped), steps) in integers.iter().zip(contexts).zip(escaped).zip(tile) {
+        (*escaped, steps.details) = (0, [0; LANES]);
+        for i in 0..BLOCK {
+            let (shift, escape) = (tables.shift(contexts[i]), tables.escape(contexts[i]));
+            let symbol = symbol_of(integers[i], shift);
+            let (start, count) = tables.slots(contexts[i], symbol.min(escape));
+            (steps.starts[i], steps.counts[i]) = (start as u8, count as u8);
+            *escaped |= u64::from(symbol >= escape) << i;
+            let shortfall = (symbol << shift) - integers[i].unsigned_abs();
+            let detail = u32::from(shortfall) << 1 | u32::from(integers[i] < 0);
+            let (width, details) =
+                (u32::from(tables.detail_width(contexts[i], symbol)), &mut steps.details[i / 4]);
+            *details += detail << (*details >> 16) | width << 16;
+        }
+    }
+}
+
+#[inline(always)]
+fn look_up_vector<S: Narrow>(
+    s: S,
+    tables: &Tables,
+    blocks: Input,
+    tile: &mut [Steps],
+    mut upcoming: Upcoming,
+) {
+    const POWERS: [u8; 16] = [1, 2, 4, 8, 16, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+    let Blocks { integers, contexts, escaped } = blocks;
+    for (((integers, block), escaped), steps) in integers.iter().zip(contexts).zip(escaped).zip(tile) {
+        upcoming.fetch_line(s);
+        let contexts = s.load(block);
+        let [symbols, details] = split(s, &tables.shifts, s.load(integers), block);
+        let (symbols, bits) = cut_to_escapes(s, symbols, s.look_up_bytes(tables.escapes, contexts));
+        *escaped = bits;
+
+        let widths = tables.detail_widths(s, contexts, symbols);
+        let raised = s.mul_u16(s.high_of_u16(details), s.low_of_u16(s.look_up_bytes(POWERS, widths)));
+        let [low, high] = halves(s, s.or(s.low_of_u16(details), raised));
+        let [low_width, high_width] = halves(s, s.add(s.low_of_u16(widths), s.high_of_u16(widths)));
+        let width = s.shl(s.add(low_width, high_width), 16);
+        s.store(&mut steps.details, s.or(s.or(low, s.shl_each(high, s.and(low_width, s.splat(15)))), width));
+
+        let found = tables.find::<S, false>(s, block, symbols);
+        s.store(&mut steps.counts, s.sub_u8(found.last, found.before));
+        s.store(&mut steps.starts, s.add_u8(found.before, s.splat_u8(TOP_BIT + 1)));
+    }
+}
+
+fn step_scalar(tile: &[Steps], states: &mut [u32], words: &mut [u8]) -> usize {
+    let (mut at, last_state) = (words.len(), states.len() - 1);
     let mut make_room = |state: u32, is_full: bool| {
         words[at - 2..at].copy_from_slice(&(state as u16).to_le_bytes());
         at -= 2 * usize::from(is_full);
-        state >> (16 * u32::from(is_full))
+        std::hint::select_unpredictable(is_full, state >> 16, state)
     };
-    for ((integers, contexts), escaped) in integers.iter().zip(contexts).zip(escaped).rev() {
-        let mut slots = [(0, 0); BLOCK];
-        *escaped = 0;
-        for lane in (0..LANES).rev() {
-            let (mut details, mut width) = (0, 0);
-            for i in (4 * lane..4 * lane + 4).rev() {
-                let (shift, escape) = (tables.shift(contexts[i]), tables.escape(contexts[i]));
-                let symbol = symbol_of(integers[i], shift);
-                slots[i] = tables.slots(contexts[i], symbol.min(escape));
-                *escaped |= u64::from(symbol >= escape) << i;
-                let shortfall = (symbol << shift) - integers[i].unsigned_abs();
-                let bits = u32::from(shift + 1) * u32::from(symbol > 0);
-                details = details << bits | u32::from(shortfall) << 1 | u32::from(integers[i] < 0);
-                width += bits;
-            }
-            let state = &mut states[(2 * LANES + lane) & last_state];
-            *state = make_room(*state, u64::from(*state) << width >> 32 != 0) << width | details;
+    for Steps { counts, starts, details } in tile.iter().rev() {
+        trade_places(states);
+        for (lane, details) in details.iter().enumerate().rev() {
+            let (state, width) = (&mut states[lane & last_state], details >> 16);
+            *state = make_room(*state, u64::from(*state) << width >> 32 != 0) << width | details & 0xFFFF;
         }
-        for step in (0..2 * LANES).rev() {
-            let at = 4 * (step % LANES) + 2 * (step / LANES);
-            let ((low_first, low_count), (high_first, high_count)) = (slots[at], slots[at + 1]);
-            let state = &mut states[step & last_state];
-            let rest = make_room(*state, *state >> 16 >= low_count * high_count);
-            let (low, rest) = (rest % low_count, rest / low_count);
-            *state = (rest / high_count) << 16 | (high_first + rest % high_count) << 8 | (low_first + low);
+        for step in (0..BLOCK_STATES).rev() {
+            let (state, i) = (&mut states[step & last_state], 4 * (step % LANES) + 2 * (step / LANES));
+            let (low_count, count) = (u32::from(counts[i]), u32::from(counts[i]) * u32::from(counts[i + 1]));
+            let rest = make_room(*state, *state >> 16 >= count);
+            let (quotient, pairs) = (rest / count, rest / low_count);
+            let places = (pairs - quotient * u32::from(counts[i + 1])) << 8 | (rest - pairs * low_count);
+            *state = quotient << 16 | (places + u32::from(u16::from_le_bytes([starts[i], starts[i + 1]])));
         }
     }
     at
 }
 
 #[inline(always)]
-fn encode_vector<S: Narrow>(
+fn step_vector<S: Narrow, const TWO: bool>(
     s: S,
-    tables: &Tables,
-    blocks: Input,
+    tile: &[Steps],
     saved: &mut [u32],
     words: &mut [u8],
+    mut upcoming: Upcoming,
 ) -> usize {
-    const POWERS: [u8; 16] = [1, 2, 4, 8, 16, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
-    let (Blocks { integers, contexts, escaped }, mut at) = (blocks, words.len());
-    let (saved, shifts) = (saved.as_chunks_mut::<LANES>().0, Shifts::new(tables.shifts));
-    let (mut first, mut second) = (s.load(&saved[0]), s.load(&saved[1]));
-    for ((integers, contexts), escaped) in integers.iter().zip(contexts).zip(escaped).rev() {
-        let window = words[..at].last_chunk_mut().expect("the caller leaves room");
-        let (mut window, contexts) = (Window { bytes: window, written: 0 }, s.load(contexts));
-        let [symbols, details] = shifts.split(s, s.load(integers), contexts);
-        let (symbols, bits) = cut_to_escapes(s, symbols, s.look_up_bytes(tables.escapes, contexts));
-        *escaped = bits;
+    let (mut states, mut at) = (States::<S, TWO>::load(s, saved), words.len());
+    for steps in tile.iter().rev() {
+        upcoming.fetch_line(s);
+        states.trade_places();
+        let [first, second] = &mut states.now;
+        let mut window =
+            Window { bytes: words[..at].last_chunk_mut().expect("the caller leaves room"), written: 0 };
+        let [details, width] = halves(s, s.load(&steps.details));
+        let width = s.and(width, s.splat(31));
+        let is_full = s.greater(s.shr(s.shl_each(s.shr(*first, 16), width), 16), s.splat(0));
+        *first = s.or(s.shl_each(window.push(s, *first, is_full), width), details);
 
-        let widths = s.look_up_bytes(shifts.detail_widths, contexts);
-        let widths = s.select_u8(s.greater_i8(symbols, s.splat(0)), widths, s.splat(0));
-        let raised = s.mul_u16(s.high_of_u16(details), s.low_of_u16(s.look_up_bytes(POWERS, widths)));
-        let [low, high] = halves(s, s.or(s.low_of_u16(details), raised));
-        let [low_width, high_width] = pair_sums(s, widths);
-        let width = s.add(low_width, high_width);
-        let overflow = s.shr(s.shl_each(s.shr(first, 16), width), 16);
-        let rest = window.push(s, first, s.greater(overflow, s.splat(0)));
-        first = s.or(s.shl_each(rest, width), s.or(low, s.shl_each(high, low_width)));
-
-        let found = tables.find::<S, false>(s, contexts, symbols);
-        let counts = s.sub_u8(found.last, found.before);
+        let (counts, starts) = (s.load(&steps.counts), halves(s, s.load(&steps.starts)));
         let (low, high) = (halves(s, s.low_of_u16(counts)), halves(s, s.high_of_u16(counts)));
-        let starts = halves(s, s.add_u8(found.before, s.splat_u8(TOP_BIT + 1)));
-        second = encode_pairs(s, second, [low[1], high[1]], starts[1], &mut window);
-        first = encode_pairs(s, first, [low[0], high[0]], starts[0], &mut window);
+        upcoming.fetch_line(s);
+        *second = encode_pairs(s, *second, [low[1], high[1]], starts[1], &mut window);
+        upcoming.fetch_line(s);
+        *first = encode_pairs(s, *first, [low[0], high[0]], starts[0], &mut window);
         at -= window.written;
     }
-    s.store(&mut saved[0], first);
-    s.store(&mut saved[1], second);
+    states.store(saved);
     at
 }
 

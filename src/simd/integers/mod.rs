@@ -2,13 +2,15 @@
 //!
 //! An integer's *symbol* is its magnitude, shifted down as its context says and rounded up. Symbols have
 //! probabilities in 256ths, so byte shuffles find 64 at once where larger tables would need a gather each.
-//! A block of 64 takes 48 steps, and step `i` belongs to state `i % states.len()`:
+//! A block of 64 takes 48 steps, and step `i` belongs to state `i % 32 % states.len()`:
 //!
 //! | Steps | Code, of each four integers |
 //! |---|---|
 //! | 0 to 15 | The symbols of the first two |
 //! | 16 to 31 | The symbols of the last two |
 //! | 32 to 47 | The *details* of all four: the sign, and what the shift lost |
+//!
+//! With 64 states, the two halves trade places after each block, so that two blocks are in flight.
 
 mod decode;
 mod encode;
@@ -16,6 +18,7 @@ mod encode;
 pub(crate) use decode::decode;
 pub(crate) use encode::{classify, encode};
 
+use super::Level;
 use super::isa::{BYTES, LANES, Narrow};
 
 pub(crate) const BLOCK: usize = BYTES;
@@ -25,8 +28,11 @@ pub(crate) const SYMBOLS: usize = 16;
 pub(crate) const MAX_SHIFT: u8 = 3;
 /// The least that a state can be between steps.
 pub(crate) const LEAST_STATE: u32 = 1 << 16;
-/// Vector kernels need this many. Fewer go to the scalar twins.
-pub(crate) const MAX_STATES: usize = 2 * LANES;
+pub(crate) const MAX_STATES: usize = 2 * BLOCK_STATES;
+/// Vector kernels need this many. With fewer, scalar twins take the steps.
+const BLOCK_STATES: usize = 2 * LANES;
+/// Blocks that go through one stage before the next. Short loops keep more steps in flight than a long one.
+const TILE: usize = 16;
 /// The most bytes of words that a block takes.
 pub(crate) const BLOCK_BYTES: usize = 2 * 3 * LANES;
 
@@ -40,17 +46,31 @@ const TOP_BIT: u8 = 0x80;
 #[derive(Clone, Debug)]
 pub(crate) struct Tables {
     rows: [Row; CONTEXTS],
+    /// The same with [`TOP_BIT`] flipped, each after a row of the slots before the symbols' first.
+    flipped_rows: [[Row; 2]; CONTEXTS],
     /// The same by symbol, with [`TOP_BIT`] flipped.
     columns: [[u8; CONTEXTS]; SYMBOLS],
     escapes: [u8; CONTEXTS],
     shifts: [u8; CONTEXTS],
+    /// Two to the power of each shift.
+    scales: [u8; CONTEXTS],
+    /// Of the detail of any integer but zero.
+    widths: [u8; CONTEXTS],
 }
 
 impl Tables {
     pub(crate) fn new(rows: [Row; CONTEXTS], shifts: [u8; CONTEXTS]) -> Self {
         assert!(shifts.iter().all(|&shift| shift <= MAX_SHIFT));
-        let columns = std::array::from_fn(|symbol| rows.map(|row| row[symbol] ^ TOP_BIT));
-        Self { rows, columns, escapes: rows.each_ref().map(escape_of), shifts }
+        let (scales, widths) = (shifts.map(|shift| 1 << shift), shifts.map(|shift| shift + 1));
+        let (mut flipped_rows, mut columns) = ([[[0; SYMBOLS]; 2]; CONTEXTS], [[0; CONTEXTS]; SYMBOLS]);
+        for (context, row) in rows.iter().enumerate() {
+            let flipped = u128::from_le_bytes(*row) ^ u128::from_le_bytes([TOP_BIT; SYMBOLS]);
+            flipped_rows[context] = [flipped.rotate_left(8).to_le_bytes(), flipped.to_le_bytes()];
+            for (column, last) in columns.iter_mut().zip(row) {
+                column[context] = last ^ TOP_BIT;
+            }
+        }
+        Self { rows, flipped_rows, columns, escapes: rows.each_ref().map(escape_of), shifts, scales, widths }
     }
 
     #[inline(always)]
@@ -61,6 +81,16 @@ impl Tables {
     #[inline(always)]
     pub(crate) fn shift(&self, context: u8) -> u8 {
         self.shifts[usize::from(context) % CONTEXTS]
+    }
+
+    #[inline(always)]
+    fn detail_width(&self, context: u8, symbol: u8) -> u8 {
+        self.widths[usize::from(context) % CONTEXTS] * u8::from(symbol > 0)
+    }
+
+    #[inline(always)]
+    fn detail_widths<S: Narrow>(&self, s: S, contexts: S::Vector, symbols: S::Vector) -> S::Vector {
+        s.select_u8(s.greater_i8(symbols, s.splat(0)), s.look_up_bytes(self.widths, contexts), s.splat(0))
     }
 
     /// The first slot of a symbol that is no larger than its escape, and how many it has.
@@ -75,7 +105,16 @@ impl Tables {
     /// Searches the symbols of 64 contexts. Each key is a slot with [`TOP_BIT`] flipped if `BY_SLOT`, and
     /// otherwise a symbol.
     #[inline(always)]
-    fn find<S: Narrow, const BY_SLOT: bool>(&self, s: S, contexts: S::Vector, keys: S::Vector) -> Found<S> {
+    fn find<S: Narrow, const BY_SLOT: bool>(
+        &self,
+        s: S,
+        contexts: &[u8; BLOCK],
+        keys: S::Vector,
+    ) -> Found<S> {
+        let (shared, contexts) = (shared_context(s, contexts), s.load(contexts));
+        if let Some(context) = shared {
+            return self.find_in_row::<S, BY_SLOT>(s, context, keys);
+        }
         let end = s.splat_u8(u8::MAX ^ TOP_BIT);
         let mut found = Found::<S> { symbols: s.splat(0), before: end, last: end };
         macro_rules! pivots {
@@ -90,10 +129,78 @@ impl Tables {
         found.halve::<BY_SLOT>(s, keys, 0, pivots!(0; two 2 four 4 eight 8));
         found
     }
+
+    /// The same where all 64 share a context, in a third of the operations.
+    #[inline(always)]
+    fn find_in_row<S: Narrow, const BY_SLOT: bool>(&self, s: S, context: u8, keys: S::Vector) -> Found<S> {
+        let [before, last] = self.flipped_rows[usize::from(context) % CONTEXTS];
+        let mut symbols = keys;
+        if BY_SLOT {
+            symbols = s.splat_u8(7);
+            for (up, down) in [(4, 4), (2, 2), (1, 1), (1, 0)] {
+                let above = s.greater_i8(keys, s.look_up_bytes(last, symbols));
+                symbols = s.select_u8(
+                    above,
+                    s.add_u8(symbols, s.splat_u8(up)),
+                    s.sub_u8(symbols, s.splat_u8(down)),
+                );
+            }
+        }
+        Found { symbols, before: s.look_up_bytes(before, symbols), last: s.look_up_bytes(last, symbols) }
+    }
+}
+
+/// The context of a block that has only one, as all do in a tensor without a column profile.
+#[inline(always)]
+pub(super) fn shared_context<S: Narrow>(s: S, contexts: &[u8; BLOCK]) -> Option<u8> {
+    (s.find_u8(s.load(contexts), contexts[0]) == u64::MAX).then_some(contexts[0])
+}
+
+/// The level that can take the steps of these states.
+fn level_for(level: Level, states: &[u32]) -> Level {
+    assert!(states.len().is_power_of_two() && states.len() <= MAX_STATES);
+    if states.len() >= BLOCK_STATES { level } else { Level::Scalar }
+}
+
+/// What happens to the states between two blocks.
+fn trade_places(states: &mut [u32]) {
+    if states.len() == MAX_STATES {
+        states.rotate_left(BLOCK_STATES);
+    }
+}
+
+/// States in registers: those of this block, and those of the next if `TWO`.
+struct States<S: Narrow, const TWO: bool> {
+    now: [S::Vector; 2],
+    next: [S::Vector; 2],
+}
+
+impl<S: Narrow, const TWO: bool> States<S, TWO> {
+    #[inline(always)]
+    fn load(s: S, saved: &[u32]) -> Self {
+        let (saved, next) = (saved.as_chunks::<LANES>().0, 2 * usize::from(TWO));
+        Self {
+            now: [s.load(&saved[0]), s.load(&saved[1])],
+            next: [s.load(&saved[next]), s.load(&saved[next + 1])],
+        }
+    }
+
+    #[inline(always)]
+    fn trade_places(&mut self) {
+        if TWO {
+            (self.now, self.next) = (self.next, self.now);
+        }
+    }
+
+    #[inline(always)]
+    fn store(self, saved: &mut [u32]) {
+        let all = [self.now, self.next];
+        saved.copy_from_slice(&bytemuck::cast_slice(&all)[..BLOCK_STATES << u32::from(TWO)]);
+    }
 }
 
 pub(crate) fn escape_of(row: &Row) -> u8 {
-    row.iter().filter(|&&last| last < u8::MAX).count() as u8
+    row.iter().map(|&last| u8::from(last < u8::MAX)).sum()
 }
 
 /// The symbol of `integer`, were there no escape.
@@ -128,12 +235,7 @@ impl<S: Narrow> Found<S> {
     }
 }
 
-/// The sums of the first two and of the last two bytes of each lane.
-#[inline(always)]
-fn pair_sums<S: Narrow>(s: S, bytes: S::Vector) -> [S::Vector; 2] {
-    halves(s, s.add(s.low_of_u16(bytes), s.high_of_u16(bytes)))
-}
-
+/// The low and the high 16 bits of each lane.
 #[inline(always)]
 fn halves<S: Narrow>(s: S, lanes: S::Vector) -> [S::Vector; 2] {
     [s.and(lanes, s.splat(0xFFFF)), s.shr(lanes, 16)]
@@ -157,8 +259,9 @@ pub(super) fn probes(probes: &mut super::catalogue::Probes) {
         std::array::from_fn(|symbol| if symbol < context.max(1) { last(symbol) as u8 } else { 255 })
     };
     let tables = Tables::new(std::array::from_fn(row), std::array::from_fn(|context| context as u8 / 3 % 4));
-    let contexts: [[u8; BLOCK]; PIECE] =
-        std::array::from_fn(|block| std::array::from_fn(|i| ((i * i / 7 + block) % CONTEXTS) as u8));
+    let contexts: [[u8; BLOCK]; PIECE] = std::array::from_fn(|block| {
+        std::array::from_fn(|i| ((i * i / 7 * (block / 8) + 3 * block) % CONTEXTS) as u8)
+    });
     let digest = |hash: u64, word: u64| hash.rotate_left(7) ^ word;
 
     let kept = tables.clone();
@@ -170,32 +273,39 @@ pub(super) fn probes(probes: &mut super::catalogue::Probes) {
             out.word = escaped.iter().copied().fold(out.word, digest);
         }
     });
-    let kept = tables.clone();
-    probes.add("encode integers", move |level, input, out| {
-        let (mut states, mut at) = ([LEAST_STATE; MAX_STATES], out.bytes.len());
-        let bytes = &input.bytes[..input.floats.len().saturating_sub(BLOCK_BYTES)];
-        for integers in bytemuck::cast_slice(bytes).as_chunks().0.chunks(PIECE) {
-            let (contexts, escaped) = (&contexts[..integers.len()], &mut [0; PIECE][..integers.len()]);
-            at = encode(
-                level,
-                &kept,
-                Blocks { integers, contexts, escaped },
-                &mut states,
-                &mut out.bytes[..at],
-            );
-            out.word = escaped.iter().copied().chain(states.map(u64::from)).fold(out.word, digest);
-        }
-        out.bytes[at.saturating_sub(BLOCK_BYTES)..at].fill(0);
-    });
-    probes.add("decode integers", move |level, input, out| {
-        let (mut states, mut words) =
-            ([LEAST_STATE + 77; MAX_STATES], &input.bytes[..input.floats.len() / 2]);
-        let blocks = bytemuck::cast_slice_mut(&mut out.bytes[..input.floats.len()]).as_chunks_mut().0;
-        for integers in blocks.chunks_mut(PIECE) {
-            let (contexts, escaped) = (&contexts[..integers.len()], &mut [0; PIECE][..integers.len()]);
-            let taken = decode(level, &tables, Blocks { integers, contexts, escaped }, &mut states, words);
-            words = words.get(taken..).unwrap_or_default();
-            out.word = escaped.iter().copied().chain(states.map(u64::from)).fold(out.word, digest);
-        }
-    });
+    for count in [BLOCK_STATES, MAX_STATES] {
+        let kept = tables.clone();
+        probes.add(format!("encode integers, {count} states"), move |level, input, out| {
+            let (states, mut at) = (&mut [LEAST_STATE; MAX_STATES][..count], out.bytes.len());
+            let bytes = &input.bytes[..input.floats.len().saturating_sub(BLOCK_BYTES)];
+            for integers in bytemuck::cast_slice(bytes).as_chunks().0.chunks(PIECE) {
+                let (contexts, escaped) = (&contexts[..integers.len()], &mut [0; PIECE][..integers.len()]);
+                at = encode(
+                    level,
+                    &kept,
+                    Blocks { integers, contexts, escaped },
+                    states,
+                    &mut out.bytes[..at],
+                    &[],
+                );
+                out.word = escaped.iter().copied().fold(out.word, digest);
+            }
+            out.word = states.iter().map(|&state| state.into()).fold(out.word, digest);
+            out.bytes[at.saturating_sub(BLOCK_BYTES)..at].fill(0);
+        });
+        let kept = tables.clone();
+        probes.add(format!("decode integers, {count} states"), move |level, input, out| {
+            let (states, len) = (&mut [LEAST_STATE + 77; MAX_STATES][..count], input.floats.len());
+            let mut words = &input.bytes[..len / 2];
+            for integers in
+                bytemuck::cast_slice_mut(&mut out.bytes[..len]).as_chunks_mut().0.chunks_mut(PIECE)
+            {
+                let (contexts, escaped) = (&contexts[..integers.len()], &mut [0; PIECE][..integers.len()]);
+                let taken = decode(level, &kept, Blocks { integers, contexts, escaped }, states, words);
+                words = words.get(taken..).unwrap_or_default();
+                out.word = escaped.iter().copied().fold(out.word, digest);
+            }
+            out.word = states.iter().map(|&state| state.into()).fold(out.word, digest);
+        });
+    }
 }

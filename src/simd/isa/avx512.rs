@@ -1,6 +1,6 @@
 //! AVX-512: a vector is one register, and a mask is 16 bits.
 
-use std::arch::x86_64::{__m512i, _MM_FROUND_TO_NEAREST_INT};
+use std::arch::x86_64::{__m512i, _MM_FROUND_TO_NEAREST_INT, _mm512_stream_si512};
 
 use bytemuck::cast;
 pub(crate) use pulp::x86::V4 as Avx512;
@@ -128,8 +128,9 @@ impl Simd for Avx512 {
 
     #[inline(always)]
     unsafe fn stream(self, to: &mut [u8; 4 * LANES], a: Register) {
-        // SAFETY: the caller owes the fence.
-        unsafe { avx2::stream(to, cast(a)) }
+        let line = to.as_mut_ptr().cast::<Register>();
+        // SAFETY: the token proves AVX-512, an aligned `line` is all of `to`, and the caller owes the fence.
+        unsafe { if line.is_aligned() { _mm512_stream_si512(line, a) } else { avx2::stream(to, cast(a)) } }
     }
 
     #[inline(always)]

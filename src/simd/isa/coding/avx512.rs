@@ -11,6 +11,16 @@ use super::{BYTES, Coding, EVEN_THEN_ODD, Moves};
 
 type Register = __m512i;
 
+/// For each count of leading lanes, the permute that puts their low words at the back of sixteen.
+static TO_THE_BACK: [[u16; 16]; 17] = {
+    let (mut orders, mut index) = ([[0; 16]; 17], 0);
+    while index < 17 * 16 {
+        orders[index / 16][index % 16] = 2 * ((index / 16 + index % 16) % 16) as u16;
+        index += 1;
+    }
+    orders
+};
+
 /// The proof of AVX-512 with VBMI2, which its first CPUs lack.
 #[derive(Clone, Copy)]
 pub(crate) struct Vbmi2(Avx512);
@@ -124,16 +134,18 @@ impl Coding for Avx512 {
 
     #[inline(always)]
     fn pull_words(self, a: Register, mask: u16, words: &[u8; 32]) -> (Register, usize) {
-        let placed = self.avx512f._mm512_maskz_expand_epi32(mask, self.widen_u16(cast(*words)));
+        let words = self.widen_u16(cast(*words));
+        let placed = self.avx512f._mm512_mask_expand_epi32(words, mask, words);
         (self.select(mask, self.or(self.shl(a, 16), placed), a), 2 * mask.count_ones() as usize)
     }
 
     #[inline(always)]
     fn push_words(self, a: Register, mask: u16, words: &mut [u8; 32]) -> (Register, usize) {
         let count = mask.count_ones();
-        let front = self.avx512f._mm512_maskz_compress_epi32(mask, a);
-        let back = self.avx512f._mm512_maskz_expand_epi32(!(0xFFFFu32 >> count) as u16, front);
-        *words = cast(self.avx512f._mm512_cvtepi32_epi16(back));
+        // Merging rather than zeroing spares Zen a false dependency, and one permute moves and narrows.
+        let front = self.avx512f._mm512_mask_compress_epi32(a, mask, a);
+        let order = cast([TO_THE_BACK[count as usize], [0; 16]]);
+        *words = cast::<_, [[u8; 32]; 2]>(self.avx512bw._mm512_permutexvar_epi16(order, front))[0];
         (self.select(mask, self.shr(a, 16), a), 2 * count as usize)
     }
 
