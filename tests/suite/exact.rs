@@ -244,7 +244,7 @@ fn shared_files_reach_their_ratios() {
 }
 
 /// Where the payloads of a frame's blocks lie: its side information, if it has any, and its chunks.
-fn payloads(frame: &[u8]) -> Vec<Range<usize>> {
+pub fn payloads(frame: &[u8]) -> Vec<Range<usize>> {
     let (mut at, mut payloads) = (usize::from(u16::from_le_bytes([frame[6], frame[7]])), Vec::new());
     while at < frame.len() {
         let end = at + 4 + bytemuck::pod_read_unaligned::<u32>(&frame[at..at + 4]) as usize;
@@ -255,7 +255,7 @@ fn payloads(frame: &[u8]) -> Vec<Range<usize>> {
 }
 
 /// `frame` with one payload changed, and its lengths and checksums made to agree.
-fn forged(frame: &[u8], target: usize, change: impl Fn(&mut Vec<u8>)) -> Vec<u8> {
+pub fn forged(frame: &[u8], target: usize, change: impl Fn(&mut Vec<u8>)) -> Vec<u8> {
     let (payloads, has_side_info, hash) =
         (payloads(frame), frame[5] & 2 != 0, twox_hash::XxHash3_64::oneshot);
     let header_len = payloads[0].start - 4;

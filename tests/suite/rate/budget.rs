@@ -46,6 +46,16 @@ fn awkward_tensors_keep_the_budget() {
 }
 
 #[test]
+fn noise_of_any_length_comes_close_to_the_best_scalar_quantiser() {
+    // At 4 bits that is 1.53 dB short of 6.02 dB a bit. Short tensors gain from their 12 spare bytes.
+    for len in [100, 768, 3072, 30_000, 200_000] {
+        let snrs = (0..8).map(|seed| snr_at(4.0, "", &gaussian(seed, len, 1.0), &[len]));
+        let mean = snrs.sum::<f64>() / 8.0;
+        assert!(mean > 4.0 * 6.02 - 1.53 - 0.3, "{mean} dB on {len} values");
+    }
+}
+
+#[test]
 fn one_outlier_costs_the_rest_little() {
     let mut values = gaussian(5, 100_000, 1e-3);
     let clean = snr_at(2.0, "", &values, &[250, 400]);
@@ -97,9 +107,9 @@ proptest! {
 
 #[test]
 #[ignore = "needs ../shared"]
-fn shared_gpt2_joined_reaches_its_targets() {
+fn shared_gpt2_joined_passes_the_order_0_ideal() {
     let values = shared_vector("gpt2-f32");
-    for (bits, least) in [(8.5, 55.0), (4.5, 31.1), (1.125, 10.8), (0.64, 8.2)] {
+    for (bits, least) in [(8.5, 56.0), (4.5, 31.8), (1.125, 11.3), (0.64, 8.7)] {
         let snr = snr_at(bits, "", &values, &[values.len()]);
         assert!(snr >= least, "{snr} dB at {bits} bits");
     }

@@ -1,6 +1,7 @@
 //! `RATE`, beyond the contract of every codec.
 
 mod budget;
+mod damage;
 mod quality;
 mod rank;
 

@@ -1,5 +1,7 @@
 //! `rank=`: better than either of its parts at equal bytes.
 
+use gradpack::SimdLevel;
+
 use super::*;
 use crate::lowrank::outer_products;
 
@@ -31,6 +33,32 @@ fn factors_are_left_out_where_they_would_not_pay() {
     holed.iter_mut().zip(&noise).for_each(|(value, noise)| *value *= f32::from(*noise > 0.0));
     for (values, shape) in [(&noise, &[200, 300][..]), (&noise, &[60_000]), (&holed, &[200, 300])] {
         assert!(snr_at(1.0, ",rank=16", values, shape) > snr_at(1.0, "", values, shape) - 0.02, "{shape:?}");
+    }
+}
+
+#[test]
+fn factors_give_the_same_bytes_and_values_at_every_level() {
+    let strengths: Vec<f32> = (1..=20).map(|index| 1.0 / index as f32).collect();
+    for shape in [[37, 53], [450, 601]] {
+        let values = outer_products(6, shape, &strengths);
+        let (view, compressor) =
+            (TensorView::new(&values, &shape).unwrap(), compressor("RATE:bits=4,rank=9"));
+        let frame = compressor.compress(&view, &mut context()).unwrap();
+        let decoded = decompress(&frame);
+        assert!(
+            snr_db(&values, &decoded) > snr_at(4.0, "", &values, &shape) + 3.0,
+            "the factors were not used"
+        );
+        for (level, threads) in SimdLevel::available().zip([3, 2, 1]) {
+            let mut cx = context();
+            cx.set_simd(level).unwrap();
+            cx.set_threads(threads).unwrap();
+            assert!(compressor.compress(&view, &mut cx).unwrap() == frame, "{level}");
+            assert!(
+                bits(&floats(&REGISTRY.decompress(&frame, &mut cx).unwrap())) == bits(&decoded),
+                "{level}"
+            );
+        }
     }
 }
 
