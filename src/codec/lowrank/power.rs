@@ -13,8 +13,9 @@ use crate::tensor::{Layout, Storage, TensorView};
 pub(in crate::codec) const MAX_RANK: usize = 256;
 /// Peaks between these keep every product and sum of squares here well within `f32`.
 pub(in crate::codec) const SAFE_PEAKS: std::ops::Range<f32> = 1e-12..1e12;
-/// Rows of a product that one thread takes at a time. It must not depend on the thread count.
-const PANEL: usize = 256;
+/// Threads take multiples of this many rows of a product. That keeps each row in its place among the
+/// multiplier's tiles, so that the thread count does not show in its rounding.
+const PANEL: usize = 192;
 
 /// A tensor's dimensions, joined into two.
 #[derive(Clone, Copy, Debug)]
@@ -125,12 +126,13 @@ fn project(matrix: Matrix, vectors: &[f32], out: &mut [f32], cx: &mut PlanCx) ->
     let vectors = Matrix::row_major(vectors, vectors.len() / rank).transposed();
     cx.scratch(|ByRow(buffer), cx| {
         let by_row = grown(buffer, out.len())?;
-        let panels = by_row.chunks_mut(PANEL * rank).enumerate();
+        let rows = matrix.row_count().div_ceil(cx.context.threads()).next_multiple_of(PANEL);
+        let panels = by_row.chunks_mut(rows * rank).enumerate();
         cx.context.pool.for_each(
             panels,
             || Ok(()),
             |(index, panel), (), _| {
-                matrix::multiply(matrix.rows(index * PANEL, panel.len() / rank), vectors, panel);
+                matrix::multiply(matrix.rows(index * rows, panel.len() / rank), vectors, panel);
                 Ok(())
             },
         )?;

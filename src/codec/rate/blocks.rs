@@ -27,6 +27,8 @@ pub(super) struct Blocks {
 pub(super) struct Rounder {
     pub(super) family: Family,
     pub(super) step: f32,
+    /// Of the step that blocks get their levels from, which is this one or close to it.
+    pub(super) log_step: i32,
     pub(super) key: u64,
 }
 

@@ -4,9 +4,9 @@
 
 use super::blocks::{Blocks, Overflows};
 use super::coding::Coding;
-use super::plan::{Choice, Plan};
+use super::plan::Choice;
 use super::runs::{self, Run};
-use super::survey::Grader;
+use super::survey::{Grader, Survey};
 use crate::element::TypeEx;
 use crate::entropy::integers::{self, Coder};
 use crate::error::{Result, ensure};
@@ -38,18 +38,18 @@ impl Chunk {
     pub(super) fn code(
         &mut self,
         level: Level,
-        (plan, choice): (&Plan, &Choice),
+        (survey, choice): (&Survey, &Choice),
         index: usize,
         values: &[f32],
     ) -> Result<()> {
-        let (Self { patches, runs, blocks, coder }, survey, coding) = (self, plan.survey(), &choice.coding);
+        let (Self { patches, runs, blocks, coder }, coding) = (self, &choice.coding);
         let start = index * survey.chunk_len;
-        let may_overflow = Grader::new(coding.family, coding.step).runs(&survey.stretches()[index], runs);
+        let may_overflow = Grader::new(choice.rounder).runs(&survey.stretches()[index], runs);
         blocks.prepare(level, (runs, values.len()), coding.family, coding.profile.offsets(start))?;
         coder.start(blocks.tops().0.len(), choice.stream_bytes)?;
         let overflows =
             Overflows { peaks: may_overflow.then(|| &survey.peaks[start / BLOCK..]), positions: patches };
-        blocks.quantise(level, plan.rounder(coding.step), (start, values), overflows, |tops, upcoming| {
+        blocks.quantise(level, choice.rounder, (start, values), overflows, |tops, upcoming| {
             coder.prepend(level, coding.model.tables(), tops, upcoming);
         });
         Ok(())

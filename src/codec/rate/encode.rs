@@ -124,7 +124,7 @@ impl Encoder {
                 factors.subtract(level, range.start, values, rest, &mut chunk.patches);
                 values = rest;
             }
-            chunk.code(level, (&draft.plan, &draft.choice), cx.index(), values)?;
+            chunk.code(level, (draft.plan.survey(), &draft.choice), cx.index(), values)?;
             if !matches!(self.goal, Goal::Limit(Measure::Bytes, _)) {
                 let bound = if let Goal::MaxError(bound) = self.goal { bound } else { f64::INFINITY };
                 let decoded = grown(&mut stages.decoded, elements.len())?;

@@ -188,7 +188,7 @@ fn encode(joined: &[f32], sides: Sides, step: f32, cx: &mut PlanCx) -> Result<Ve
     cx.scratch(|(chunk, room): &mut (Chunk, Storage<u8>), _| {
         let room = crate::exec::grown(room, chunk::max_len(joined.len(), TypeEx::Float))?;
         chunk.patches.clear();
-        chunk.code(level, (&plan, &choice), 0, joined)?;
+        chunk.code(level, (plan.survey(), &choice), 0, joined)?;
         let len = chunk.write(&choice.coding, (bytemuck::cast_slice(joined), 4), room);
         body.extend_from_slice(&room[..len]);
         Result::<()>::Ok(())

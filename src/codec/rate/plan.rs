@@ -6,7 +6,7 @@ use super::columns::Profile;
 use super::rough::{Measure, Rough};
 use super::runs::{self, Run};
 use super::sample::{Cost, Sample};
-use super::scale::Family;
+use super::scale::{Family, LEVEL, log_of};
 use super::survey::{Grader, Survey};
 use crate::codec::{BLOCK_OVERHEAD, PlanCx};
 use crate::entropy::integers;
@@ -15,7 +15,7 @@ use crate::simd::Level;
 use crate::simd::graded::BLOCK;
 use crate::tensor::TensorView;
 
-const MAX_TRIALS: usize = 16;
+const MAX_TRIALS: usize = 20;
 /// The most stretches whose runs are written out to see what they take.
 const PRICED_STRETCHES: usize = 4096;
 
@@ -58,12 +58,16 @@ pub(super) struct Plan {
     rough: Rough,
     /// The bytes of the header without any fitted tables, and of the framing that the budget pays for.
     fixed_bytes: f64,
+    /// Steps near this one keep its block levels. A change of level moves the dead zone, and on even data
+    /// would do so everywhere at once, leaving sizes that no step gives.
+    anchor: Option<i32>,
     buffers: Buffers,
 }
 
 /// A step, and what the sample says of it.
 pub(super) struct Choice {
     pub(super) coding: Coding,
+    pub(super) rounder: Rounder,
     /// About what a whole chunk's entropy stream takes.
     pub(super) stream_bytes: usize,
     pub(super) bytes: f64,
@@ -71,8 +75,9 @@ pub(super) struct Choice {
 }
 
 struct Trial {
-    /// Where the sample was quantised. A search may then move `step` and `bytes` a little.
-    log_step: f64,
+    /// What the sample was quantised with.
+    rounder: Rounder,
+    /// The rounder's, unless a search has moved it and `bytes` a little.
     step: f32,
     cost: Cost,
     bytes: f64,
@@ -99,7 +104,7 @@ impl Plan {
             profile.write(&mut stored);
         }
         let fixed_bytes = coding::SHORTEST_LEN + stored.len() + framing_len(survey.chunk_count());
-        Ok(Self { brief, profile, rough, fixed_bytes: fixed_bytes as f64, buffers })
+        Ok(Self { brief, profile, rough, fixed_bytes: fixed_bytes as f64, anchor: None, buffers })
     }
 
     /// Hands the buffers back for the next plan.
@@ -113,10 +118,6 @@ impl Plan {
 
     pub(super) fn sample(&self) -> &Sample {
         &self.buffers.sample
-    }
-
-    pub(super) fn rounder(&self, step: f32) -> Rounder {
-        Rounder { family: self.brief.family, step, key: self.brief.key }
     }
 
     /// How far above its estimate the size of about `bytes` could well come out.
@@ -137,21 +138,15 @@ impl Plan {
     }
 
     pub(super) fn choose(&mut self, level: Level, aim: Aim) -> Result<Choice> {
-        let trial = match aim {
+        let Trial { rounder, step, cost: Cost { model, stream_bits, .. }, bytes } = match aim {
             Aim::Limit(measure, amount) => self.search(level, measure, amount)?,
             Aim::Step(step) => self.try_step(level, step)?,
         };
-        let (centroid, noise) = self.errors(level, trial.log_step.exp2() as f32)?;
-        let noise = noise * self.rough.noise_ratio(trial.log_step, f64::from(trial.step).log2());
-        let Trial { step, cost: Cost { model, stream_bits, .. }, bytes, .. } = trial;
-        let coding =
-            Coding { family: self.brief.family, step, centroid, profile: self.profile.clone(), model };
-        Ok(Choice { coding, stream_bytes: self.stream_bytes(stream_bits), bytes, noise })
-    }
-
-    fn errors(&mut self, level: Level, step: f32) -> Result<(i8, f64)> {
-        let rounder = self.rounder(step);
-        self.buffers.sample.errors(level, rounder, rounder.family == Family::DeadZone)
+        let (centroid, noise) = self.buffers.sample.errors(level, rounder)?;
+        let noise = noise * self.rough.noise_ratio(rounder.step, step);
+        let coding = Coding { family: rounder.family, step, centroid, profile: self.profile.clone(), model };
+        let (rounder, stream_bytes) = (Rounder { step, ..rounder }, self.stream_bytes(stream_bits));
+        Ok(Choice { coding, rounder, stream_bytes, bytes, noise })
     }
 
     /// The step that comes closest to `limit` from below, or else the safest that was tried.
@@ -166,11 +161,15 @@ impl Plan {
         // Seen through the rough model's inverse, either measure is nearly the step itself.
         let goal = self.rough.solve(measure, limit - tolerance / 2.0 - fixed);
         let (mut log_step, mut last) = (goal, None::<(f64, f64)>);
-        let (mut within, mut beyond) = (None::<Trial>, None::<Trial>);
+        // The closest trials on each side of the limit, with their anchors.
+        let (mut within, mut beyond) = (None, None);
         for count in 1..=MAX_TRIALS {
-            let trial = Trial { log_step, ..self.try_step(level, log_step.exp2() as f32)? };
-            let amount =
-                if measure == Measure::Bytes { trial.bytes } else { self.errors(level, trial.step)?.1 };
+            let is_guess = count == 1 && self.anchor.is_none();
+            let trial = self.try_step(level, log_step.exp2() as f32)?;
+            let amount = match measure {
+                Measure::Bytes => trial.bytes,
+                Measure::Noise => self.buffers.sample.errors(level, trial.rounder)?.1,
+            };
             if (limit - tolerance..=limit).contains(&amount) {
                 return Ok(trial);
             }
@@ -183,46 +182,55 @@ impl Plan {
                 let step = (log_step + (goal - seen) / slope).clamp(finest, coarsest).exp2() as f32;
                 return Ok(Trial { step, bytes: limit - tolerance / 2.0, ..trial });
             }
-            *(if amount <= limit { &mut within } else { &mut beyond }) = Some(trial);
+            let side = if amount <= limit { &mut within } else { &mut beyond };
+            *side = Some((log_step, self.anchor));
+            self.anchor = self.anchor.filter(|_| !is_guess);
             let direction = if amount <= limit { -safer } else { safer };
             // Where the amount does not answer, as on constants, strides grow until it does.
-            let least = if count > 3 { 0.01 * f64::from(1 << count.min(12)) } else { 0.002 };
+            let far = 0.08 * (amount / limit).ln().abs();
+            let least =
+                f64::from(1 << count.saturating_sub(3)) * if far > 0.002 { far.min(1.0) } else { 0.002 };
             let stride = ((goal - seen) / slope.clamp(0.25, 4.0)).abs().max(least).min(least + 4.0);
             last = Some((log_step, seen));
             let mut next = (log_step + direction * stride).clamp(finest, coarsest);
-            if let (Some(a), Some(b)) = (&within, &beyond) {
-                if (a.log_step - b.log_step).abs() < 0.002 {
+            // Trials with other levels are on another curve, so they make a narrow bracket only as a last resort.
+            if let (Some((a, a_anchor)), Some((b, b_anchor))) = (within, beyond)
+                && (a_anchor == b_anchor || (a - b).abs() > 0.3 || count > MAX_TRIALS / 2)
+            {
+                if (a - b).abs() < 0.002 {
                     break;
                 }
-                if count > 3 || (next - a.log_step) * (next - b.log_step) >= 0.0 {
-                    next = (a.log_step + b.log_step) / 2.0;
+                if count > 4 || (next - a) * (next - b) >= 0.0 {
+                    next = (a + b) / 2.0;
                 }
             }
             if std::mem::replace(&mut log_step, next) == next {
                 break;
             }
         }
-        let step = within.or(beyond).expect("a trial was made").step;
-        self.try_step(level, step)
+        (log_step, self.anchor) = within.or(beyond).unwrap_or((log_step, None));
+        self.try_step(level, log_step.exp2() as f32)
     }
 
     fn try_step(&mut self, level: Level, step: f32) -> Result<Trial> {
-        let rounder = self.rounder(step);
+        let (Brief { family, key, .. }, own) = (self.brief, i32::from(log_of(step)));
+        let log_step = self.anchor.filter(|anchor| (anchor - own).abs() <= LEVEL / 2).unwrap_or(own);
+        self.anchor = Some(log_step);
+        let rounder = Rounder { family, step, log_step, key };
         self.buffers.sample.quantise(level, rounder)?;
-        let cost = self.buffers.sample.cost(level, rounder.family);
+        let cost = self.buffers.sample.cost(level, family);
         let streams = if cost.stream_bits > 0.0 { self.survey().chunk_count() as f64 } else { 0.0 };
         let overhead = streams * integers::overhead(self.stream_bytes(cost.stream_bits));
         let patches = cost.overflows * (2 + self.brief.literal_len) as f64;
         let coded = (cost.stream_bits + cost.plane_bits) / 8.0;
-        let bytes = self.fixed_bytes + self.run_bytes(step) + coded + overhead + patches;
-        Ok(Trial { log_step: f64::from(step).log2(), step, cost, bytes })
+        let bytes = self.fixed_bytes + self.run_bytes(Grader::new(rounder)) + coded + overhead + patches;
+        Ok(Trial { rounder, step, cost, bytes })
     }
 
     /// What the block levels take, from all of them or from the start of each chunk.
-    fn run_bytes(&mut self, step: f32) -> f64 {
+    fn run_bytes(&mut self, grader: Grader) -> f64 {
         let Buffers { survey, runs, run_bytes, .. } = &mut self.buffers;
-        let (grader, share) =
-            (Grader::new(self.brief.family, step), PRICED_STRETCHES.div_ceil(survey.chunk_count()));
+        let share = PRICED_STRETCHES.div_ceil(survey.chunk_count());
         let chunks = survey.stretches().iter().map(|stretches| {
             let priced = &stretches[..stretches.len().min(share.max(BLOCK))];
             grader.runs(priced, runs);

@@ -93,7 +93,8 @@ impl Rough {
     }
 
     /// The factor by which noise grows from one step to another that is close.
-    pub(super) fn noise_ratio(&self, from: f64, to: f64) -> f64 {
+    pub(super) fn noise_ratio(&self, from: f32, to: f32) -> f64 {
+        let [from, to] = [from, to].map(|step| f64::from(step).log2());
         let [fine, coarse] =
             [0, 1].map(|above| self.predict(Measure::Noise, (2.0 * from).floor() as i32 + above));
         if fine > 0.0 { (coarse / fine).powf(2.0 * (to - from)) } else { 1.0 }
@@ -102,6 +103,10 @@ impl Rough {
     /// The step, of those that make sense, at which the model gives `amount`.
     pub(super) fn solve(&self, measure: Measure, amount: f64) -> f64 {
         let (mut fine, mut coarse) = self.levels.clone().into_inner();
+        // Noise levels off at the tensor's energy, which the model knows too poorly to aim near it.
+        let most =
+            if measure == Measure::Noise { 0.8 * self.predict(measure, coarse) } else { f64::INFINITY };
+        let amount = if amount > most { most } else { amount };
         while coarse - fine > 1 {
             let middle = fine.midpoint(coarse);
             match (self.predict(measure, middle) > amount) == (measure == Measure::Bytes) {

@@ -138,7 +138,7 @@ impl Sample {
     /// Quantises the sample, for [`Self::cost`] and [`Self::errors`] to look at.
     pub(super) fn quantise(&mut self, level: Level, rounder: Rounder) -> Result<()> {
         let (family, values) = (rounder.family, &self.values[..self.len]);
-        let grader = Grader::new(family, rounder.step);
+        let grader = Grader::new(rounder);
         self.runs.clear();
         self.runs.extend(self.picks.iter().map(|pick| Run { level: grader.level(&pick.stretch), blocks: 1 }));
         self.blocks.prepare(level, (&self.runs, self.len), family, Columns::new(&self.offsets, 0))?;
@@ -186,8 +186,8 @@ impl Sample {
         }
     }
 
-    /// The best centroid, if `centred`, and the sum of squared errors of the whole tensor with it.
-    pub(super) fn errors(&mut self, level: Level, rounder: Rounder, centred: bool) -> Result<(i8, f64)> {
+    /// The best centroid, where the family may have one, and the sum of squared errors of the whole tensor with it.
+    pub(super) fn errors(&mut self, level: Level, rounder: Rounder) -> Result<(i8, f64)> {
         let padded = self.picks.len() * BLOCK;
         let integers = grown(&mut self.decoded, padded)?;
         integers[self.len..].fill(0.0);
@@ -195,6 +195,7 @@ impl Sample {
         self.blocks.dequantise(level, unit, &mut integers[..self.len], Store::Cached);
         let (values, integers) = (self.values[..padded].as_chunks().0, integers.as_chunks().0);
         let [squares, outward, sent] = graded::misses(level, &rounder.at(0), values, integers, &self.weights);
+        let centred = rounder.family == Family::DeadZone;
         let centroid = if centred && sent > 0.0 { (256.0 * outward / sent).round() as i8 } else { 0 };
         let offset = f64::from(centroid) / 256.0;
         let noise = (squares - 2.0 * offset * outward + offset * offset * sent).max(0.0);

@@ -3,6 +3,7 @@
 use std::hint::select_unpredictable;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use super::blocks::Rounder;
 use super::columns::Profile;
 use super::runs::Run;
 use super::scale::{Family, LEVEL, LEVELS, Log, log_of};
@@ -36,9 +37,9 @@ pub(super) struct Grader {
 }
 
 impl Grader {
-    pub(super) fn new(family: Family, step: f32) -> Self {
+    pub(super) fn new(Rounder { family, step, log_step, .. }: Rounder) -> Self {
         let roomy = (0.99 * graded::capacity(0) * step).min(f32::MAX).to_bits();
-        Self { family, log_step: log_of(step).into(), silence: family.silence() * step, roomy }
+        Self { family, log_step, silence: family.silence() * step, roomy }
     }
 
     #[inline]

@@ -27,6 +27,15 @@ fn dense_tensors_use_97_percent_of_the_budget() {
 }
 
 #[test]
+fn even_noise_has_no_budget_that_it_cannot_fill() {
+    let values = gaussian(6, 65_536, 1.0);
+    for bits in (0..60).map(|power| 0.05 * 1.08f64.powi(power)) {
+        let len = compress(&format!("RATE:bits={bits}"), &values, &[values.len()]).len();
+        assert!(len >= budget(bits, values.len()) * 97 / 100, "{len} bytes at {bits}");
+    }
+}
+
+#[test]
 fn awkward_tensors_keep_the_budget() {
     for shape in [[7, 9], [60, 70], [410, 400]] {
         for (name, values) in awkward(shape[0] * shape[1]) {
@@ -47,11 +56,11 @@ fn awkward_tensors_keep_the_budget() {
 
 #[test]
 fn noise_of_any_length_comes_close_to_the_best_scalar_quantiser() {
-    // At 4 bits that is 1.53 dB short of 6.02 dB a bit. Short tensors gain from their 12 spare bytes.
+    // At 4 bits that is 1.53 dB short of 6.02 dB a bit. A short tensor also loses a byte or so.
     for len in [100, 768, 3072, 30_000, 200_000] {
         let snrs = (0..8).map(|seed| snr_at(4.0, "", &gaussian(seed, len, 1.0), &[len]));
         let mean = snrs.sum::<f64>() / 8.0;
-        assert!(mean > 4.0 * 6.02 - 1.53 - 0.3, "{mean} dB on {len} values");
+        assert!(mean > 4.0 * 6.02 - 1.53 - 0.3 - 60.0 / len as f64, "{mean} dB on {len} values");
     }
 }
 

@@ -136,7 +136,8 @@ fn error_feedback_and_summing_deliver_everything() {
             REGISTRY.accumulate(&frame, &mut received, 1.0, &mut cx).unwrap();
             given.iter_mut().zip(gradient).for_each(|(sum, value)| *sum += value);
         }
-        assert!(snr_db(&given, &received) > 30.0, "{descriptor}: the residual grows");
+        let snr = snr_db(&given, &received);
+        assert!(snr > 30.0, "{descriptor}: the residual grows, to {snr} dB");
         received.iter_mut().zip(feedback.residual("w").unwrap()).for_each(|(sum, residual)| *sum += residual);
         assert!(snr_db(&given, &received) > 110.0, "{descriptor}: something was lost");
     }
