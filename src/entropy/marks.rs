@@ -129,8 +129,8 @@ impl Marks {
         let mut writer = BitWriter::new(out);
         writer.put(form as u32, 2);
         writer.put_number(count as u32, 2);
-        if count > 0 {
-            let (order, mut next) = ((self.len / count).ilog2() - 1, 0);
+        if let Some(mean_gap) = self.len.checked_div(count) {
+            let (order, mut next) = (mean_gap.ilog2() - 1, 0);
             writer.put(order, 4);
             for (index, &word) in listed.words().iter().enumerate() {
                 for position in bitmap::marked(word).map(|bit| 64 * index + bit) {

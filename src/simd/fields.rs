@@ -302,7 +302,7 @@ fn join_vector<S: Coding, const WIDTH: usize>(
 pub(super) fn probes(probes: &mut super::catalogue::Probes) {
     let floats = [2, 4, 8].map(Cut::Float);
     for cut in
-        floats.into_iter().chain([Cut::Half, Cut::Bytes(1), Cut::Bytes(4), Cut::Signed(2), Cut::Signed(8)])
+        floats.into_iter().chain([Cut::Half, Cut::Bytes(2), Cut::Bytes(4), Cut::Signed(2), Cut::Signed(8)])
     {
         probes.add(format!("split fields of {cut:?}"), move |level, input, out| {
             let count = input.bytes.len() / cut.field_count();

@@ -235,7 +235,7 @@ fn decode_vector<S: Coding, const GROUPS: usize>(
     for symbols in symbols.as_chunks_mut::<MAX_STATES>().0 {
         let (window, mut taken, mut decoded) = (words.window(at), 0, [s.splat(0); 4]);
         unrolled!(|group| {
-            if group % GROUPS == 0 {
+            if group.is_multiple_of(GROUPS) {
                 for (indices, &state) in indices.iter_mut().zip(&states) {
                     *indices = s.shr(s.and(state, s.splat(SLOT_MASK)), shift);
                 }

@@ -64,17 +64,13 @@ fn odd_bits_among_ordinary_values_come_back_in_every_type() {
     for &type_ex in TypeEx::ALL {
         let (width, ordinary) = (type_ex.width(), tensor(&values, type_ex, &shape));
         let sign = 1 << (8 * width - 1);
+        let infinity = tensor(&[f32::INFINITY], type_ex, &[]);
+        let infinity = infinity.as_bytes().iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
         for one_in in [2, 40, 3000] {
             let mut input = ordinary.clone();
             for (element, word) in input.as_bytes_mut().chunks_mut(width).zip(noise(4, usize::MAX)) {
                 // Both zeros, subnormals, anything, and NaN of either sign with a payload.
-                let odd = [
-                    0,
-                    sign,
-                    word & (sign - 1) >> 12,
-                    word,
-                    word | (sign - 1) & !(sign / 4096 | 1).wrapping_sub(1),
-                ];
+                let odd = [0, sign, word & (sign - 1) >> 12, word, word | infinity];
                 if (word >> 40) % one_in == 0 {
                     element.copy_from_slice(&odd[(word >> 20) as usize % odd.len()].to_le_bytes()[..width]);
                 }
