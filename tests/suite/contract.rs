@@ -136,6 +136,20 @@ fn one_non_finite_value_reaches_the_receiver() {
 }
 
 #[test]
+fn a_tensor_or_a_stretch_with_nothing_finite_reaches_the_receiver() {
+    for compressor in scaled_compressors() {
+        for (shape, spoiled) in [([1, 1], 1), ([40, 64], 40 * 64), ([200, 300], 128)] {
+            for poison in [f32::NAN, f32::NEG_INFINITY] {
+                let mut values = gaussian(4, shape[0] * shape[1], 1e-2);
+                values[..spoiled].fill(poison);
+                let decoded = lossy_round_trip(&compressor, &tensor(&values, TypeEx::Float, &shape));
+                assert!(decoded.iter().any(|x| !x.is_finite()), "{compressor} hid {poison} in {shape:?}");
+            }
+        }
+    }
+}
+
+#[test]
 fn finite_values_stay_finite() {
     let largest = [
         (TypeEx::Float, f32::MAX),

@@ -19,6 +19,8 @@ pub(super) type Log = i16;
 /// Within about a unit. Zero gives a number far below that of any `f32`.
 #[inline]
 pub(super) fn log_of(magnitude: f32) -> Log {
+    // A sum of no values is -0.
+    let magnitude = magnitude.abs();
     // The bits of a subnormal are its value in units of 2^-149.
     let is_small = magnitude < f32::MIN_POSITIVE;
     let bits = if is_small { magnitude.to_bits() as i32 as f32 } else { magnitude }.to_bits() as i32;
