@@ -117,8 +117,8 @@ pub fn seeds(registry: &Registry) -> Vec<Vec<u8>> {
         let mut input = format!("{descriptor}\n").into_bytes();
         input.push(types.iter().position(|&type_ex| type_ex == layout.type_ex()).unwrap() as u8);
         put_shape(&mut input, layout.shape());
-        input.extend([index as u8, (index / 3) as u8, pattern, 1, 0]);
-        input.extend(0.75f32.to_le_bytes().repeat(2));
+        input.extend([index as u8, (index / 3) as u8, pattern, 1, (index % 7) as u8]);
+        input.extend([0.75, 0.75, 0.75, f32::NAN, 1e30][index % 5].to_le_bytes().repeat(2));
         input
     };
     samples::cases(registry).into_iter().enumerate().map(seed).collect()

@@ -5,7 +5,7 @@ use gradpack::{CodecInfo, Layout, Registry, Tensor, TypeEx};
 use crate::{chosen_codecs, context};
 
 /// How many patterns [`tensor`] has.
-pub const PATTERNS: u8 = 8;
+pub const PATTERNS: u8 = 12;
 
 /// A gradient of some pattern, the same on every run.
 pub fn tensor(layout: Layout, pattern: u8, seed: u8) -> Tensor {
@@ -26,6 +26,10 @@ pub fn tensor(layout: Layout, pattern: u8, seed: u8) -> Tensor {
             4 => (row as f32 - 3.0) * scale(column) + noise / 64.0,
             5 => f32::from(u8::from(noise > 0.98)) * noise,
             6 => [noise, f32::NAN, -0.0, 1e-40, f32::MAX, f32::NEG_INFINITY][(index % 61).saturating_sub(55)],
+            7 => f32::from(u8::from(noise.abs() > 0.3)) * noise,
+            8 => 1.0 + index as f32,
+            9 => (noise * 3.0).round().exp(),
+            10 => (column as f32).sqrt(),
             _ => f32::from(seed),
         }
     };
@@ -71,11 +75,15 @@ pub fn cases(registry: &Registry) -> Vec<Case> {
         info.types().iter().for_each(|&type_ex| add(&info.examples()[0], type_ex, &[33, 17], 1));
         for example in info.examples() {
             (0..PATTERNS).for_each(|pattern| add(example, usual, &[20, 35], pattern));
+            let narrowest = *info.types().iter().min_by_key(|type_ex| type_ex.width()).unwrap();
+            add(example, narrowest, &[130, 70], 0);
             for shape in [&[][..], &[0], &[70], &[4, 3, 3, 2]] {
                 add(example, usual, shape, 0);
             }
             // Large enough for tables and contexts to pay, and then for a second chunk.
-            for (shape, pattern) in [([64, 96], 1), ([64, 96], 4), ([258, 256], 2)] {
+            for (shape, pattern) in
+                [([64, 96], 1), ([64, 96], 4), ([60, 70], 8), ([60, 70], 9), ([258, 256], 2)]
+            {
                 add(example, usual, &shape, pattern);
             }
         }
