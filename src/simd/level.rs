@@ -152,6 +152,15 @@ pub(super) fn once<R, F: FnOnce() -> R>(closure: F) -> F {
     closure
 }
 
+/// Call this in a kernel that spills registers. Otherwise the compiler leaves its stack aligned to 16 bytes,
+/// so that spills straddle cache lines and, in some runs, a page.
+#[inline(always)]
+pub(super) fn align_stack() {
+    #[repr(align(64))]
+    struct Aligned(#[expect(dead_code)] u8);
+    std::hint::black_box(&mut Aligned(0));
+}
+
 /// Evaluates `$scalar`, or `$vector` with `$simd` bound to the level's [`isa::Simd`] token.
 ///
 /// Every function and closure that `$vector` calls must be `#[inline(always)]`. One that is not gets

@@ -15,7 +15,7 @@ use crate::simd::Level;
 use crate::simd::graded::BLOCK;
 use crate::tensor::TensorView;
 
-const MAX_TRIALS: usize = 20;
+const MAX_TRIALS: usize = 24;
 /// The most stretches whose runs are written out to see what they take.
 const PRICED_STRETCHES: usize = 4096;
 
@@ -161,8 +161,8 @@ impl Plan {
         // Seen through the rough model's inverse, either measure is nearly the step itself.
         let goal = self.rough.solve(measure, limit - tolerance / 2.0 - fixed);
         let (mut log_step, mut last) = (goal, None::<(f64, f64)>);
-        // The closest trials on each side of the limit, with their anchors.
-        let (mut within, mut beyond) = (None, None);
+        // The latest trials on each side of the limit, with their anchors, and the closest within it.
+        let (mut within, mut beyond, mut best) = (None, None, None);
         for count in 1..=MAX_TRIALS {
             let is_guess = count == 1 && self.anchor.is_none();
             let trial = self.try_step(level, log_step.exp2() as f32)?;
@@ -185,30 +185,36 @@ impl Plan {
             let side = if amount <= limit { &mut within } else { &mut beyond };
             *side = Some((log_step, self.anchor));
             self.anchor = self.anchor.filter(|_| !is_guess);
-            let direction = if amount <= limit { -safer } else { safer };
-            // Where the amount does not answer, as on constants, strides grow until it does.
-            let far = 0.08 * (amount / limit).ln().abs();
-            let least =
-                f64::from(1 << count.saturating_sub(3)) * if far > 0.002 { far.min(1.0) } else { 0.002 };
-            let stride = ((goal - seen) / slope.clamp(0.25, 4.0)).abs().max(least).min(least + 4.0);
-            last = Some((log_step, seen));
-            let mut next = (log_step + direction * stride).clamp(finest, coarsest);
-            // Trials with other levels are on another curve, so they make a narrow bracket only as a last resort.
-            if let (Some((a, a_anchor)), Some((b, b_anchor))) = (within, beyond)
-                && (a_anchor == b_anchor || (a - b).abs() > 0.3 || count > MAX_TRIALS / 2)
-            {
-                if (a - b).abs() < 0.002 {
-                    break;
-                }
-                if count > 4 || (next - a) * (next - b) >= 0.0 {
-                    next = (a + b) / 2.0;
-                }
+            if amount <= limit && best.is_none_or(|(most, _)| amount > most) {
+                best = Some((amount, *side));
             }
+            let direction = if amount <= limit { -safer } else { safer };
+            let stride = ((goal - seen) / slope.clamp(0.25, 4.0)).abs();
+            let next = match (within, beyond) {
+                // Trials with other levels lie on another curve, so close ones bracket nothing.
+                (Some((a, a_anchor)), Some((b, b_anchor))) if a_anchor != b_anchor && (a - b).abs() < 0.3 => {
+                    log_step + direction * stride.clamp(0.004, 0.08)
+                }
+                (Some((a, _)), Some((b, _))) if (a - b).abs() < 0.0005 => break,
+                (Some((a, _)), Some((b, _))) => {
+                    let next = log_step + direction * stride;
+                    if count <= 4 && (next - a) * (next - b) < 0.0 { next } else { a.midpoint(b) }
+                }
+                // Where the amount does not answer, as on constants, strides grow until it does.
+                _ => {
+                    let miss = 0.08 * (amount / limit).ln().abs();
+                    let least = f64::from(1 << count.saturating_sub(3))
+                        * if miss > 0.002 { miss.min(1.0) } else { 0.002 };
+                    log_step + direction * stride.max(least).min(least + 4.0)
+                }
+            };
+            let next = next.clamp(finest, coarsest);
+            last = Some((log_step, seen));
             if std::mem::replace(&mut log_step, next) == next {
                 break;
             }
         }
-        (log_step, self.anchor) = within.or(beyond).unwrap_or((log_step, None));
+        (log_step, self.anchor) = best.map_or(beyond, |(_, trial)| trial).expect("a trial was made");
         self.try_step(level, log_step.exp2() as f32)
     }
 

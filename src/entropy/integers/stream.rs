@@ -40,8 +40,12 @@ pub(crate) fn max_len(blocks: usize) -> usize {
 pub(super) fn for_each_set(bitmap: &[u64], mut visit: impl FnMut(usize, usize)) {
     for (first, words) in (0..).step_by(64).zip(bitmap.chunks(64)) {
         // Few are set, and one loop over them all is mispredicted less than a test of each word.
+        let mut flags = [0u8; 64];
+        flags.iter_mut().zip(words).for_each(|(flag, &word)| *flag = u8::from(word != 0));
+        // The product gathers eight flags into its top byte.
+        let gather = |flags: &[u8; 8]| u64::from_le_bytes(*flags).wrapping_mul(0x0102_0408_1020_4080) >> 56;
         let mut occupied =
-            words.iter().rev().fold(0u64, |occupied, &word| occupied << 1 | u64::from(word != 0));
+            flags.as_chunks().0.iter().rev().fold(0, |occupied, flags| occupied << 8 | gather(flags));
         let mut visited = 0;
         while occupied != 0 {
             let index = occupied.trailing_zeros() as usize;

@@ -81,7 +81,7 @@ pub(crate) fn misses(
     integers: &[[f32; BLOCK]],
     weights: &[f32],
 ) -> [f64; 3] {
-    let lanes = dispatch!(level, misses_scalar(quantiser, values, integers, weights), |s| {
+    let lanes = dispatch!(quantiser.level(level), misses_scalar(quantiser, values, integers, weights), |s| {
         misses_vector(s, quantiser, values, integers, weights)
     });
     lanes.map(|lanes| lanes.into_iter().map(f64::from).sum())

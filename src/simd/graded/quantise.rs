@@ -4,7 +4,7 @@ use super::{BLOCK, Grade, Plane, bias};
 use crate::simd::Level;
 use crate::simd::integers::shared_context;
 use crate::simd::isa::{LANES, Narrow, Simd};
-use crate::simd::level::dispatch;
+use crate::simd::level::{align_stack, dispatch};
 use crate::simd::random::Random;
 
 /// What is added to a magnitude, counted in steps, before it is rounded down.
@@ -45,7 +45,7 @@ pub(crate) struct Quantiser {
 
 impl Quantiser {
     pub(crate) fn new(step: f32, rounding: Rounding) -> Self {
-        let first = if step < 1e-30 { (1u64 << 40) as f32 } else { 1.0 };
+        let first = if step < f32::MIN_POSITIVE { (1u64 << 40) as f32 } else { 1.0 };
         Self { inverse: [first, 1.0 / (step * first)], rounding }
     }
 
@@ -55,9 +55,14 @@ impl Quantiser {
         (value * self.inverse[0] * self.inverse[1]).abs()
     }
 
+    /// `level`, unless the step is subnormal: vector kernels leave out the factor that only it needs.
+    pub(super) fn level(&self, level: Level) -> Level {
+        if self.inverse[0] == 1.0 { level } else { Level::Scalar }
+    }
+
     #[inline(always)]
     pub(super) fn steps_of<S: Simd>(&self, s: S, values: S::Vector) -> S::Vector {
-        s.mul_f32(s.mul_f32(s.magnitude(values), s.splat_f32(self.inverse[0])), s.splat_f32(self.inverse[1]))
+        s.mul_f32(s.magnitude(values), s.splat_f32(self.inverse[1]))
     }
 
     /// The integer of the value at `position`, whose magnitude counts as at most `cap` steps.
@@ -90,7 +95,7 @@ pub(crate) fn quantise(
     out: Codes,
 ) -> usize {
     assert_eq!(blocks.len(), grades.len());
-    dispatch!(level, quantise_scalar(quantiser, blocks, grades, contexts, out), |s| {
+    dispatch!(quantiser.level(level), quantise_scalar(quantiser, blocks, grades, contexts, out), |s| {
         quantise_vector(s, quantiser, blocks, grades, contexts, out)
     })
 }
@@ -132,6 +137,7 @@ fn quantise_vector<S: Narrow>(
     contexts: &[[u8; BLOCK]],
     out: Codes,
 ) -> usize {
+    align_stack();
     let quantiser = *quantiser;
     let (mut coded, mut planes) = (0, 0);
     for (index, (block, grade)) in blocks.iter().zip(grades).enumerate() {
@@ -139,30 +145,28 @@ fn quantise_vector<S: Narrow>(
             continue;
         }
         let (shift, contexts) = (grade.shift % 32, &contexts[coded]);
-        let mut added = [s.splat_f32(0.5); 4];
-        match (quantiser.rounding, shared_context(s, contexts)) {
-            (Rounding::Nearest, _) => {}
-            (Rounding::DeadZone, Some(context)) => {
-                added = [s.splat_f32(dead_zone_rounding(context, shift)); 4]
-            }
-            (Rounding::DeadZone, None) => {
-                let loudest_pull = s.splat(DEAD_ZONE_PULL - (u32::from(shift) << 23));
-                for (added, contexts) in added.iter_mut().zip(contexts.as_chunks::<LANES>().0) {
-                    let pull = s.sub(loudest_pull, s.shl(s.widen_u8(*contexts), 22));
-                    *added = s.max(s.add_f32(*added, pull), s.splat_f32(LEAST_ROUNDING));
+        let cap = s.splat_f32(capacity(shift));
+        let mut biased = [cap; 4];
+        macro_rules! round {
+            (|$part:pat_param| $added:expr) => {
+                for (part, biased) in biased.iter_mut().enumerate() {
+                    let (x, $part) = (s.load(&block.as_chunks::<LANES>().0[part]), part);
+                    let magnitude = s.add_f32(s.min(quantiser.steps_of(s, x), cap), $added);
+                    *biased = s.truncate_to_i32(s.or(magnitude, s.sign(x)));
                 }
-            }
-            (Rounding::Stochastic(random), _) => {
-                for (part, added) in added.iter_mut().enumerate() {
-                    *added = random.units(s, index * BLOCK + part * LANES);
-                }
-            }
+            };
         }
-        let (cap, mut biased) = (s.splat_f32(capacity(shift)), added);
-        for (biased, vector) in biased.iter_mut().zip(block.as_chunks::<LANES>().0) {
-            let x = s.load(vector);
-            let magnitude = s.add_f32(s.min(quantiser.steps_of(s, x), cap), *biased);
-            *biased = s.truncate_to_i32(s.or(magnitude, s.sign(x)));
+        match (quantiser.rounding, shared_context(s, contexts)) {
+            (Rounding::Nearest, _) => round!(|_| s.splat_f32(0.5)),
+            (Rounding::DeadZone, Some(context)) => {
+                round!(|_| s.splat_f32(dead_zone_rounding(context, shift)))
+            }
+            (Rounding::DeadZone, None) => round!(|part| {
+                let halvings = s.shl(s.widen_u8(contexts.as_chunks().0[part]), 22);
+                let pull = s.sub(s.splat(DEAD_ZONE_PULL - (u32::from(shift) << 23)), halvings);
+                s.max(s.add_f32(s.splat_f32(0.5), pull), s.splat_f32(LEAST_ROUNDING))
+            }),
+            (Rounding::Stochastic(random), _) => round!(|part| random.units(s, index * BLOCK + part * LANES)),
         }
         if shift > 0 {
             for biased in &mut biased {

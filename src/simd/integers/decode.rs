@@ -6,7 +6,7 @@ use super::{BLOCK, BLOCK_BYTES, Blocks, CONTEXTS, LEAST_STATE, MAX_STATES, TILE,
 use super::{BLOCK_STATES, States, halves, level_for, trade_places};
 use crate::simd::Level;
 use crate::simd::isa::{LANES, Narrow};
-use crate::simd::level::dispatch;
+use crate::simd::level::{align_stack, dispatch};
 
 type Output<'a> = Blocks<'a, &'a mut [[i8; BLOCK]]>;
 
@@ -134,6 +134,7 @@ fn step_vector<S: Narrow, const TWO: bool>(
     words: &mut Words,
     tile: &mut [Parts],
 ) {
+    align_stack();
     let (mut states, mut at) = (States::<S, TWO>::load(s, saved), words.at);
     for (contexts, parts) in contexts.iter().zip(tile) {
         let ([first, second], mut window) = (&mut states.now, words.window(at));

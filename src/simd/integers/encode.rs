@@ -3,8 +3,8 @@
 use super::{BLOCK, BLOCK_BYTES, Blocks, CONTEXTS, MAX_STATES, SYMBOLS, TILE, TOP_BIT, Tables};
 use super::{BLOCK_STATES, States, halves, level_for, shared_context, symbol_of, trade_places};
 use crate::simd::Level;
-use crate::simd::isa::{LANES, Narrow};
-use crate::simd::level::dispatch;
+use crate::simd::isa::{BYTES, LANES, Narrow};
+use crate::simd::level::{align_stack, dispatch};
 
 type Input<'a> = Blocks<'a, &'a [[i8; BLOCK]]>;
 
@@ -85,7 +85,7 @@ pub(crate) fn encode(
     words: &mut [u8],
     upcoming: &[f32],
 ) -> usize {
-    let mut upcoming = Upcoming(upcoming.as_chunks().0);
+    let mut upcoming = Upcoming::new(upcoming);
     let (Blocks { integers, contexts, escaped }, mut at) = (blocks, words.len());
     assert!(integers.len() == contexts.len() && integers.len() == escaped.len());
     let mut steps = [Steps { counts: [0; BLOCK], starts: [0; BLOCK], details: [0; LANES] }; TILE];
@@ -107,18 +107,31 @@ pub(crate) fn encode(
 
 /// Cache lines to fetch one at a time between other work: a burst of them would wait for memory.
 #[derive(Clone, Copy)]
-struct Upcoming<'a>(&'a [[f32; LANES]]);
+struct Upcoming {
+    next: *const u8,
+    /// Zero if there is nothing to fetch, which spares the loops a branch.
+    stride: usize,
+}
 
-impl Upcoming<'_> {
+impl Upcoming {
+    fn new(values: &[f32]) -> Self {
+        static IDLE: u8 = 0;
+        match values.last() {
+            Some(last) => Self { next: std::ptr::from_ref(last).cast(), stride: BYTES },
+            None => Self { next: &IDLE, stride: 0 },
+        }
+    }
+
     fn split_off(&mut self, lines: usize) -> Self {
-        Self(self.0.split_off(self.0.len().saturating_sub(lines)..).unwrap_or_default())
+        let first = *self;
+        self.next = self.next.wrapping_sub(lines * self.stride);
+        first
     }
 
     #[inline(always)]
     fn fetch_line<S: Narrow>(&mut self, s: S) {
-        if let Some(line) = self.0.split_off_last() {
-            s.prefetch(line.as_ptr().cast());
-        }
+        s.prefetch(self.next);
+        self.next = self.next.wrapping_sub(self.stride);
     }
 }
 
@@ -161,6 +174,7 @@ fn look_up_vector<S: Narrow>(
     mut upcoming: Upcoming,
 ) {
     const POWERS: [u8; 16] = [1, 2, 4, 8, 16, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+    align_stack();
     let Blocks { integers, contexts, escaped } = blocks;
     for (((integers, block), escaped), steps) in integers.iter().zip(contexts).zip(escaped).zip(tile) {
         upcoming.fetch_line(s);
@@ -215,6 +229,7 @@ fn step_vector<S: Narrow, const TWO: bool>(
     words: &mut [u8],
     mut upcoming: Upcoming,
 ) -> usize {
+    align_stack();
     let (mut states, mut at) = (States::<S, TWO>::load(s, saved), words.len());
     for steps in tile.iter().rev() {
         upcoming.fetch_line(s);
@@ -265,18 +280,16 @@ fn encode_pairs<S: Narrow>(
     window: &mut Window,
 ) -> S::Vector {
     let count = s.mul_u16(low_count, high_count);
-    let last = s.sub(count, s.splat(1));
-    let rest = window.push(s, states, s.greater(s.shr(states, 16), last));
+    let rest = window.push(s, states, s.greater(s.shr(states, 16), s.sub(count, s.splat(1))));
 
     // The quotient is below 2^16, so a reciprocal that errs low gives it or one less. Halving keeps the
     // state a positive `i32`, and the quarter makes up for its lost bit where the count is 1.
     let twice_reciprocal = s.div_f32(s.splat_f32(2.0 - 8.0 * f32::EPSILON), s.i32_to_f32(count));
     let half = s.add_f32(s.i32_to_f32(s.shr(rest, 1)), s.splat_f32(0.25));
-    let quotient = s.truncate_to_i32(s.mul_f32(half, twice_reciprocal));
-    let remainder = s.sub(rest, s.mul(quotient, count));
-    let is_short = s.greater(remainder, last);
-    let quotient = s.add(quotient, s.select(is_short, s.splat(1), s.splat(0)));
-    let remainder = s.sub(remainder, s.select(is_short, count, s.splat(0)));
+    let above = s.add(s.truncate_to_i32(s.mul_f32(half, twice_reciprocal)), s.splat(1));
+    let remainder = s.sub(rest, s.mul(above, count));
+    let too_high = s.shr_signed(remainder, 31);
+    let (quotient, remainder) = (s.add(above, too_high), s.add(remainder, s.and(count, too_high)));
 
     // This quotient is below 256, and half a unit more keeps it far from any rounding.
     let centred = s.add_f32(s.i32_to_f32(remainder), s.splat_f32(0.5));
