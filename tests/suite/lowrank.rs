@@ -83,7 +83,7 @@ fn error_feedback_starts_warm_and_saves_the_start() {
     let (view, mut cx) = (TensorView::new(&values, &[120, 100]).unwrap(), context());
     // With no residual carried over, only the warm start can make one step better than the last.
     let options = FeedbackOptions::default().decay(0.0);
-    let new = || ErrorFeedback::new(compressor("LOWRANK:rank=2,iterations=1"), options.clone()).unwrap();
+    let new = || ErrorFeedback::new(compressor("LOWRANK:rank=2,iterations=1"), options).unwrap();
     let mut step = |feedback: &mut ErrorFeedback| {
         let frame = feedback.compress("w", &view, &mut cx).unwrap();
         feedback.commit();

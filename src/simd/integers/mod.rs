@@ -255,7 +255,8 @@ pub(super) fn probes(probes: &mut super::catalogue::Probes) {
     const PIECE: usize = 16;
     // From two symbols to sixteen, with frequencies from 1 to 255.
     let row = |context: usize| {
-        let last = |symbol| if context % 2 == 0 { 255 + symbol - context.max(1) } else { symbol * symbol };
+        let last =
+            |symbol| if context.is_multiple_of(2) { 255 + symbol - context.max(1) } else { symbol * symbol };
         std::array::from_fn(|symbol| if symbol < context.max(1) { last(symbol) as u8 } else { 255 })
     };
     let tables = Tables::new(std::array::from_fn(row), std::array::from_fn(|context| context as u8 / 3 % 4));

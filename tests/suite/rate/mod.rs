@@ -64,7 +64,7 @@ fn one_goal_at_a_time() {
 #[test]
 fn exact_zeros_stay_zero() {
     let mut values = crate::lowrank::outer_products(1, [200, 300], &[1.0, 0.5]);
-    let is_zero = |i: usize| i % 211 == 0 || i / 300 % 9 == 2 || i % 300 == 17;
+    let is_zero = |i: usize| i.is_multiple_of(211) || i / 300 % 9 == 2 || i % 300 == 17;
     for (i, (value, noise)) in values.iter_mut().zip(gaussian(2, 60_000, 0.05)).enumerate() {
         *value = if is_zero(i) { 0.0 } else { *value + noise };
     }
