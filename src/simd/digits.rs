@@ -285,7 +285,7 @@ pub(super) fn probes(probes: &mut super::catalogue::Probes) {
             out.word = (count + count_named(level, planes, width)) as u64;
         });
     }
-    probes.add_memory_bound("find the bits that vary", |level, input, out| {
+    probes.add("find the bits that vary", |level, input, out| {
         out.word = varying_bits(level, input.bytes).into();
     });
     probes.add("pack bit planes", |level, input, out| {

@@ -214,7 +214,7 @@ pub(super) fn probes(probes: &mut super::catalogue::Probes) {
                 let run = run_of(input.bytes);
                 let scales: Vec<u16> = (0..run.row_count()).map(|row| (row * 211 % 1024) as u16).collect();
                 predict(level, run, &scales, direction, input.bytes, out.bytes);
-                out.bytes[run.len..].fill(0);
+                out.bytes[run.len..].iter_mut().take(BYTES).for_each(|undefined| *undefined = 0);
             });
         }
     }

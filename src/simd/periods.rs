@@ -1,6 +1,7 @@
 //! Measuring how alike two runs of exponents are, to find the row length of a matrix that has lost its shape.
 
 use super::Level;
+use super::isa::{Coding, Simd};
 use super::level::dispatch;
 
 /// Exponents that share a mean.
@@ -10,24 +11,27 @@ const MAX_DEVIATION: i16 = 10;
 
 /// The mean of each whole group, and each exponent's distance from it, in quarters of an octave.
 pub(crate) fn deviations(level: Level, exponents: &[u8], out: &mut [i16], means: &mut [i16]) {
-    dispatch!(level, deviations_plain(exponents, out, means), |_s| deviations_plain(exponents, out, means));
+    let groups = exponents.as_chunks::<GROUP>().0.iter().zip(out.as_chunks_mut().0).zip(means);
+    dispatch!(
+        level,
+        for ((group, out), mean) in groups {
+            *mean = deviate(group, group.iter().map(|&exponent| u32::from(exponent)).sum(), out);
+        },
+        |s| for ((group, out), mean) in groups {
+            *mean = deviate(group, s.lanes(s.sum_u8(s.load(group))).iter().sum(), out);
+        }
+    );
 }
 
-/// Shaped so that the compiler vectorises it for each level.
+/// Returns the mean of a group whose exponents add up to `sum`. The compiler vectorises it for each level.
 #[inline(always)]
-fn deviations_plain(exponents: &[u8], out: &mut [i16], means: &mut [i16]) {
-    let groups = exponents.as_chunks::<GROUP>().0.iter().zip(out.as_chunks_mut::<GROUP>().0);
-    for ((group, out), kept_mean) in groups.zip(means) {
-        let mut sum = GROUP as u32 / 8;
-        for &exponent in group {
-            sum += u32::from(exponent);
-        }
-        let mean = (sum / (GROUP as u32 / 4)) as i16;
-        *kept_mean = mean;
-        for (out, &exponent) in out.iter_mut().zip(group) {
-            *out = (i16::from(exponent) << 2).wrapping_sub(mean).clamp(-MAX_DEVIATION, MAX_DEVIATION);
-        }
+fn deviate(group: &[u8; GROUP], sum: u32, out: &mut [i16; GROUP]) -> i16 {
+    let (mean, mut deviations) = (((4 * sum + GROUP as u32 / 2) / GROUP as u32) as i16, [0; GROUP]);
+    for (deviation, &exponent) in deviations.iter_mut().zip(group) {
+        *deviation = (i16::from(exponent) << 2).wrapping_sub(mean).clamp(-MAX_DEVIATION, MAX_DEVIATION);
     }
+    *out = deviations;
+    mean
 }
 
 /// The sum of products, modulo 2^32.
@@ -50,7 +54,7 @@ pub(super) fn probes(probes: &mut super::catalogue::Probes) {
         let (out, means) = bytemuck::cast_slice_mut(out.floats).split_at_mut(input.floats.len());
         deviations(level, input.bytes, out, means);
     });
-    probes.add_memory_bound("dot product of deviations", |level, input, out| {
+    probes.add("dot product of deviations", |level, input, out| {
         out.word = dot(level, bytemuck::cast_slice(input.floats), bytemuck::cast_slice(input.finite)) as u64;
     });
 }
