@@ -42,7 +42,7 @@ def openzl(x: torch.Tensor, threads: int) -> Coder:
         encoder.set_parameter(zl.CParam.FormatVersion, zl.MAX_FORMAT_VERSION)
         return encoder.compress([zl.Input(zl.Type.Numeric, words)])
 
-    return Coder(encode, lambda frame: decoder.decompress(frame)[0].content().as_nparray())
+    return Coder(encode, lambda frame: decoder.decompress(frame)[0].content.as_nparray())
 
 
 def pcodec(x: torch.Tensor, threads: int) -> Coder:

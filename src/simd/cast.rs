@@ -127,10 +127,10 @@ fn narrow_vector<S: Simd>(s: S, src: &[f32], to: TypeEx, fit: Option<Fit>, dst: 
     let (groups, tail) = src.as_chunks::<{ 4 * LANES }>();
     let (body, tail_dst) = dst.split_at_mut((src.len() - tail.len()) * to.width());
     let vectors = groups.as_flattened().as_chunks::<LANES>().0;
-    // Casts to words do so little that the CPU's own prefetching keeps up, and asking as well costs a sixth.
     macro_rules! to_words {
         (|$x:ident| $words:expr) => {
             for (values, out) in vectors.iter().zip(body.as_chunks_mut::<{ 2 * LANES }>().0) {
+                s.prefetch_if_helpful(values, 1);
                 let $x = load_fitted(s, values, fit);
                 *out = bytemuck::cast($words);
             }
@@ -172,7 +172,7 @@ fn widen_vector<S: Simd>(s: S, src: &[u8], from: TypeEx, scale: Option<f32>, dst
     macro_rules! each {
         (|$x:ident: $code:ty| $values:expr) => {
             for (codes, out) in body.as_chunks::<{ LANES * size_of::<$code>() }>().0.iter().zip(vectors) {
-                s.prefetch_ahead(codes);
+                s.prefetch_beyond(codes, store.prefetch_distance(src.len()));
                 let $x: [$code; LANES] = bytemuck::cast(*codes);
                 let mut values = $values;
                 if let Some(scale) = scale {

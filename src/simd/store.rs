@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-use super::isa::Simd;
+use super::isa::{PREFETCH_DISTANCE, Simd};
 
 /// How a kernel writes its output. The bytes are the same either way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +20,13 @@ impl Store {
     /// The choice for an output of `bytes` in all that the caller will not read back at once.
     pub(crate) fn for_output(bytes: usize) -> Self {
         if bytes >= 8 << 20 { Self::Streamed } else { Self::Cached }
+    }
+
+    /// How far ahead a decoder should fetch as it reads `len` bytes. A payload has been in cache since it
+    /// was hashed, so for a large output it fetches the next one, and reads then overlap its writes.
+    #[inline(always)]
+    pub(super) fn prefetch_distance(self, len: usize) -> usize {
+        if self == Self::Streamed { len } else { PREFETCH_DISTANCE }
     }
 }
 

@@ -82,18 +82,20 @@ impl ChunkEncoder for Encoder {
     fn encode(&self, values: Values, out: &mut [u8], cx: &mut ChunkCx) -> Result<usize> {
         let (values, format) = (values.floats(), self.format);
         let (codes_len, width) = (format.grid.packed_len(values.len()), format.scale.width());
-        let tiles = (0..).step_by(TILE).zip(values.chunks(TILE));
+        let tiles = |from: usize| (from..).step_by(TILE).zip(values[from..].chunks(TILE));
         cx.scratch(|buffers: &mut Buffers, cx| {
             let room = grown(&mut buffers.spread, Runs::ROOM)?;
             let Some(block) = self.sharing.block(values) else {
                 let runs = (Runs::new(&self.channels.0, self.channels.1), cx.range().start);
-                tiles.for_each(|(at, tile)| self.encode_tile(tile, at, runs, room, out, cx));
+                tiles(0).for_each(|(at, tile)| self.encode_tile(tile, at, runs, room, out, cx));
                 return Ok(codes_len);
             };
             let (heading, count) = (format.write_heading(block, out), values.len().div_ceil(block));
             let (codes, stored) = out[heading..].split_at_mut(codes_len);
-            let (factors, mut scaled) = (grown(&mut buffers.blocks, count)?, 0);
-            for (at, tile) in tiles {
+            let done =
+                scaled::encode_blocks(cx.level, (format.scale, format.grid), values, block, stored, codes);
+            let (factors, mut scaled) = (grown(&mut buffers.blocks, count)?, done / block);
+            for (at, tile) in tiles(done) {
                 // Blocks are measured just before their values are needed, which finds those in cache.
                 let due = scaled..(at + tile.len()).div_ceil(block);
                 if !due.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::{
     __m128i, __m256i, _MM_FROUND_TO_NEAREST_INT, _MM_HINT_T0, _mm_prefetch, _mm_stream_si128,
-    _mm256_cvtph_ps, _mm256_cvtps_ph,
+    _mm256_cvtph_ps, _mm256_cvtps_ph, _mm256_stream_si256,
 };
 
 use bytemuck::cast;
@@ -183,8 +183,16 @@ impl Simd for Avx2 {
 
     #[inline(always)]
     unsafe fn stream(self, to: &mut [u8; 4 * LANES], a: Pair) {
-        // SAFETY: the caller owes the fence.
-        unsafe { stream(to, cast(a)) }
+        let first = to.as_mut_ptr().cast::<__m256i>();
+        // SAFETY: the token proves AVX, both halves lie within `to`, and the caller owes the fence.
+        unsafe {
+            if first.is_aligned() {
+                _mm256_stream_si256(first, a[0]);
+                _mm256_stream_si256(first.add(1), a[1]);
+            } else {
+                stream(to, cast(a));
+            }
+        }
     }
 
     #[inline(always)]

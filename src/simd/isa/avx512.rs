@@ -32,6 +32,7 @@ fn pack_bytes<const SIGNED: bool>(simd: Avx512, a: [Register; 4]) -> [u8; 4 * LA
 impl Simd for Avx512 {
     type Vector = Register;
     type Mask = u16;
+    const PREFETCHES_WELL: bool = true;
 
     one_instruction! {
         and(a: Register, b: Register) -> Register = _mm512_and_si512;

@@ -27,7 +27,7 @@ use super::{INFINITY, MAGNITUDE};
 pub(crate) const LANES: usize = 16;
 
 /// How far ahead of a streaming read to prefetch, in bytes.
-const PREFETCH_DISTANCE: usize = 2048;
+pub(crate) const PREFETCH_DISTANCE: usize = 2048;
 
 /// Operations on 16 lanes of 32 bits. A lane has no type: the operation says how to read it.
 ///
@@ -35,6 +35,8 @@ const PREFETCH_DISTANCE: usize = 2048;
 pub(crate) trait Simd: Copy {
     type Vector: Pod;
     type Mask: Copy;
+    /// Whether CPUs of this level, left alone, prefetch fast enough for a kernel that reads steadily.
+    const PREFETCHES_WELL: bool = false;
 
     fn and(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn or(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
@@ -127,7 +129,21 @@ pub(crate) trait Simd: Copy {
 
     #[inline(always)]
     fn prefetch_ahead<T>(self, of: &T) {
-        self.prefetch(std::ptr::from_ref(of).cast::<u8>().wrapping_add(PREFETCH_DISTANCE));
+        self.prefetch_beyond(of, PREFETCH_DISTANCE);
+    }
+
+    #[inline(always)]
+    fn prefetch_beyond<T>(self, of: &T, distance: usize) {
+        self.prefetch(std::ptr::from_ref(of).cast::<u8>().wrapping_add(distance));
+    }
+
+    /// [`Self::prefetch_ahead`], so many times as far, for a kernel with little to do between its loads.
+    /// Asking speeds such a kernel up on Zen 3, which has AVX2, and slows it on Zen 4, which has AVX-512.
+    #[inline(always)]
+    fn prefetch_if_helpful<T>(self, of: &T, distances: usize) {
+        if !Self::PREFETCHES_WELL {
+            self.prefetch_beyond(of, distances * PREFETCH_DISTANCE);
+        }
     }
 
     #[inline(always)]

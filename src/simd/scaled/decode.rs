@@ -106,6 +106,8 @@ fn decode_vector<S: Simd, F: Factor>(
     let count = out.len().min(codes.len().checked_sub(16).map_or(0, |spare| spare / stride + 1));
     let (factors, out) = (&factors[..count], &mut out[..count]);
     let mut added = s.splat(0);
+    let distance =
+        if let Sink::Write(store) = sink { store } else { Store::Cached }.prefetch_distance(codes.len());
     macro_rules! each {
         (|$window:ident, $factor:ident| $values:expr) => {
             match sink {
@@ -123,7 +125,7 @@ fn decode_vector<S: Simd, F: Factor>(
         (|$window:ident, $factor:ident, $out:ident| $finish:expr) => {
             for (index, (factor, $out)) in factors.iter().zip(out).enumerate() {
                 let window = &codes[index * stride..][..16].as_chunks::<16>().0[0];
-                s.prefetch_ahead(window);
+                s.prefetch_beyond(window, distance);
                 let ($window, $factor) = (*window, factor.vector(s));
                 $finish;
             }

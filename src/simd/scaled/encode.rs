@@ -9,7 +9,7 @@ use crate::simd::random::Random;
 use crate::simd::{Level, MAGNITUDE};
 
 /// Values that are packed together: at any width they fill whole bytes.
-const GROUP: usize = 4 * LANES;
+pub(super) const GROUP: usize = 4 * LANES;
 
 /// Adding this leaves a float's nearest integer, ties to even, in the low bits of the sum.
 const ROUNDER: f32 = (3 << 22) as f32;
@@ -101,14 +101,7 @@ fn encode_vector<S: Simd, F: Factor>(
     out: &mut [u8],
 ) {
     if grid == Grid::Sign {
-        for (group, out) in groups.iter().zip(out.as_chunks_mut().0) {
-            let mut masks = [s.greater(s.splat(0), s.splat(0)); 4];
-            for (mask, vector) in masks.iter_mut().zip(group) {
-                *mask = s.greater(s.splat(0), s.load(vector));
-            }
-            *out = s.mask_bits(masks).to_le_bytes();
-        }
-        return;
+        return signs(s, groups, out);
     }
     let factors = &factors.as_chunks::<4>().0[..groups.len()];
     macro_rules! each {
@@ -147,7 +140,18 @@ fn encode_vector<S: Simd, F: Factor>(
 }
 
 #[inline(always)]
-fn nearest<S: Simd>(s: S, values: S::Vector) -> S::Vector {
+pub(super) fn signs<S: Simd>(s: S, groups: &[[[f32; LANES]; 4]], out: &mut [u8]) {
+    for (group, out) in groups.iter().zip(out.as_chunks_mut().0) {
+        let mut masks = [s.greater(s.splat(0), s.splat(0)); 4];
+        for (mask, vector) in masks.iter_mut().zip(group) {
+            *mask = s.greater(s.splat(0), s.load(vector));
+        }
+        *out = s.mask_bits(masks).to_le_bytes();
+    }
+}
+
+#[inline(always)]
+pub(super) fn nearest<S: Simd>(s: S, values: S::Vector) -> S::Vector {
     s.sub(s.add_f32(values, s.splat_f32(ROUNDER)), s.splat_f32(ROUNDER))
 }
 

@@ -59,7 +59,7 @@ fn extremes_scalar(values: &[f32], block: usize, out: &mut [Extremes]) {
 
 /// Lanes whose maxima are the extremes of a block of at least 16 values.
 #[inline(always)]
-fn extreme_lanes<S: Simd, const AHEAD: bool>(s: S, block: &[f32]) -> [S::Vector; 2] {
+pub(super) fn extreme_lanes<S: Simd, const AHEAD: bool>(s: S, block: &[f32]) -> [S::Vector; 2] {
     // The last 16 values overlap the others unless the length is a multiple of 16, which does no harm.
     let last = s.load(&block[block.len() - LANES..].as_chunks::<LANES>().0[0]);
     let (mut signed, mut unsigned) = (last, last);
@@ -100,7 +100,7 @@ pub(crate) fn mean_magnitudes(level: Level, values: &[f32], block: usize, out: &
             *out = finish_mean(magnitudes_scalar(block), block);
         },
         |s| for (block, out) in values.chunks(block).zip(out) {
-            *out = finish_mean(magnitudes_vector(s, block), block);
+            *out = mean_vector(s, block);
         }
     );
 }
@@ -123,17 +123,19 @@ fn magnitudes_scalar(block: &[f32]) -> f32 {
 }
 
 #[inline(always)]
-fn magnitudes_vector<S: Simd>(s: S, block: &[f32]) -> f32 {
+pub(super) fn mean_vector<S: Simd>(s: S, block: &[f32]) -> f32 {
     let (pairs, last) = block.as_chunks::<LANES>().0.as_chunks::<2>();
     let (mut even, mut odd) = (s.splat(0), s.splat(0));
     for [first, second] in pairs {
-        even = s.add_f32(even, s.magnitude(s.load_ahead(first)));
-        odd = s.add_f32(odd, s.magnitude(s.load_ahead(second)));
+        s.prefetch_if_helpful(first, 1);
+        s.prefetch_if_helpful(second, 1);
+        even = s.add_f32(even, s.magnitude(s.load(first)));
+        odd = s.add_f32(odd, s.magnitude(s.load(second)));
     }
     if let [last] = last {
-        even = s.add_f32(even, s.magnitude(s.load_ahead(last)));
+        even = s.add_f32(even, s.magnitude(s.load(last)));
     }
-    s.sum_f32(s.add_f32(even, odd))
+    finish_mean(s.sum_f32(s.add_f32(even, odd)), block)
 }
 
 #[inline(always)]

@@ -6,6 +6,7 @@
 mod decode;
 mod encode;
 mod factors;
+mod fused;
 pub(crate) mod measure;
 pub(crate) mod scales;
 
@@ -13,6 +14,7 @@ pub(crate) use decode::{Sink, decode};
 pub(crate) use encode::encode;
 use factors::Factor;
 pub(crate) use factors::{Factors, Runs};
+pub(crate) use fused::encode_blocks;
 
 use crate::element::Minifloat;
 
@@ -89,6 +91,7 @@ pub(super) fn probes(probes: &mut super::catalogue::Probes) {
         }
     }
     factors::probes(probes);
+    fused::probes(probes);
     measure::probes(probes);
     scales::probes(probes);
 }

@@ -65,7 +65,13 @@ pub(crate) fn choose(
 }
 
 #[inline(always)]
-fn choose_all(scale: Scale, grid: Grid, extremes: &[Extremes], stored: &mut [u8], factors: &mut [f32]) {
+pub(super) fn choose_all(
+    scale: Scale,
+    grid: Grid,
+    extremes: &[Extremes],
+    stored: &mut [u8],
+    factors: &mut [f32],
+) {
     macro_rules! each {
         (|$block:ident| $choice:expr) => {
             for ((&$block, stored), factor) in extremes.iter().zip(stored.as_chunks_mut().0).zip(factors) {
@@ -117,6 +123,7 @@ fn store_range(block: Extremes, range: u32, sign: u32, top: f32) -> ([u8; 2], f3
 }
 
 /// Stores mean magnitudes as [`Scale::Mean`].
+#[inline(always)]
 pub(crate) fn store_means(means: &[f32], stored: &mut [u8]) {
     for (&mean, stored) in means.iter().zip(stored.as_chunks_mut().0) {
         let nearest = (mean.to_bits().wrapping_add(0x8000) >> 16).min(BF16_LARGEST);
