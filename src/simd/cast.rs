@@ -5,6 +5,7 @@ use half::{bf16, f16};
 use super::isa::{LANES, Simd};
 use super::level::dispatch;
 use super::store::Writer;
+use super::streams::{self, STREAMS};
 use super::{Level, Store, minifloat};
 use crate::element::{Minifloat, TypeEx};
 
@@ -128,13 +129,26 @@ fn narrow_vector<S: Simd>(s: S, src: &[f32], to: TypeEx, fit: Option<Fit>, dst: 
     let (body, tail_dst) = dst.split_at_mut((src.len() - tail.len()) * to.width());
     let vectors = groups.as_flattened().as_chunks::<LANES>().0;
     macro_rules! to_words {
-        (|$x:ident| $words:expr) => {
-            for (values, out) in vectors.iter().zip(body.as_chunks_mut::<{ 2 * LANES }>().0) {
-                s.prefetch_if_helpful(values, 1);
+        (|$x:ident| $words:expr) => {{
+            let outs = &mut body.as_chunks_mut::<{ 2 * LANES }>().0[..vectors.len()];
+            // A pair of vectors fills a cache line.
+            let parts = streams::parts(vectors.as_chunks::<2>().0);
+            let out_parts = streams::parts_mut(outs.as_chunks_mut::<2>().0);
+            for index in 0..parts[0].len() {
+                for part in 0..STREAMS {
+                    for (values, out) in parts[part][index].iter().zip(&mut out_parts[part][index]) {
+                        s.prefetch_beyond(values, streams::DISTANCE);
+                        s.prefetch_beyond(out, streams::DISTANCE / 2);
+                        let $x = load_fitted(s, values, fit);
+                        *out = bytemuck::cast($words);
+                    }
+                }
+            }
+            for (values, out) in vectors.iter().zip(outs).skip(2 * STREAMS * parts[0].len()) {
                 let $x = load_fitted(s, values, fit);
                 *out = bytemuck::cast($words);
             }
-        };
+        }};
     }
     macro_rules! to_bytes {
         (|$x:ident| $codes:expr) => {

@@ -28,6 +28,7 @@ pub(crate) mod reduce;
 pub(crate) mod scaled;
 pub(crate) mod select;
 mod store;
+mod streams;
 pub(crate) mod threshold;
 pub(crate) mod transpose;
 pub(crate) mod update;

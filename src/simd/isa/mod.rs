@@ -137,12 +137,12 @@ pub(crate) trait Simd: Copy {
         self.prefetch(std::ptr::from_ref(of).cast::<u8>().wrapping_add(distance));
     }
 
-    /// [`Self::prefetch_ahead`], so many times as far, for a kernel with little to do between its loads.
+    /// [`Self::prefetch_beyond`], for a kernel with little to do between its loads.
     /// Asking speeds such a kernel up on Zen 3, which has AVX2, and slows it on Zen 4, which has AVX-512.
     #[inline(always)]
-    fn prefetch_if_helpful<T>(self, of: &T, distances: usize) {
+    fn prefetch_if_helpful<T>(self, of: &T, distance: usize) {
         if !Self::PREFETCHES_WELL {
-            self.prefetch_beyond(of, distances * PREFETCH_DISTANCE);
+            self.prefetch_beyond(of, distance);
         }
     }
 

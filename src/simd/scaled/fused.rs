@@ -84,7 +84,7 @@ fn bytes_vector<S: Simd>(s: S, values: &[f32], block: usize, stored: &mut [[u8; 
             for (group, out) in groups.iter().zip(codes[index * block..][..block].as_chunks_mut().0) {
                 let mut integers = [s.splat(0); 4];
                 for (integers, values) in integers.iter_mut().zip(group) {
-                    s.prefetch_if_helpful(values, 2);
+                    s.prefetch_if_helpful(values, BATCH * block.max(256) * size_of::<f32>());
                     *integers = nearest(s, s.mul_f32(s.load(values), s.splat_f32(factor)));
                 }
                 *out = s.narrow_i8(integers);

@@ -2,8 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::simd::isa::{LANES, Simd};
+use crate::simd::isa::{LANES, PREFETCH_DISTANCE, Simd};
 use crate::simd::level::dispatch;
+use crate::simd::streams::{self, STREAMS};
 use crate::simd::{INFINITY, Level, MAGNITUDE};
 
 /// The bits of the largest magnitude of each sign, with NaN above infinity. Negative if no value has that sign.
@@ -57,34 +58,45 @@ fn extremes_scalar(values: &[f32], block: usize, out: &mut [Extremes]) {
     }
 }
 
-/// Lanes whose maxima are the extremes of a block of at least 16 values.
+/// Lanes whose maxima are the extremes of a block of at least 16 values. A `LONG` one comes from memory.
 #[inline(always)]
-pub(super) fn extreme_lanes<S: Simd, const AHEAD: bool>(s: S, block: &[f32]) -> [S::Vector; 2] {
+pub(super) fn extreme_lanes<S: Simd, const LONG: bool>(s: S, block: &[f32]) -> [S::Vector; 2] {
     // The last 16 values overlap the others unless the length is a multiple of 16, which does no harm.
     let last = s.load(&block[block.len() - LANES..].as_chunks::<LANES>().0[0]);
     let (mut signed, mut unsigned) = (last, last);
-    for vector in block[..block.len() - 1].as_chunks::<LANES>().0 {
-        let values = if AHEAD { s.load_ahead(vector) } else { s.load(vector) };
-        (signed, unsigned) = (s.max(signed, values), s.max_unsigned(unsigned, values));
+    let mut vectors = block[..block.len() - 1].as_chunks::<LANES>().0;
+    if LONG {
+        let parts = streams::parts(vectors);
+        for index in 0..parts[0].len() {
+            for part in parts {
+                s.prefetch_if_helpful(&part[index], streams::DISTANCE);
+                let values = s.load(&part[index]);
+                (signed, unsigned) = (s.max(signed, values), s.max_unsigned(unsigned, values));
+            }
+        }
+        vectors = &vectors[STREAMS * parts[0].len()..];
+    }
+    for vector in vectors {
+        (signed, unsigned) = (s.max(signed, s.load(vector)), s.max_unsigned(unsigned, s.load(vector)));
     }
     [signed, s.xor(unsigned, s.splat(!MAGNITUDE))]
 }
 
 #[inline(always)]
-fn extremes_vector<S: Simd, const AHEAD: bool>(s: S, values: &[f32], block: usize, out: &mut [Extremes]) {
+fn extremes_vector<S: Simd, const LONG: bool>(s: S, values: &[f32], block: usize, out: &mut [Extremes]) {
     let block = block.min(usize::MAX / 2);
     let pairs = values.chunks_exact(2 * block);
     let (rest, (pairs_out, rest_out)) = (pairs.remainder(), out.split_at_mut(2 * pairs.len()));
     for (pair, out) in pairs.zip(pairs_out.as_chunks_mut::<2>().0) {
-        let [a, b] = extreme_lanes::<_, AHEAD>(s, &pair[..block]);
-        let [c, d] = extreme_lanes::<_, AHEAD>(s, &pair[block..]);
+        let [a, b] = extreme_lanes::<_, LONG>(s, &pair[..block]);
+        let [c, d] = extreme_lanes::<_, LONG>(s, &pair[block..]);
         *out = bytemuck::cast(s.max_of_each([a, b, c, d]));
     }
     for (block, out) in rest.chunks(block).zip(rest_out) {
         if block.len() < LANES {
             extremes_scalar(block, LANES, std::slice::from_mut(out));
         } else {
-            let [a, b] = extreme_lanes::<_, AHEAD>(s, block);
+            let [a, b] = extreme_lanes::<_, LONG>(s, block);
             let [positive, negative, ..] = s.max_of_each([a, b, a, b]);
             *out = Extremes { positive, negative };
         }
@@ -127,8 +139,8 @@ pub(super) fn mean_vector<S: Simd>(s: S, block: &[f32]) -> f32 {
     let (pairs, last) = block.as_chunks::<LANES>().0.as_chunks::<2>();
     let (mut even, mut odd) = (s.splat(0), s.splat(0));
     for [first, second] in pairs {
-        s.prefetch_if_helpful(first, 1);
-        s.prefetch_if_helpful(second, 1);
+        s.prefetch_if_helpful(first, PREFETCH_DISTANCE);
+        s.prefetch_if_helpful(second, PREFETCH_DISTANCE);
         even = s.add_f32(even, s.magnitude(s.load(first)));
         odd = s.add_f32(odd, s.magnitude(s.load(second)));
     }
