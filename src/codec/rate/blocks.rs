@@ -109,7 +109,7 @@ impl Blocks {
         mut overflows: Overflows,
         mut visit: impl FnMut((&[[i8; BLOCK]], &[[u8; BLOCK]]), &[f32]),
     ) {
-        const PIECE: usize = 64;
+        const PIECE: usize = 128;
         let ((whole, tail), mut padded) = (values.as_chunks::<BLOCK>(), [[0.0; BLOCK]]);
         padded[0][..tail.len()].copy_from_slice(tail);
         let short = (!tail.is_empty()).then_some((whole.len(), &padded[..]));

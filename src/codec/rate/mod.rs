@@ -141,8 +141,8 @@ impl Codec for Rate {
     /// Long enough that a chunk's entropy stream can afford all the states that vector kernels want.
     fn chunk_len(&self, params: &Params, _: &Layout) -> usize {
         match Settings::new(params).request.rough_bits() {
-            3.5.. => 1 << 17,
-            1.75.. => 1 << 18,
+            1.8.. => 1 << 17,
+            0.9.. => 1 << 18,
             _ => 1 << 19,
         }
     }

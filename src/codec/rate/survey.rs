@@ -187,6 +187,7 @@ fn join_chunk(
     tolerances: &[i32; LEVELS],
     stretches: &mut Vec<Stretch>,
 ) {
+    const PIECE: usize = 64;
     /// A stretch so far: the sum of its heights above the floor, its blocks, and the bits of its peak.
     type Open = (i64, i64, u32);
     let close = |&(sum, blocks, peak): &Open| Stretch {
@@ -195,21 +196,28 @@ fn join_chunk(
         blocks: blocks as u32,
     };
     stretches.clear();
-    let ((mut sum, mut blocks, mut peak), mut last_tolerance) = (Open::default(), 0);
-    let mut ended = [Open::default(); BATCH / 4];
-    for (peaks, logs) in peaks.chunks(ended.len()).zip(logs.chunks(ended.len())) {
+    let (mut sum, mut blocks, mut peak) = Open::default();
+    let (mut ended, mut heights, mut levels) = ([Open::default(); PIECE], [0; PIECE + 1], [0; PIECE]);
+    for (peaks, logs) in peaks.chunks(PIECE).zip(logs.chunks(PIECE)) {
+        heights[0] = heights[PIECE];
+        for (height, log) in heights[1..].iter_mut().zip(logs) {
+            *height = log.saturating_sub(floor as Log).max(0);
+        }
+        // The louder of two neighbours sets the tolerance between them.
+        for (i, level) in levels.iter_mut().enumerate() {
+            *level = ((heights[i].max(heights[i + 1]) >> LEVEL.ilog2()) + 1).min(LEVELS as Log - 1);
+        }
         // Where stretches end is as good as random, so this loop has no branch on it.
         let mut count = 0;
-        for (block_peak, &log) in peaks.iter().zip(logs) {
-            let height = (i32::from(log) - floor).max(0);
-            let tolerance = tolerances[((height / LEVEL) as usize + 1).min(LEVELS - 1)];
-            let (height, allowed) = (i64::from(height), i64::from(tolerance.min(last_tolerance)));
-            let ends = ((height + allowed) * blocks - sum) | (sum - (height - allowed) * blocks) < 0;
-            ended[count % ended.len()] = (sum, blocks, peak);
+        for ((block_peak, &height), &level) in peaks.iter().zip(&heights[1..]).zip(&levels) {
+            let (height, allowed) =
+                (i64::from(height), i64::from(tolerances[level as usize % LEVELS]) * blocks);
+            let ends = (height * blocks - sum + allowed) as u64 > 2 * allowed as u64;
+            ended[count % PIECE] = (sum, blocks, peak);
             count += usize::from(ends);
             let kept = i64::from(ends) - 1;
             (sum, blocks) = ((sum & kept) + height, (blocks & kept) + 1);
-            (peak, last_tolerance) = ((peak & kept as u32).max(block_peak.to_bits()), tolerance);
+            peak = (peak & kept as u32).max(block_peak.to_bits());
         }
         stretches.extend(ended[..count].iter().map(close));
     }

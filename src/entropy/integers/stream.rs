@@ -13,8 +13,8 @@ use crate::simd::integers::{self, BLOCK, BLOCK_BYTES, Blocks, LEAST_STATE, MAX_S
 use crate::tensor::Storage;
 
 const SUBJECT: &str = "an entropy stream";
-/// From here on, empty states cost less than 0.3%, and coding blocks with one state is not worth its time.
-const LONG_STREAM: usize = 48 << 10;
+/// From here on, empty states cost at most 0.5%, and coding blocks with one state is not worth its time.
+const LONG_STREAM: usize = 24 << 10;
 const LONE_BLOCKS_ORDER: u32 = 2;
 
 /// A state costs 4.5 bits, and this keeps their share under 0.8%. Vector kernels need 32, and full speed 64.

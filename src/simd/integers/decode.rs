@@ -184,6 +184,7 @@ fn assemble_vector<S: Narrow>(s: S, tables: &Tables, tile: &[Parts], blocks: Out
     const FLIPS: [u8; 16] = [0, 255, 0, 255, 0, 255, 0, 255, 0, 255, 0, 255, 0, 255, 0, 255];
     const ADDENDS: [u8; 16] = [0, 1, 255, 2, 254, 3, 253, 4, 252, 5, 251, 6, 250, 7, 249, 8];
 
+    align_stack();
     let Blocks { integers, contexts, escaped } = blocks;
     for (((integers, contexts), escaped), parts) in integers.iter_mut().zip(contexts).zip(escaped).zip(tile) {
         let (contexts, symbols, details) = (s.load(contexts), s.load(&parts.symbols), s.load(&parts.details));

@@ -32,7 +32,7 @@ pub(crate) const MAX_STATES: usize = 2 * BLOCK_STATES;
 /// Vector kernels need this many. With fewer, scalar twins take the steps.
 const BLOCK_STATES: usize = 2 * LANES;
 /// Blocks that go through one stage before the next. Short loops keep more steps in flight than a long one.
-const TILE: usize = 16;
+const TILE: usize = 32;
 /// The most bytes of words that a block takes.
 pub(crate) const BLOCK_BYTES: usize = 2 * 3 * LANES;
 
