@@ -144,3 +144,43 @@ def test_each_of_8_ranks_sends_under_2_2_frames():
         return flat(results)
 
     assert_identical(run_ranks(8, rank))
+
+
+@pytest.mark.parametrize("codec", ["RATE:bits=1.5", "RATE:rank=2, bits=1.5+LZ4"])
+def test_rate_gives_small_tensors_more_of_the_model_s_bits(codec):
+    def rank(_):
+        given = [noise(0, 512, 512), noise(1, 64, 64), noise(2, 100)]
+        tensors = [tensor.clone() for tensor in given]
+        reducer = Reducer(tensors, codec)
+        reducer.all_reduce(tensors)
+        large, small, tiny = map(relative_error, tensors, given)
+        assert tiny == 0 < small < large / 4
+        budget = 1.5 * (512**2 + 64**2) / 8 + 400
+        assert 0.95 * budget < reducer.stats()["sent_bytes"] < budget + 300
+
+    run_ranks(2, rank)
+
+
+@pytest.mark.parametrize("bits", [0.05, 12])
+def test_sharing_bits_keeps_within_the_range_of_rate(bits):
+    def rank(_):
+        tensors = [noise(0, 200_000), noise(1, 3), noise(2, 0)]
+        reducer = Reducer(tensors, f"RATE:bits={bits}", exact_below=0)
+        reducer.all_reduce(tensors)
+        assert 0 < reducer.stats()["sent_bytes"] < bits * 200_000 / 8 + 300
+
+    run_ranks(2, rank)
+
+
+def test_balancing_lets_quiet_rows_and_columns_through():
+    loudness = torch.tensor([1, 0.1]).repeat_interleave(32)
+
+    def error_of_quiet_corner(balance):
+        reducer = Reducer([torch.empty(64, 64)], "RATE:bits=2", balance=balance)
+        for step in range(150):
+            given = noise(step, 64, 64) * loudness.outer(loudness)
+            reducer.all_reduce([tensor := given.clone()])
+        return relative_error(tensor[32:, 32:], given[32:, 32:])
+
+    ((balanced, plain),) = run_ranks(1, lambda _: (error_of_quiet_corner(True), error_of_quiet_corner(False)))
+    assert balanced < 0.5 and plain > 0.9

@@ -16,7 +16,11 @@ impl Coder {
                 invalid(format!("tensor {tensor} came as {}, which is not its type", bucket.type_ex()))
             })?;
             let pieces = self.plan.of_tensor[tensor].clone();
-            slots.extend(pieces.map(|piece| Slot { piece, start: len + self.plan.pieces[piece].start }));
+            slots.extend(pieces.map(|piece| Slot {
+                tensor,
+                piece,
+                start: len + self.plan.pieces[piece].start,
+            }));
             len += layout.len();
         }
         if len != bucket.len() {
@@ -48,7 +52,7 @@ impl Coder {
                 }
                 bytes = bytemuck::cast_slice_mut(values);
             }
-            len += self.legs[0].encode(slot.piece, piece, bytes, &mut out[len..], cx)?;
+            len += self.legs[0].encode(slot.tensor, piece, bytes, &mut out[len..], cx)?;
         }
         Ok(len)
     }
@@ -68,7 +72,7 @@ impl Coder {
             let room = self.owned_mean.take(piece.layout.byte_len().div_ceil(size_of::<f32>()))?;
             let bytes = &mut bytemuck::cast_slice_mut(room)[..piece.layout.byte_len()];
             self.floats.write(bytes, piece.layout.type_ex(), |mean| shares.next_mean(mean, cx))?;
-            len += self.legs[1].encode(slot.piece, piece, bytes, &mut out[len..], cx)?;
+            len += self.legs[1].encode(slot.tensor, piece, bytes, &mut out[len..], cx)?;
         }
         Ok(len)
     }

@@ -1,6 +1,6 @@
-//! A coder's state as bytes: each leg's error feedback, then a frame of every balance's powers.
+//! A coder's state as bytes: a frame of every balance's powers, then each error feedback of each leg.
 
-use gradpack::{Context, Result, TensorView};
+use gradpack::{Context, ErrorFeedback, Result, TensorView};
 
 use super::Coder;
 use super::leg::Leg;
@@ -9,9 +9,12 @@ use crate::error::invalid;
 use crate::runtime::REGISTRY;
 
 impl Coder {
-    pub(super) fn saved_parts(&self, cx: &mut Context) -> Result<[Vec<u8>; 3]> {
+    pub(super) fn saved_parts(&self, cx: &mut Context) -> Result<Vec<Vec<u8>>> {
         let powers = UNCHANGED.compress(&TensorView::from_slice(&self.powers()), cx)?;
-        Ok([self.legs[0].feedback.save(), self.legs[1].feedback.save(), powers])
+        Ok([powers]
+            .into_iter()
+            .chain(self.legs.iter().flat_map(Leg::feedbacks).map(ErrorFeedback::save))
+            .collect())
     }
 
     /// Checks everything before it changes anything.
@@ -31,12 +34,14 @@ impl Coder {
         if let Some(scale) = loss_scale.filter(|scale| !scale.is_normal()) {
             return Err(invalid(format!("its loss scale is {scale}")));
         }
-        let &[first, second, frame] = parts else {
-            return Err(invalid(format!("it has {} parts, not 3", parts.len())));
+        let mut legs = [Leg::new(&self.settings, &self.plan)?, Leg::new(&self.settings, &self.plan)?];
+        let expected = 1 + legs.iter().flat_map(Leg::feedbacks).count();
+        let Some((frame, saved)) = parts.split_first().filter(|_| parts.len() == expected) else {
+            return Err(invalid(format!("it has {} parts, not {expected}", parts.len())));
         };
-        let mut legs = [Leg::new(&self.settings)?, Leg::new(&self.settings)?];
-        legs[0].feedback.restore(first)?;
-        legs[1].feedback.restore(second)?;
+        for (feedback, saved) in legs.iter_mut().flat_map(Leg::feedbacks_mut).zip(saved) {
+            feedback.restore(saved)?;
+        }
         let mut powers = self.powers();
         self.call.run(|cx| REGISTRY.decompress_into(frame, &mut powers, cx))?;
 

@@ -1,29 +1,39 @@
 //! One trip across the link, with the error that it carries from step to step.
 
-use gradpack::{Context, ErrorFeedback, Result, TensorView};
+use gradpack::{Compressor, Context, ErrorFeedback, Result, StepStats, TensorView};
 
-use super::plan::{Piece, UNCHANGED, nothing};
+use super::plan::{Piece, Plan, UNCHANGED, nothing};
 use super::settings::Settings;
-use crate::feedback;
 
-pub struct Leg {
-    pub feedback: ErrorFeedback,
-    has_state: bool,
-}
+/// For each tensor, its feedback if it needs any.
+pub struct Leg(Vec<Option<ErrorFeedback>>);
 
 impl Leg {
-    pub fn new(settings: &Settings) -> Result<Self> {
-        let options = feedback::options(settings.decay, settings.target_density)?;
-        Ok(Self {
-            feedback: ErrorFeedback::new(settings.compressor.clone(), options)?,
-            has_state: settings.decay > 0.0 || settings.target_density.is_some(),
-        })
+    pub fn new(settings: &Settings, plan: &Plan) -> Result<Self> {
+        let has_state = settings.decay > 0.0 || settings.target_density.is_some();
+        let feedback = |compressor: &Compressor| {
+            (has_state && compressor.is_lossy()).then(|| settings.feedback(compressor)).transpose()
+        };
+        let tensors = plan.of_tensor.iter().map(|pieces| feedback(&plan.pieces[pieces.start].compressor));
+        tensors.collect::<Result<_>>().map(Self)
     }
 
-    /// Writes the frame of piece `number` at the start of `out`, and returns its length.
+    pub fn feedbacks(&self) -> impl Iterator<Item = &ErrorFeedback> {
+        self.0.iter().flatten()
+    }
+
+    pub fn feedbacks_mut(&mut self) -> impl Iterator<Item = &mut ErrorFeedback> {
+        self.0.iter_mut().flatten()
+    }
+
+    pub fn stats(&self) -> StepStats {
+        self.feedbacks().map(ErrorFeedback::stats).sum()
+    }
+
+    /// Writes the frame of `piece`, which belongs to `tensor`, at the start of `out`, and returns its length.
     pub fn encode(
         &mut self,
-        number: usize,
+        tensor: usize,
         piece: &Piece,
         bytes: &[u8],
         out: &mut [u8],
@@ -35,10 +45,10 @@ impl Leg {
             return UNCHANGED.compress_into(&nothing(), out, cx);
         }
         let input = TensorView::from_bytes(bytes, piece.layout.type_ex(), piece.layout.shape())?;
-        if self.has_state && piece.compressor.is_lossy() {
-            self.feedback.compress_into(&number.to_string(), &input, out, cx)
-        } else {
-            piece.compressor.compress_into(&input, out, cx)
+        match &mut self.0[tensor] {
+            // The key also picks the random stream, so no two pieces of a model share one.
+            Some(feedback) => feedback.compress_into(&format!("{tensor}.{}", piece.start), &input, out, cx),
+            None => piece.compressor.compress_into(&input, out, cx),
         }
     }
 }

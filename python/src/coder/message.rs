@@ -10,9 +10,10 @@ use crate::runtime::REGISTRY;
 const MOST_MESSAGES: usize = 8;
 const LEAST_MESSAGE_BYTES: usize = 16 << 10;
 
-/// A piece, and the place of its first element in the bucket.
+/// A piece of a tensor, and the place of its first element in the bucket.
 #[derive(Clone, Copy)]
 pub struct Slot {
+    pub tensor: usize,
     pub piece: usize,
     pub start: usize,
 }

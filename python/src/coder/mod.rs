@@ -1,5 +1,6 @@
 //! Everything that one rank computes while averaging tensors. Python moves the messages.
 
+mod allotment;
 mod balance;
 mod bucket;
 mod checkpoint;
@@ -8,7 +9,7 @@ mod message;
 mod plan;
 mod settings;
 
-use gradpack::{Layout, Result, TypeEx};
+use gradpack::{ErrorFeedback, Layout, Result, TypeEx};
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 
@@ -25,7 +26,7 @@ use settings::Settings;
 const GRADIENT_TYPES: [TypeEx; 4] = [TypeEx::Float16, TypeEx::Bfloat16, TypeEx::Float, TypeEx::Double];
 
 /// The rank, steps, loss scale and parts of a checkpoint.
-type Saved<'py> = (usize, u64, Option<f32>, [Bound<'py, PyByteArray>; 3]);
+type Saved<'py> = (usize, u64, Option<f32>, Vec<Bound<'py, PyByteArray>>);
 
 #[pyclass(module = "gradpack._native")]
 pub struct Coder {
@@ -60,14 +61,19 @@ impl Coder {
         ranks: usize,
         threads: i128,
     ) -> Result<Self> {
+        let is_exact =
+            |layout: &Layout| settings.compressor.is_lossy() && layout.len() < settings.exact_below;
+        let coded_len = |layout: &Layout| if is_exact(layout) { 0 } else { layout.len() };
+        let lengths: Vec<_> = layouts.iter().map(coded_len).collect();
+        let compressors = allotment::allot(&settings.compressor, &lengths)?;
         let whole = |(number, layout): (usize, &Layout)| {
             let about =
                 |error: gradpack::Error| error.about(format_args!("tensor {number}, {}", describe(layout)));
             if !GRADIENT_TYPES.contains(&layout.type_ex()) {
                 return Err(about(invalid("only floats of 16 bits or more can be averaged")));
             }
-            let is_exact = settings.compressor.is_lossy() && layout.len() < settings.exact_below;
-            Piece::whole(layout, if is_exact { &UNCHANGED } else { &settings.compressor }).map_err(about)
+            Piece::whole(layout, if is_exact(layout) { &UNCHANGED } else { &compressors[number] })
+                .map_err(about)
         };
         let plan =
             Plan::new(layouts.iter().enumerate().map(whole).collect::<Result<_>>()?, ranks, settings.route);
@@ -75,7 +81,7 @@ impl Coder {
             Balance::new(&piece.layout).filter(|_| settings.balance && piece.compressor.is_lossy())
         };
         Ok(Self {
-            legs: [Leg::new(&settings)?, Leg::new(&settings)?],
+            legs: [Leg::new(&settings, &plan)?, Leg::new(&settings, &plan)?],
             balances: plan.pieces.iter().map(balance).collect(),
             settings,
             layouts,
@@ -93,6 +99,10 @@ impl Coder {
             owned_mean: Floats::default(),
             call: Call::encoding(threads, None).checked()?,
         })
+    }
+
+    fn feedbacks_mut(&mut self) -> impl Iterator<Item = &mut ErrorFeedback> {
+        self.legs.iter_mut().flat_map(Leg::feedbacks_mut)
     }
 }
 
@@ -199,7 +209,7 @@ impl Coder {
         if let Some(old) = scale.is_normal().then(|| self.loss_scale.replace(scale)).flatten()
             && old != scale
         {
-            py.detach(|| self.legs.iter_mut().try_for_each(|leg| leg.feedback.rescale(scale / old)))
+            py.detach(|| self.feedbacks_mut().try_for_each(|feedback| feedback.rescale(scale / old)))
                 .raise()?;
         }
         Ok(())
@@ -214,7 +224,7 @@ impl Coder {
     fn end_step(&mut self, py: Python<'_>) {
         let counts = std::mem::replace(&mut self.step_is_finite, true);
         py.detach(|| {
-            for Leg { feedback, .. } in &mut self.legs {
+            for feedback in self.feedbacks_mut() {
                 if counts { _ = feedback.commit() } else { feedback.abandon() }
             }
             self.balances.iter_mut().flatten().for_each(|balance| balance.end_step(counts));
@@ -224,7 +234,7 @@ impl Coder {
 
     /// The route, steps, skipped steps, gradient bytes and the last step's density and residual norm.
     fn stats(&self) -> (&'static str, u64, u64, u64, f64, f64) {
-        let [first, second] = self.legs.each_ref().map(|leg| leg.feedback.stats());
+        let [first, second] = self.legs.each_ref().map(Leg::stats);
         let residual_norm = first.residual_norm().hypot(second.residual_norm());
         (
             self.plan.route.name(),
@@ -237,7 +247,8 @@ impl Coder {
     }
 
     fn save<'py>(&self, py: Python<'py>) -> PyResult<Saved<'py>> {
-        let parts = self.call.run(|cx| self.saved_parts(cx)).raise()?.map(|part| PyByteArray::new(py, &part));
+        let parts = self.call.run(|cx| self.saved_parts(cx)).raise()?;
+        let parts = parts.into_iter().map(|part| PyByteArray::new(py, &part)).collect();
         Ok((self.rank, self.steps, self.loss_scale, parts))
     }
 

@@ -1,9 +1,10 @@
 //! A coder's options, with the defaults that suit each codec.
 
-use gradpack::{Compressor, Result};
+use gradpack::{Compressor, ErrorFeedback, Result};
 
 use super::plan::Route;
 use crate::error::count;
+use crate::feedback;
 use crate::runtime::REGISTRY;
 
 pub struct Settings {
@@ -28,12 +29,12 @@ impl Settings {
     ) -> Result<Self> {
         let compressor = REGISTRY.compressor(codec)?;
         let (usual_decay, usual_balance) = match compressor.info().name() {
-            "RATE" => (0.7, true),
+            "RATE" => (0.5, true),
             // Their error is too small to be worth a copy of the gradient.
             "FLOAT16" | "BFLOAT16" => (0.0, false),
             _ => (1.0, false),
         };
-        Ok(Self {
+        let settings = Self {
             compressor,
             decay: decay.unwrap_or(usual_decay),
             target_density,
@@ -41,6 +42,12 @@ impl Settings {
             exact_below: count("exact_below", exact_below)?,
             route: Route::parse(exchange)?,
             seed: count("seed", seed)?,
-        })
+        };
+        // Checks the options even if no tensor turns out to need feedback.
+        settings.feedback(&settings.compressor).map(|_| settings)
+    }
+
+    pub fn feedback(&self, compressor: &Compressor) -> Result<ErrorFeedback> {
+        ErrorFeedback::new(compressor.clone(), feedback::options(self.decay, self.target_density)?)
     }
 }
