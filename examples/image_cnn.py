@@ -1,6 +1,6 @@
 """Trains a small CNN on Fashion-MNIST (Xiao, Rasul and Vollgraf, Zalando Research).
 
-torchrun --nproc-per-node 2 examples/image_cnn.py --hook RATE:bits=2
+torchrun --nproc-per-node 2 examples/image_cnn.py --hook RATE:bits=1.5
 
 The images come from Debian's dataset-fashion-mnist package, or from the folder that FASHION_MNIST names.
 """
@@ -51,7 +51,7 @@ def workload() -> training.Workload:
         batch=32,
         steps=500,
         learning_rate=9e-3,
-        powersgd_learning_rate=6e-3,
+        powersgd_learning_rate=9e-3,
     )
 
 

@@ -27,7 +27,7 @@ import training
 from torch.multiprocessing.spawn import start_processes
 
 MODELS = ["text_transformer", "image_cnn"]
-HOOKS = ["none", "fp16", "powersgd:4"]
+HOOKS = ["none", "fp16", "powersgd:4", "powersgd:16", "RATE:bits=1.5", "RATE:bits=0.7"]
 EVALUATE_EVERY = 50
 
 

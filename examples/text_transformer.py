@@ -1,6 +1,6 @@
 """Trains a small byte-level transformer on Python's own help topics.
 
-torchrun --nproc-per-node 2 examples/text_transformer.py --hook RATE:bits=2
+torchrun --nproc-per-node 2 examples/text_transformer.py --hook RATE:bits=1.5
 """
 
 from pydoc_data.topics import topics

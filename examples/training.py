@@ -85,7 +85,7 @@ def train(ddp: DistributedDataParallel, hook: str, workload: Workload, seed: int
 def main(load: Callable[[], Workload]) -> None:
     """Runs one rank under torchrun."""
     parser = argparse.ArgumentParser()
-    parser.add_argument("--hook", default="RATE:bits=2", help=HOOKS)
+    parser.add_argument("--hook", default="RATE:bits=1.5", help=HOOKS)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cuda", action="store_true", help="train on one GPU a rank, with NCCL")
     args = parser.parse_args()
