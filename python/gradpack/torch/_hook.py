@@ -18,7 +18,9 @@ from gradpack.torch._staging import Ready, mark_ready
 
 def in_memory_order(parameter: Tensor) -> Tensor:
     """The shape in which a bucket holds this parameter's gradient: for channels-last, not its own."""
-    return parameter.permute(sorted(range(parameter.dim()), key=lambda axis: -parameter.stride()[axis]))
+    axes = sorted(range(parameter.dim()), key=lambda axis: -parameter.stride()[axis])
+    # As a matrix, or a low-rank codec might take the kernel's rows for a part of the output channels.
+    return parameter if axes == sorted(axes) else parameter.permute(axes).flatten(1)
 
 
 class BucketReducer(Reducer):
