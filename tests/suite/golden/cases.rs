@@ -14,6 +14,22 @@ pub enum Values {
     FewRows,
     /// With NaN, infinities, -0, a subnormal and the largest value.
     Special,
+    /// Half zeros, of either sign.
+    Holes,
+    /// 1, 2, 3 and so on.
+    Counter,
+    /// A few distinct values.
+    Palette,
+    /// One row, over and over.
+    Tiles,
+    /// Two outer products and a little noise, with a few zeros.
+    LowRank,
+    /// Powers of two in rows of 128, and after the middle in rows of 192.
+    Bucket,
+    /// Normal, far below 1e-12.
+    Faint,
+    /// All NaN.
+    Spoiled,
 }
 
 use TypeEx::*;
@@ -55,6 +71,34 @@ const MODES: &[(&str, TypeEx, &[usize], Values)] = &[
     ("E4M3:block=16", Float, MATRIX, Gradient),
     ("E5M2:axis=0", Float, MATRIX, Gradient),
     ("MXFP8:element=e5m2", Float, MATRIX, Gradient),
+    ("EXACT", Bfloat16, &[130, 64], Gradient),
+    ("EXACT", Float16, &[40, 70], Holes),
+    ("EXACT", Double, MATRIX, Holes),
+    ("EXACT", Float, TWO_CHUNKS, FewRows),
+    ("EXACT", Int16, &[40, 70], Gradient),
+    ("EXACT", Int32, &[40, 70], Large),
+    ("EXACT", Bool, &[40, 70], FewRows),
+    ("EXACT", Int64, &[3000], Counter),
+    ("EXACT", Float, &[3000], Palette),
+    ("EXACT", Float, &[100, 50], Tiles),
+    ("EXACT:mode=small", E4m3, &[130, 70], Gradient),
+    ("EXACT:mode=small", Bfloat16, &[40, 70], Holes),
+    ("EXACT:mode=small", Bfloat16, &[1 << 19], Bucket),
+    ("RATE:bits=4", Float, &[128, 100], Gradient),
+    ("RATE:bits=12", Float, MATRIX, Large),
+    ("RATE:bits=3", Float, &[100, 90], Palette),
+    ("RATE:bits=0.1", Float, &[520, 1024], FewRows),
+    ("RATE:bits=2", Float, &[300, 256], Gradient),
+    ("RATE:bits=1", Float, MATRIX, Spoiled),
+    ("RATE:bits=1", Float, &[1, 70], FewRows),
+    ("RATE:bits=1,rounding=stochastic", Float, &[128, 100], Gradient),
+    ("RATE:bits=2,rank=4", Float, &[70, 90], LowRank),
+    ("RATE:max_error=0.01", Double, &[70, 90], Holes),
+    ("RATE:max_error=1e-30", Float, &[70], Gradient),
+    ("RATE:snr=20,rank=2", Bfloat16, &[70, 90], LowRank),
+    ("LOWRANK:rank=2", Float16, &[7, 10, 90], LowRank),
+    ("LOWRANK:rank=1", Float, &[400, 330], LowRank),
+    ("LOWRANK:rank=1", Float, MATRIX, Faint),
 ];
 
 pub struct Case {
@@ -97,14 +141,32 @@ impl Case {
         let columns = self.shape.last().map_or(1, |&extent| extent.max(1));
         let scale = |index: usize| 0.5f32.powi((index * 3 % 7) as i32);
         let specials = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, -0.0, 1e-40, f32::MAX];
+        let normals = gaussian(8, self.shape.iter().product(), 1.0);
         let value = |(index, normal): (usize, f32)| match self.values {
             Gradient => 4.0 * normal * scale(index / columns) * scale(index % columns),
             Large => 3e4 * normal * scale(index).powi(2),
             FewRows if index / columns % 16 != 1 => 0.0,
             Special if (40..46).contains(&index) => specials[index - 40],
             FewRows | Special => normal,
+            Holes => normal * f32::from(normal.abs() > 0.67),
+            Counter => (index + 1) as f32,
+            Palette => (2.0 * normal).round().exp(),
+            Tiles => normals[index % columns],
+            LowRank if index % 97 == 5 => 0.0,
+            LowRank => {
+                let (row, column) = (index / columns, index % columns);
+                normals[row] * normals[100 + column]
+                    + normals[200 + row] * normals[300 + column]
+                    + normal / 50.0
+            }
+            Bucket => {
+                let row_len = if index < normals.len() / 2 { 128 } else { 192 };
+                ((2.0 * normals[index % row_len]).round() + normals[500 + index / row_len].round()).exp2()
+                    * if normal > 2.0 { 2.0 } else { 1.0 }
+            }
+            Faint => 1e-20 * normal,
+            Spoiled => f32::NAN,
         };
-        let normals = gaussian(8, self.shape.iter().product(), 1.0);
-        tensor(&normals.into_iter().enumerate().map(value).collect::<Vec<_>>(), self.type_ex, self.shape)
+        tensor(&normals.iter().copied().enumerate().map(value).collect::<Vec<_>>(), self.type_ex, self.shape)
     }
 }

@@ -100,6 +100,27 @@ fn every_file_decodes_as_recorded_at_every_level() {
 }
 
 #[test]
+fn every_codec_payload_version_and_case_has_a_golden() {
+    const ADVICE: &str = "run `cargo test --test suite -- --ignored add_missing_goldens`";
+    let frames = frames();
+    for info in REGISTRY.codecs() {
+        let name = info.name();
+        for version in 1..=info.payload_version() {
+            let covered = frames.iter().any(|(_, frame)| {
+                (frame.codec(), frame.payload_version()) == (name, version)
+                    || frame.byte_stage() == Some(name)
+            });
+            assert!(covered, "{name} version {version} has no golden frame; {ADVICE}");
+            let has_state = path(&feedback_file(name, version)).exists();
+            assert!(has_state || !info.is_lossy(), "{name} version {version} has no saved state; {ADVICE}");
+        }
+    }
+    for case in cases::all().iter().map(cases::Case::name) {
+        assert!(frames.iter().any(|(name, _)| *name == case), "{case:?} has no golden frame; {ADVICE}");
+    }
+}
+
+#[test]
 fn every_saved_state_is_kept_whole_and_goes_on() {
     for file in files("feedback") {
         let mut feedback = restored(&file);
