@@ -136,9 +136,9 @@ fn narrow_vector<S: Simd>(s: S, src: &[f32], to: TypeEx, fit: Option<Fit>, dst: 
             let out_parts = streams::parts_mut(outs.as_chunks_mut::<2>().0);
             for index in 0..parts[0].len() {
                 for part in 0..STREAMS {
+                    s.prefetch_if_helpful(&out_parts[part][index], streams::DISTANCE / 2);
                     for (values, out) in parts[part][index].iter().zip(&mut out_parts[part][index]) {
-                        s.prefetch_beyond(values, streams::DISTANCE);
-                        s.prefetch_beyond(out, streams::DISTANCE / 2);
+                        s.prefetch_if_helpful(values, streams::DISTANCE);
                         let $x = load_fitted(s, values, fit);
                         *out = bytemuck::cast($words);
                     }

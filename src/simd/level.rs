@@ -145,20 +145,19 @@ pub(super) enum MovesLevel {
     Neon(isa::Neon),
 }
 
-/// Makes a closure `FnOnce` by kind. Any other kind reaches pulp through a shim that the compiler stops
-/// inlining once the kernel is large, which strips the kernel of the level's features.
+/// Readies a closure for pulp. It becomes `FnOnce` by kind: any other kind goes through a shim that the
+/// compiler stops inlining once the kernel is large, which strips the kernel of the level's features.
 #[inline(always)]
-pub(super) fn once<R, F: FnOnce() -> R>(closure: F) -> F {
-    closure
-}
-
-/// Call this in a kernel that spills registers. Otherwise the compiler leaves its stack aligned to 16 bytes,
-/// so that spills straddle cache lines and, in some runs, a page.
-#[inline(always)]
-pub(super) fn align_stack() {
+pub(super) fn once<R>(kernel: impl FnOnce() -> R) -> impl FnOnce() -> R {
     #[repr(align(64))]
-    struct Aligned(#[expect(dead_code)] u8);
-    std::hint::black_box(&mut Aligned(0));
+    struct CacheLine(#[expect(dead_code)] u8);
+
+    #[inline(always)]
+    move || {
+        // Otherwise the stack is aligned to 16 bytes, and spilled registers straddle cache lines or a page.
+        std::hint::black_box(&mut CacheLine(0));
+        kernel()
+    }
 }
 
 /// Evaluates `$scalar`, or `$vector` with `$simd` bound to the level's [`isa::Simd`] token.

@@ -2,7 +2,7 @@
 
 use super::{BLOCK, Grade, Plane, bias};
 use crate::simd::isa::{LANES, Narrow};
-use crate::simd::level::{align_stack, dispatch};
+use crate::simd::level::dispatch;
 use crate::simd::store::Writer;
 use crate::simd::{Level, Store};
 
@@ -71,7 +71,6 @@ fn dequantise_vector<S: Narrow>(
     out: &mut [[f32; BLOCK]],
     store: Store,
 ) {
-    align_stack();
     let lane_bits = s.load(&std::array::from_fn::<u32, LANES, _>(|lane| 1 << lane));
     let writer = Writer::new(s, store);
     for (grade, out) in grades.iter().zip(out) {

@@ -2,7 +2,7 @@
 
 use super::{BLOCK, Columns, Quantiser};
 use crate::simd::isa::{LANES, Simd};
-use crate::simd::level::{align_stack, dispatch};
+use crate::simd::level::dispatch;
 use crate::simd::{Level, MAGNITUDE};
 
 /// Writes, for each block, the sum of its weighted magnitudes and its largest magnitude. The sum is
@@ -40,7 +40,6 @@ fn measure_vector<S: Simd>(
     sums: &mut [f32],
     peaks: &mut [f32],
 ) {
-    align_stack();
     let ((fours, rest), done) = (blocks.as_chunks::<4>(), blocks.len() / 4 * 4);
     for ((four, sums), peaks) in
         fours.iter().zip(sums.as_chunks_mut::<4>().0).zip(peaks.as_chunks_mut::<4>().0)

@@ -4,7 +4,7 @@ use super::{BLOCK, Grade, Plane, bias};
 use crate::simd::Level;
 use crate::simd::integers::shared_context;
 use crate::simd::isa::{LANES, Narrow, Simd};
-use crate::simd::level::{align_stack, dispatch};
+use crate::simd::level::dispatch;
 use crate::simd::random::Random;
 
 /// What is added to a magnitude, counted in steps, before it is rounded down.
@@ -137,7 +137,6 @@ fn quantise_vector<S: Narrow>(
     contexts: &[[u8; BLOCK]],
     out: Codes,
 ) -> usize {
-    align_stack();
     let quantiser = *quantiser;
     let (mut coded, mut planes) = (0, 0);
     for (index, (block, grade)) in blocks.iter().zip(grades).enumerate() {

@@ -6,7 +6,7 @@ use super::{BLOCK, BLOCK_BYTES, Blocks, CONTEXTS, LEAST_STATE, MAX_STATES, TILE,
 use super::{BLOCK_STATES, States, halves, level_for, trade_places};
 use crate::simd::Level;
 use crate::simd::isa::{LANES, Narrow};
-use crate::simd::level::{align_stack, dispatch};
+use crate::simd::level::dispatch;
 
 type Output<'a> = Blocks<'a, &'a mut [[i8; BLOCK]]>;
 
@@ -134,7 +134,6 @@ fn step_vector<S: Narrow, const TWO: bool>(
     words: &mut Words,
     tile: &mut [Parts],
 ) {
-    align_stack();
     let (mut states, mut at) = (States::<S, TWO>::load(s, saved), words.at);
     for (contexts, parts) in contexts.iter().zip(tile) {
         let ([first, second], mut window) = (&mut states.now, words.window(at));
@@ -184,7 +183,6 @@ fn assemble_vector<S: Narrow>(s: S, tables: &Tables, tile: &[Parts], blocks: Out
     const FLIPS: [u8; 16] = [0, 255, 0, 255, 0, 255, 0, 255, 0, 255, 0, 255, 0, 255, 0, 255];
     const ADDENDS: [u8; 16] = [0, 1, 255, 2, 254, 3, 253, 4, 252, 5, 251, 6, 250, 7, 249, 8];
 
-    align_stack();
     let Blocks { integers, contexts, escaped } = blocks;
     for (((integers, contexts), escaped), parts) in integers.iter_mut().zip(contexts).zip(escaped).zip(tile) {
         let (contexts, symbols, details) = (s.load(contexts), s.load(&parts.symbols), s.load(&parts.details));

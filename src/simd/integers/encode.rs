@@ -4,7 +4,7 @@ use super::{BLOCK, BLOCK_BYTES, Blocks, CONTEXTS, MAX_STATES, SYMBOLS, TILE, TOP
 use super::{BLOCK_STATES, States, halves, level_for, shared_context, symbol_of, trade_places};
 use crate::simd::Level;
 use crate::simd::isa::{BYTES, LANES, Narrow};
-use crate::simd::level::{align_stack, dispatch};
+use crate::simd::level::dispatch;
 
 type Input<'a> = Blocks<'a, &'a [[i8; BLOCK]]>;
 
@@ -174,7 +174,6 @@ fn look_up_vector<S: Narrow>(
     mut upcoming: Upcoming,
 ) {
     const POWERS: [u8; 16] = [1, 2, 4, 8, 16, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
-    align_stack();
     let Blocks { integers, contexts, escaped } = blocks;
     for (((integers, block), escaped), steps) in integers.iter().zip(contexts).zip(escaped).zip(tile) {
         upcoming.fetch_line(s);
@@ -229,7 +228,6 @@ fn step_vector<S: Narrow, const TWO: bool>(
     words: &mut [u8],
     mut upcoming: Upcoming,
 ) -> usize {
-    align_stack();
     let (mut states, mut at) = (States::<S, TWO>::load(s, saved), words.len());
     for steps in tile.iter().rev() {
         upcoming.fetch_line(s);
