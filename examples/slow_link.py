@@ -51,7 +51,7 @@ def run_rank(rank: int, ends: list[str], folder: str, run: dict[str, Any]) -> No
         next(steps)
         seconds.append(time.perf_counter() - start)
         sent.append(link.bytes_sent() - bytes_before)
-        if step % EVALUATE_EVERY == 0:
+        if run["mbit"] is None and step % EVALUATE_EVERY == 0:
             losses.append((step, training.held_out_loss(model, workload)))
     Path(folder, str(rank)).write_text(json.dumps({"seconds": seconds, "bytes": sent, "losses": losses}))
     dist.barrier()
@@ -73,9 +73,9 @@ def main() -> None:
     parser.add_argument("--hooks", nargs="+", default=HOOKS, help=training.HOOKS)
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
-    parser.add_argument("--mbit", nargs="*", type=int, default=[100, 1000], help="link rates to time")
+    parser.add_argument("--mbit", nargs="*", type=int, default=[100, 1000, 3000], help="link rates to time")
     parser.add_argument(
-        "--timed-steps", type=int, default=40, help="steps timed at each rate; 500 is a whole run"
+        "--timed-steps", type=int, default=100, help="steps timed at each rate; 500 is a whole run"
     )
     args = parser.parse_args()
     # Leave through the `with` blocks, so that the namespaces go.
