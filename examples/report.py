@@ -34,15 +34,16 @@ class Hook:
         self.settled_bytes = np.mean([run["bytes"][SETTLING_STEPS:] for run in self.whole])
         # The longest run at each rate.
         by_length = sorted(self.runs, key=lambda run: run["steps"])
-        self.timed = {run["mbit"]: np.array(run["seconds"]) for run in by_length if run["mbit"] is not None}
+        self.timed = {run["mbit"]: run for run in by_length if run["mbit"] is not None}
 
     def step_seconds(self, mbit: int) -> float:
-        return float(self.timed[mbit][SETTLING_STEPS:].mean())
+        return float(np.mean(self.timed[mbit]["seconds"][SETTLING_STEPS:]))
 
     def clock(self, mbit: int) -> Floats:
         """The training time at each evaluation. Steps past the timed ones take their mean."""
-        untimed = np.full(self.steps[-1] - len(self.timed[mbit]), self.step_seconds(mbit))
-        return np.cumsum(np.concatenate([self.timed[mbit], untimed]))[self.steps - 1]
+        timed = self.timed[mbit]["seconds"]
+        untimed = np.full(self.steps[-1] - len(timed), self.step_seconds(mbit))
+        return np.cumsum(np.concatenate([timed, untimed]))[self.steps - 1]
 
     def seconds_to(self, loss: float, mbit: int) -> float:
         """When the mean curve first falls to `loss`, between two evaluations; infinite if it never does."""
@@ -133,7 +134,8 @@ def timing_tables(hooks: list[Hook], baseline: Hook) -> Iterator[str]:
         return f"{seconds:.1f} ({speed_up:.2f}x)" if np.isfinite(seconds) else "never"
 
     yield table(["ms a step", *columns], ([f"`{h.name}`", *(step(h, rate) for rate in rates)] for h in hooks))
-    link_share = baseline.settled_bytes * 8 / (rates[0] * 1e6) / baseline.step_seconds(rates[0])
+    slowest = baseline.timed[rates[0]]
+    link_share = sum(slowest["bytes"]) * 8 / (rates[0] * 1e6) / sum(slowest["seconds"])
     yield f"At {rates[0]} Mbit/s, plain DDP's bytes keep the link busy for {link_share:.0%} of a step."
     for name, loss in targets(baseline).items():
         yield table(
