@@ -37,6 +37,9 @@ macro_rules! target {
             init: $crate::write_seeds(|| $crate::$target::seeds(&REGISTRY)),
             |input: &[u8]| $crate::$target::run(&REGISTRY, input)
         );
+        ::libfuzzer_sys::fuzz_mutator!(|input: &mut [u8], len: usize, max_len: usize, seed: u32| {
+            $crate::mutate(input, len, max_len, seed)
+        });
     };
 }
 
@@ -51,6 +54,18 @@ pub fn write_seeds(seeds: impl FnOnce() -> Vec<Vec<u8>>) {
         seed.hash(&mut hasher);
         std::fs::write(corpus.join(format!("seed-{:016x}", hasher.finish())), seed).unwrap();
     }
+}
+
+/// Spends a third of the mutations on an input's start, where the few bytes that steer a decoder lie.
+#[doc(hidden)]
+pub fn mutate(input: &mut [u8], len: usize, max_len: usize, seed: u32) -> usize {
+    const START_LEN: usize = 48;
+    if len <= START_LEN || len > max_len || !seed.is_multiple_of(3) {
+        return libfuzzer_sys::fuzzer_mutate(input, len, max_len);
+    }
+    let start_len = libfuzzer_sys::fuzzer_mutate(input, START_LEN, START_LEN);
+    input.copy_within(START_LEN..len, start_len);
+    len - START_LEN + start_len
 }
 
 /// Whether `GRADPACK_FUZZ_CODECS`, a list of names with commas between, is unset or has this codec.

@@ -77,7 +77,7 @@ pub fn cases(registry: &Registry) -> Vec<Case> {
             (0..PATTERNS).for_each(|pattern| add(example, usual, &[20, 35], pattern));
             let narrowest = *info.types().iter().min_by_key(|type_ex| type_ex.width()).unwrap();
             add(example, narrowest, &[130, 70], 0);
-            for shape in [&[][..], &[0], &[70], &[4, 3, 3, 2]] {
+            for shape in [&[][..], &[0], &[11], &[70], &[4, 3, 3, 2]] {
                 add(example, usual, shape, 0);
             }
             // Large enough for tables and contexts to pay, and then for a second chunk.
