@@ -25,12 +25,17 @@ pub fn run(_: &Registry, input: &[u8]) {
     let Some((format, tensors, metadata)) = contents(Input(input)) else { return };
     if let Ok(file) = write(format, &tensors, &metadata) {
         let (_, copy, _) = read(&file).expect("what was written can be read");
-        // Some formats store no names.
-        assert!(
-            copy.iter().map(|named| &named.1).eq(tensors.iter().map(|named| &named.1)),
-            "the values changed"
-        );
+        assert!(values(copy) == values(tensors), "the values changed");
     }
+}
+
+/// Some formats store no names, and ND4J has only one byte for true.
+fn values(tensors: Named) -> Vec<Tensor> {
+    let mut tensors: Vec<_> = tensors.into_iter().map(|(_, tensor)| tensor).collect();
+    for flags in tensors.iter_mut().filter(|tensor| tensor.layout().type_ex() == TypeEx::Bool) {
+        flags.as_bytes_mut().iter_mut().for_each(|flag| *flag = u8::from(*flag != 0));
+    }
+    tensors
 }
 
 fn read(file: &[u8]) -> Result<(Format, Named, Vec<u8>)> {
