@@ -5,10 +5,10 @@ cargo build --release && python python/benches/call_cost.py target/release/gradp
 
 import argparse
 import json
-import statistics
 import subprocess
 import tempfile
 import timeit
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,8 @@ import gradpack
 
 CODECS = ["FLOAT16", "QUANT:bits=8,block=256", "TOPK:ratio=0.01", "EXACT", "RATE:bits=2"]
 ROUNDS = 5
+# As long as `gradpack bench` repeats each pass, since the fastest of more runs is faster.
+SECONDS_PER_CALL = 0.2
 
 
 def rust_seconds(binary: str, path: Path, codec: str) -> list[float]:
@@ -26,12 +28,19 @@ def rust_seconds(binary: str, path: Path, codec: str) -> list[float]:
     return [result["input_bytes"] / result[key] / 1e9 for key in ("encode_gbps", "decode_gbps")]
 
 
+def fastest(call: Callable[[], object]) -> float:
+    times: list[float] = []
+    while sum(times) < SECONDS_PER_CALL:
+        times.append(timeit.timeit(call, number=1))
+    return min(times)
+
+
 def python_seconds(x: np.ndarray | torch.Tensor, codec: str) -> list[float]:
     """As `rust_seconds`, and likewise into buffers that are reused."""
     buffer, out = np.ones(gradpack.max_compressed_size(x, codec), np.uint8), x * 0
     frame = buffer[: gradpack.compress_into(x, codec, buffer)]
     calls = [lambda: gradpack.compress_into(x, codec, buffer), lambda: gradpack.decompress(frame, out)]
-    return [min(timeit.repeat(call, number=1, repeat=15)) for call in calls]
+    return [fastest(call) for call in calls]
 
 
 def main() -> None:
@@ -46,13 +55,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         np.save(path := Path(folder, "x.npy"), x)
         for codec in args.codec or CODECS:
-            rounds = []
+            rust, python = [], []
             for _ in range(ROUNDS):
-                rust = rust_seconds(args.binary, path, codec)
-                rounds.append(
-                    np.divide([python_seconds(y, codec) for y in (x, torch.from_numpy(x))], rust).flat
-                )
-            ratios = (f"{statistics.median(column):.2f}" for column in zip(*rounds, strict=True))
+                rust.append(rust_seconds(args.binary, path, codec))
+                python.append([python_seconds(y, codec) for y in (x, torch.from_numpy(x))])
+            ratios = (f"{ratio:.2f}" for ratio in (np.min(python, axis=0) / np.min(rust, axis=0)).flat)
             print(f"| `{codec}` | {' | '.join(ratios)} |", flush=True)
 
 

@@ -1,8 +1,11 @@
-"""Presents numpy arrays and torch tensors to the extension module without copying them."""
+"""Presents numpy arrays and torch tensors to the extension module without copying them.
 
+A large call leaves the caches cold, where each step of Python counts, so the usual path takes few.
+"""
+
+import functools
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import ml_dtypes
@@ -33,6 +36,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
 }
 # numpy and torch spell each of these alike.
 TYPE_NAMES = {dtype.name: name for name, dtype in DTYPES.items()}
+INTEGERS = {width: np.dtype(f"i{width}") for width in (1, 2, 4, 8)}
 
 
 def is_torch(x: object) -> "TypeGuard[torch.Tensor]":
@@ -40,6 +44,7 @@ def is_torch(x: object) -> "TypeGuard[torch.Tensor]":
     return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+@functools.cache
 def type_name(dtype: object) -> str:
     """The library's name for a numpy or torch dtype."""
     name = dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
@@ -54,14 +59,16 @@ def elements(x: Array) -> Elements:
         name, torch = type_name(x.dtype), sys.modules["torch"]
         if x.layout != torch.strided:
             raise Error(f"cannot handle a tensor of layout {x.layout}; call to_dense() first")
-        array = x.detach().cpu().resolve_neg().view(getattr(torch, f"int{8 * x.element_size()}")).numpy()
+        plain = x if x.is_cpu and not x.is_neg() else x.detach().cpu().resolve_neg()
+        array = plain.view(getattr(torch, f"int{8 * x.element_size()}")).numpy()
     else:
         array = np.asarray(x)
         name = type_name(array.dtype)
-        if not array.dtype.isnative or any(stride % array.itemsize for stride in array.strides):
+        whole_strides = array.flags.c_contiguous or not any(step % array.itemsize for step in array.strides)
+        if not (whole_strides and array.dtype.isnative):
             array = array.astype(DTYPES[name], order="C")
-        array = array.view(f"i{array.itemsize}")
-    return np.atleast_1d(array), name, array.shape
+        array = array.view(INTEGERS[array.itemsize])
+    return array if array.ndim else array.reshape(1), name, array.shape
 
 
 def byte_buffer(data: Bytes) -> Any:
@@ -73,14 +80,13 @@ def byte_buffer(data: Bytes) -> Any:
     return elements(data)[0]
 
 
-@contextmanager
-def filling(out: Array) -> Iterator[Elements]:
-    """Packed elements to write: those of `out` if it is packed in host memory, else a stand-in for them."""
+def fill(out: Array, write: Callable[[Elements], None]) -> None:
+    """Hands `write` packed elements: those of `out` if it is packed in host memory, else a stand-in."""
     if is_torch(out):
         torch = sys.modules["torch"]
         direct = out.is_cpu and out.is_contiguous() and not out.is_neg()
         tensor = out if direct else torch.empty(out.shape, dtype=out.dtype, device="cpu")
-        yield elements(tensor)
+        write(elements(tensor))
         if direct:
             # Lets autograd notice that a tensor it saved has changed.
             torch.autograd.graph.increment_version(out)
@@ -91,7 +97,7 @@ def filling(out: Array) -> Iterator[Elements]:
             raise Error("out is read-only")
         direct = out.flags.c_contiguous and out.dtype.isnative
         array = out if direct else np.empty(out.shape, DTYPES[type_name(out.dtype)])
-        yield elements(array)
+        write(elements(array))
         if not direct:
             out[...] = array
     else:

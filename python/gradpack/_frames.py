@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradpack import _native
-from gradpack._arrays import DTYPES, Array, Bytes, byte_buffer, elements, filling, is_torch, type_name
+from gradpack._arrays import DTYPES, Array, Bytes, byte_buffer, elements, fill, is_torch, type_name
 
 Out = TypeVar("Out", bound=Array)
 
@@ -69,8 +69,7 @@ def decompress(
     if out is None:
         name, shape = _native.checked_layout(data, max_bytes)
         out = np.empty(shape, DTYPES[name])
-    with filling(out) as target:
-        _native.decompress_into(data, target, max_bytes, threads)
+    fill(out, lambda target: _native.decompress_into(data, target, max_bytes, threads))
     return out
 
 
@@ -92,6 +91,5 @@ def mean(
         raise _native.Error("the mean of no frames is undefined")
     if out is None:
         out = np.empty(_native.checked_layout(data[0], max_bytes)[1], np.float32)
-    with filling(out) as target:
-        _native.mean(data, target, max_bytes, threads)
+    fill(out, lambda target: _native.mean(data, target, max_bytes, threads))
     return out
