@@ -159,7 +159,7 @@ fn dot_vector<S: Simd>(s: S, a: &[[f32; LANES]], b: &[[f32; LANES]]) -> [f32; LA
 
 #[cfg(test)]
 pub(super) fn probes(probes: &mut super::catalogue::Probes) {
-    probes.add("dot product", |level, input, out| {
+    probes.add_memory_bound("dot product", |level, input, out| {
         let (a, b) = input.finite.split_at(input.finite.len() / 2);
         out.word = dot(level, a, &b[..a.len()]).to_bits().into();
     });
