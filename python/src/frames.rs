@@ -45,8 +45,10 @@ pub fn max_compressed_size(type_name: &str, shape: Vec<usize>, codec: &str) -> P
 }
 
 /// The codec, lossiness, element type, shape, and original and compressed length.
+type Header = (String, bool, &'static str, Vec<usize>, usize, usize);
+
 #[pyfunction]
-pub fn inspect(frame: Bytes) -> PyResult<(String, bool, &'static str, Vec<usize>, usize, usize)> {
+pub fn inspect(frame: Bytes) -> PyResult<Header> {
     let header = CompressionDescriptor::read(frame.read()).raise()?;
     let codec = [header.codec()].into_iter().chain(header.byte_stage()).collect::<Vec<_>>().join("+");
     let (type_name, shape) = spell(header.layout());
