@@ -79,7 +79,7 @@ pub fn seeds(registry: &Registry, prefix: &[u8]) -> Vec<Vec<u8>> {
         );
         [prefix, &input].concat()
     };
-    samples::frames(registry, 24 << 10).iter().map(seed).collect()
+    samples::frames(registry, 48 << 10).iter().map(seed).collect()
 }
 
 /// The inverse of [`frame`].

@@ -77,6 +77,10 @@ pub fn cases(registry: &Registry) -> Vec<Case> {
             (0..PATTERNS).for_each(|pattern| add(example, usual, &[20, 35], pattern));
             let narrowest = *info.types().iter().min_by_key(|type_ex| type_ex.width()).unwrap();
             add(example, narrowest, &[130, 70], 0);
+            // An entropy stream gets more states as it grows, and each count has its own vector kernel.
+            if !info.is_lossy() && info.types().contains(&TypeEx::E4m3) {
+                [14_000, 28_000, 52_000].into_iter().for_each(|len| add(example, TypeEx::E4m3, &[len], 0));
+            }
             for shape in [&[][..], &[0], &[11], &[70], &[4, 3, 3, 2]] {
                 add(example, usual, shape, 0);
             }
