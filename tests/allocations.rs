@@ -39,15 +39,16 @@ fn nothing_is_allocated_per_chunk() {
     let values = gaussian(1, 18 << 16, 1e-3);
     let mut failures = Vec::new();
     for compressor in every_compressor() {
-        let [few, many] = [2 << 16, 18 << 16].map(|len| {
+        // Below some size, fewer tables pay for themselves, and a plan takes fewer allocations.
+        let [few, many] = [10 << 16, 18 << 16].map(|len| {
             let packed = TensorView::new(&values[..len], &[len / COLUMNS, COLUMNS]).unwrap();
             steady_state(&compressor, &packed)
         });
         let halves = tensor(&values, TypeEx::Bfloat16, &[COLUMNS, values.len() / COLUMNS]);
         let transposed = steady_state(&compressor, &halves.view().permute(&[1, 0]).unwrap());
-        println!("{compressor}: {few:?} for 2 chunks, {many:?} for 18, {transposed:?} transposed in bf16");
-        // One allocation a chunk would add 16, and one buffer of a chunk's size a call would add 1 MiB.
-        if [many, transposed].iter().any(|&(count, bytes)| count >= few.0 + 16 || bytes >= 1 << 20) {
+        println!("{compressor}: {few:?} for 10 chunks, {many:?} for 18, {transposed:?} transposed in bf16");
+        // One allocation a chunk would add 8, and one buffer of a chunk's size a call would add 1 MiB.
+        if [many, transposed].iter().any(|&(count, bytes)| count >= few.0 + 8 || bytes >= 1 << 20) {
             failures.push(compressor.to_string());
         }
     }
