@@ -21,7 +21,7 @@ const BLOCK: usize = 4096;
 /// let mut sum = Fp16CompressedTensor::compress(&TensorView::from_slice(&[1.0f32]))?;
 /// sum.add(&Fp16CompressedTensor::from_bytes(&[0x40, 0x00])?)?;
 /// assert_eq!(*sum.decompress()?, [3.0]);
-/// # gradpack::Result::Ok(())
+/// # Ok::<(), gradpack::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fp16CompressedTensor {

@@ -19,7 +19,7 @@ const MAX_NAME_LEN: usize = 64;
 /// let gradient = TensorView::new(&[0.5f32, -1.0, 2.0, 0.0], &[2, 2])?;
 /// let frame = registry.compress(&gradient, "bfloat16 + zstd", &mut cx)?;
 /// assert_eq!(registry.decompress(&frame, &mut cx)?.as_slice::<f32>()?, [0.5, -1.0, 2.0, 0.0]);
-/// # gradpack::Result::Ok(())
+/// # Ok::<(), gradpack::Error>(())
 /// ```
 #[derive(Clone)]
 pub struct Registry {

@@ -64,7 +64,7 @@ impl Compressor {
     /// let mut buffer = vec![0; compressor.max_compressed_len(gradient.layout())?];
     /// let len = compressor.compress_into(&gradient, &mut buffer, &mut cx)?;
     /// assert!(len < 2050);
-    /// # gradpack::Result::Ok(())
+    /// # Ok::<(), gradpack::Error>(())
     /// ```
     pub fn compress_into(&self, input: &TensorView, out: &mut [u8], cx: &mut Context) -> Result<usize> {
         self.compress_remembering(input, None, out, cx)

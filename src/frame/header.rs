@@ -30,7 +30,7 @@ const HAS_STAGE: u8 = 4;
 /// let descriptor = CompressionDescriptor::read(&frame[..64])?;
 /// assert_eq!((descriptor.codec(), descriptor.layout().shape()), ("FLOAT16", &[500][..]));
 /// assert_eq!(descriptor.compressed_len(), frame.len());
-/// # gradpack::Result::Ok(())
+/// # Ok::<(), gradpack::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CompressionDescriptor {

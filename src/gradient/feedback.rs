@@ -29,7 +29,7 @@ use crate::tensor::{Layout, TensorView};
 ///     registry.accumulate(&frame, &mut received, 1.0, &mut cx)?;
 /// }
 /// assert_eq!((received, feedback.residual("bias")), ([3.0, 4.0], Some(&[3.0, 0.0][..])));
-/// # gradpack::Result::Ok(())
+/// # Ok::<(), gradpack::Error>(())
 /// ```
 #[derive(Debug)]
 pub struct ErrorFeedback {

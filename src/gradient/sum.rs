@@ -23,7 +23,7 @@ impl Registry {
     /// let mut weights = [1.0, 1.0];
     /// registry.accumulate(&frame, &mut weights, -0.25, &mut cx)?;
     /// assert_eq!(weights, [0.5, 2.0]);
-    /// # gradpack::Result::Ok(())
+    /// # Ok::<(), gradpack::Error>(())
     /// ```
     pub fn accumulate(&self, frame: &[u8], sum: &mut [f32], scale: f32, cx: &mut Context) -> Result<()> {
         ensure!(scale.is_finite(), InvalidInput, "the scale must be finite, not {scale}");

@@ -11,7 +11,7 @@ use crate::error::{Result, ensure};
 /// let mut control = gradpack::ThresholdControl::target_sparsity(1e-4, 1e-3)?.with_decay(0.5)?;
 /// control.update(0.02);
 /// assert_eq!(control.threshold(), 2e-4);
-/// # gradpack::Result::Ok(())
+/// # Ok::<(), gradpack::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ThresholdControl {

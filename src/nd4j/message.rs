@@ -57,7 +57,7 @@ macro_rules! with_reals {
 /// let mut update = [0.0f32; 3];
 /// Message::from_words(message.words())?.add_to(&mut update)?;
 /// assert_eq!(update, [0.5, 0.0, -0.5]);
-/// # gradpack::Result::Ok(())
+/// # Ok::<(), gradpack::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message {

@@ -10,7 +10,7 @@
 //!
 //! let array = Array::read(&file, 1 << 20)?;
 //! assert_eq!(array.view()?.to_tensor()?, matrix.to_tensor()?);
-//! # gradpack::Result::Ok(())
+//! # Ok::<(), gradpack::Error>(())
 //! ```
 
 mod array;

@@ -21,7 +21,7 @@ const BLOCK: usize = 512;
 /// let mut bytes = [0; 2];
 /// gradpack::convert(&floats, TypeEx::Float, &mut bytes, TypeEx::Int8)?;
 /// assert_eq!(bytes, [-3i8 as u8, 127]);
-/// # gradpack::Result::Ok(())
+/// # Ok::<(), gradpack::Error>(())
 /// ```
 pub fn convert(src: &[u8], from: TypeEx, dst: &mut [u8], to: TypeEx) -> Result<()> {
     let (len, spare) = (src.len() / from.width(), src.len() % from.width());

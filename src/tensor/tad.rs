@@ -65,7 +65,7 @@ impl TadDescriptor {
 /// let columns = Tad::new(TadDescriptor::new(matrix.shape_info(), &[0])?)?;
 /// assert_eq!(columns.offsets().collect::<Vec<_>>(), [0, 1, 2]);
 /// assert_eq!(matrix.tad(&columns, 2)?.to_tensor()?.as_slice::<i32>()?, [3, 6]);
-/// # gradpack::Result::Ok(())
+/// # Ok::<(), gradpack::Error>(())
 /// ```
 #[derive(Clone, Debug)]
 pub struct Tad {

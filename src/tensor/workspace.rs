@@ -19,10 +19,10 @@ const DEFAULT_CAP: usize = 1 << 30;
 /// let sum = workspace.scope(|scope| {
 ///     let mut ones = scope.take::<f32>(1000)?;
 ///     ones.fill(1.0);
-///     gradpack::Result::Ok(ones.iter().sum::<f32>())
+///     Ok::<_, gradpack::Error>(ones.iter().sum::<f32>())
 /// })?;
 /// assert_eq!(sum, 1000.0);
-/// # gradpack::Result::Ok(())
+/// # Ok::<(), gradpack::Error>(())
 /// ```
 ///
 /// A buffer cannot outlive its scope:
