@@ -8,7 +8,7 @@ use crate::input::{Input, put_shape, put_u24};
 use crate::{is_chosen, samples};
 
 const MARKER: &[u8; 4] = b"\xC3|\x5C|";
-const MAX_ELEMENTS: usize = 1 << 17;
+const MAX_ELEMENTS: usize = 1 << 18;
 const MAX_CHUNKS: usize = 64;
 /// A stage's position here is its code in a frame.
 const STAGES: [Option<&str>; 4] = [None, Some("LZ4"), Some("ZSTD"), Some("GZIP")];
@@ -79,7 +79,7 @@ pub fn seeds(registry: &Registry, prefix: &[u8]) -> Vec<Vec<u8>> {
         );
         [prefix, &input].concat()
     };
-    samples::frames(registry, 48 << 10).iter().map(seed).collect()
+    samples::frames(registry, 32 << 10).iter().map(seed).collect()
 }
 
 /// The inverse of [`frame`].

@@ -5,7 +5,7 @@ use gradpack::{CodecInfo, Layout, Registry, Tensor, TypeEx};
 use crate::{chosen_codecs, context};
 
 /// How many patterns [`tensor`] has.
-pub const PATTERNS: u8 = 12;
+pub const PATTERNS: u8 = 13;
 
 /// A gradient of some pattern, the same on every run.
 pub fn tensor(layout: Layout, pattern: u8, seed: u8) -> Tensor {
@@ -30,7 +30,8 @@ pub fn tensor(layout: Layout, pattern: u8, seed: u8) -> Tensor {
             8 => 1.0 + index as f32,
             9 => (noise * 3.0).round().exp(),
             10 => (column as f32).sqrt(),
-            _ => f32::from(seed),
+            11 => f32::from(seed),
+            _ => 1.0 + (8.0 * noise.powi(16)).floor(),
         }
     };
     let values: Vec<f32> = (0..layout.len()).map(value).collect();
@@ -78,8 +79,8 @@ pub fn cases(registry: &Registry) -> Vec<Case> {
             let narrowest = *info.types().iter().min_by_key(|type_ex| type_ex.width()).unwrap();
             add(example, narrowest, &[130, 70], 0);
             // An entropy stream gets more states as it grows, and each count has its own vector kernel.
-            if !info.is_lossy() && info.types().contains(&TypeEx::E4m3) {
-                [14_000, 28_000, 52_000].into_iter().for_each(|len| add(example, TypeEx::E4m3, &[len], 0));
+            if !info.is_lossy() && info.types().contains(&TypeEx::Uint8) {
+                (16..=18).for_each(|log_len| add(example, TypeEx::Uint8, &[1 << log_len], 12));
             }
             for shape in [&[][..], &[0], &[11], &[70], &[4, 3, 3, 2]] {
                 add(example, usual, shape, 0);

@@ -28,6 +28,8 @@ pub enum Values {
     Bucket,
     /// Normal, far below 1e-12.
     Faint,
+    /// Small integers, nearly all 1.
+    Skewed,
     /// All NaN.
     Spoiled,
 }
@@ -84,6 +86,8 @@ const MODES: &[(&str, TypeEx, &[usize], Values)] = &[
     ("EXACT:mode=small", E4m3, &[130, 70], Gradient),
     ("EXACT:mode=small", Bfloat16, &[40, 70], Holes),
     ("EXACT:mode=small", Bfloat16, &[1 << 19], Bucket),
+    ("EXACT:mode=small", Uint8, &[1 << 16], Skewed),
+    ("EXACT:mode=small", Uint8, &[1 << 18], Skewed),
     ("RATE:bits=4", Float, &[128, 100], Gradient),
     ("RATE:bits=12", Float, MATRIX, Large),
     ("RATE:bits=3", Float, &[100, 90], Palette),
@@ -165,6 +169,7 @@ impl Case {
                     * if normal > 2.0 { 2.0 } else { 1.0 }
             }
             Faint => 1e-20 * normal,
+            Skewed => 1.0 + (normal.powi(4) / 8.0).floor().min(7.0),
             Spoiled => f32::NAN,
         };
         tensor(&normals.iter().copied().enumerate().map(value).collect::<Vec<_>>(), self.type_ex, self.shape)
