@@ -60,7 +60,8 @@ impl Context {
         self.pool.threads()
     }
 
-    /// Sets the thread count. The extra threads start when a tensor first has chunks for them.
+    /// Sets the thread count. The extra threads start when a tensor first has chunks for them, and end
+    /// with the context.
     pub fn set_threads(&mut self, threads: usize) -> Result<()> {
         let most = Self::MAX_THREADS;
         ensure!(

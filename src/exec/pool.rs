@@ -1,6 +1,7 @@
 //! Running chunks on threads.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
 
 use super::Scratch;
 use crate::error::{Error, Result, error};
@@ -19,15 +20,44 @@ pub(crate) struct Pool {
 
 #[derive(Debug)]
 struct Helpers {
-    threads: Option<rayon::ThreadPool>,
+    /// `None` only while they are dropped.
+    pool: Option<rayon::ThreadPool>,
+    threads: Vec<JoinHandle<()>>,
     process: u32,
 }
 
+impl Helpers {
+    fn start(count: usize) -> Result<Self> {
+        let mut threads = Vec::new();
+        let spawn = |thread: rayon::ThreadBuilder| {
+            let named = std::thread::Builder::new().name(format!("gradpack-{}", thread.index()));
+            named.spawn(|| thread.run()).map(|handle| threads.push(handle))
+        };
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(count)
+            .spawn_handler(spawn)
+            .build()
+            .map_err(|cause| error!(Limit, "cannot start {count} threads: {cause}"))?;
+        Ok(Self { pool: Some(pool), threads, process: std::process::id() })
+    }
+
+    /// A forked child has none of these threads, and their locks may be held for ever.
+    fn are_inherited(&self) -> bool {
+        self.process != std::process::id()
+    }
+}
+
+/// Waits for the threads to end, so that a fork or a leak check that follows does not catch them halfway.
 impl Drop for Helpers {
     fn drop(&mut self) {
-        // A forked child has none of these threads, and their locks may be held for ever.
-        if self.process != std::process::id() {
-            std::mem::forget(self.threads.take());
+        let (pool, threads) = (self.pool.take(), std::mem::take(&mut self.threads));
+        if self.are_inherited() {
+            return std::mem::forget((pool, threads));
+        }
+        drop(pool);
+        // Windows deadlocks on a join in a thread-local's destructor, which is where callers keep contexts.
+        if !cfg!(windows) {
+            threads.into_iter().for_each(|thread| drop(thread.join()));
         }
     }
 }
@@ -95,17 +125,41 @@ impl Pool {
     }
 
     fn helpers(slot: &mut Option<Helpers>, count: usize) -> Result<&rayon::ThreadPool> {
-        let process = std::process::id();
-        slot.take_if(|helpers| helpers.process != process);
-        let threads = &mut slot.get_or_insert(Helpers { threads: None, process }).threads;
-        let pool = match threads.take() {
-            Some(pool) => pool,
-            None => rayon::ThreadPoolBuilder::new()
-                .num_threads(count)
-                .thread_name(|index| format!("gradpack-{index}"))
-                .build()
-                .map_err(|cause| error!(Limit, "cannot start {count} threads: {cause}"))?,
+        let kept = slot.take().filter(|helpers| !helpers.are_inherited());
+        let helpers = slot.insert(kept.map_or_else(|| Helpers::start(count), Ok)?);
+        Ok(helpers.pool.as_ref().expect("helpers have a pool until they are dropped"))
+    }
+}
+
+#[cfg(all(test, not(windows)))]
+mod tests {
+    use std::cell::Cell;
+    use std::sync::Barrier;
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+    use super::*;
+
+    #[test]
+    fn no_helper_outlives_its_pool() {
+        static ENDED: AtomicUsize = AtomicUsize::new(0);
+        struct SlowToEnd;
+        impl Drop for SlowToEnd {
+            fn drop(&mut self) {
+                std::thread::sleep(std::time::Duration::from_millis(50));
+                ENDED.fetch_add(1, SeqCst);
+            }
+        }
+        thread_local!(static MARK: Cell<Option<SlowToEnd>> = const { Cell::new(None) });
+
+        let (mut pool, all_busy) = (Pool::default(), Barrier::new(3));
+        pool.resize(3);
+        let mark = |_, (): &mut (), _: &mut Scratch| {
+            all_busy.wait();
+            MARK.set(Some(SlowToEnd));
+            Ok(())
         };
-        Ok(threads.insert(pool))
+        pool.for_each(0..3, || Ok(()), mark).unwrap();
+        drop(pool);
+        assert_eq!(ENDED.load(SeqCst), 2);
     }
 }
