@@ -1,6 +1,7 @@
 //! Little-endian fields and varints, read with every bound checked.
 
 use crate::error::{Result, ensure, error};
+use crate::tensor::Storage;
 
 /// Appends seven bits a byte, lowest first, with the top bit set on all but the last.
 pub(crate) fn put_varint(out: &mut Vec<u8>, mut value: u64) {
@@ -62,6 +63,13 @@ impl<'a> Reader<'a> {
 
     pub(crate) fn f32(&mut self) -> Result<f32> {
         self.array().map(f32::from_le_bytes)
+    }
+
+    pub(crate) fn floats(&mut self, len: usize) -> Result<Storage<f32>> {
+        let bytes = self.take(len.saturating_mul(size_of::<f32>()))?;
+        let mut values = Storage::zeros(len)?;
+        bytemuck::cast_slice_mut(&mut values).copy_from_slice(bytes);
+        Ok(values)
     }
 
     /// A varint that fits a `usize`.

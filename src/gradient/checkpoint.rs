@@ -91,9 +91,5 @@ fn read_entry(reader: &mut Reader) -> Result<Entry> {
 }
 
 fn read_floats(reader: &mut Reader) -> Result<Storage<f32>> {
-    let len = reader.varint()?;
-    let bytes = reader.take(len.saturating_mul(size_of::<f32>()))?;
-    let mut values = Storage::zeros(len)?;
-    bytemuck::cast_slice_mut(&mut values).copy_from_slice(bytes);
-    Ok(values)
+    reader.varint().and_then(|len| reader.floats(len))
 }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::error::{Result, ensure, error};
 use crate::simd::{Level, matrix, reduce};
-use crate::tensor::{Layout, TensorView};
+use crate::tensor::{Layout, Storage, TensorView};
 use crate::wire::{Reader, put_varint, varint_len};
 
 pub(super) struct LowRank(CodecInfo);
@@ -67,13 +67,13 @@ impl Codec for LowRank {
         let (scale, components) = power::with_floats(input, cx, |values, cx| {
             let peak = f32::from_bits(reduce::max_magnitude_bits(cx.level(), values));
             if peak == 0.0 || !peak.is_finite() {
-                let (left, right) = (vec![0.0; rank * sides.rows], vec![0.0; rank * sides.columns]);
-                return Ok((if peak == 0.0 { 1.0 } else { f32::NAN }, Components { left, right }));
+                return Ok((if peak == 0.0 { 1.0 } else { f32::NAN }, Components::zeros(sides, rank)?));
             }
             if SAFE_PEAKS.contains(&peak) {
                 return Ok((1.0, Components::find(values, sides, rank, iterations, cx)?));
             }
-            let scaled: Vec<f32> = values.iter().map(|value| value / peak).collect();
+            let mut scaled = Storage::from_slice(values)?;
+            scaled.iter_mut().for_each(|value| *value /= peak);
             Ok((peak, Components::find(&scaled, sides, rank, iterations, cx)?))
         })?;
         let side_info = cx.side_info();
@@ -93,11 +93,10 @@ impl Codec for LowRank {
         let mut reader = Reader::new(cx.side_info(), "the side information");
         let (sides, rank) = read_shape(&mut reader, layout)?;
         let scale = reader.f32()?;
-        let mut factor =
-            |len: usize| reader.take(len.saturating_mul(rank * 4)).map(bytemuck::pod_collect_to_vec);
+        let mut factor = |len: usize| reader.floats(len * rank);
         let components = Components { left: factor(sides.rows)?, right: factor(sides.columns)? };
         reader.finish()?;
-        Ok(Box::new(Decoder { product: Product::new(components, sides), scale }))
+        Ok(Box::new(Decoder { product: Product::new(components, sides)?, scale }))
     }
 }
 
@@ -113,16 +112,16 @@ pub(super) fn read_shape(reader: &mut Reader, layout: &Layout) -> Result<(Sides,
 
 /// [`Components`] laid out for multiplying, to the same bits on every machine.
 pub(super) struct Product {
-    left: Vec<f32>,
-    right: Vec<f32>,
+    left: Storage<f32>,
+    right: Storage<f32>,
     columns: usize,
 }
 
 impl Product {
-    pub(super) fn new(components: Components, sides: Sides) -> Self {
-        let mut left = vec![0.0; components.left.len()];
+    pub(super) fn new(components: Components, sides: Sides) -> Result<Self> {
+        let mut left = Storage::zeros(components.left.len())?;
         power::transpose(&components.left, sides.rows, &mut left);
-        Self { left, right: components.right, columns: sides.columns }
+        Ok(Self { left, right: components.right, columns: sides.columns })
     }
 
     /// Adds `sign` times the elements from `start` on to `sum`.

@@ -71,11 +71,15 @@ pub(in crate::codec) fn with_floats<R>(
 /// A matrix as a sum of outer products, roughly the largest first. Each vector is contiguous.
 pub(in crate::codec) struct Components {
     /// Orthonormal, or zero where the matrix has no more to give.
-    pub(in crate::codec) left: Vec<f32>,
-    pub(in crate::codec) right: Vec<f32>,
+    pub(in crate::codec) left: Storage<f32>,
+    pub(in crate::codec) right: Storage<f32>,
 }
 
 impl Components {
+    pub(in crate::codec) fn zeros(sides: Sides, rank: usize) -> Result<Self> {
+        Ok(Self { left: Storage::zeros(rank * sides.rows)?, right: Storage::zeros(rank * sides.columns)? })
+    }
+
     /// Starts from the right vectors of the last step if `cx` remembers any, and leaves the new ones there.
     /// The peak of `values` is among the [`SAFE_PEAKS`].
     pub(in crate::codec) fn find(
@@ -86,7 +90,8 @@ impl Components {
         cx: &mut PlanCx,
     ) -> Result<Self> {
         let (level, matrix) = (cx.level(), Matrix::row_major(values, sides.columns));
-        let (mut left, mut right) = (vec![0.0; rank * sides.rows], start(sides, rank, cx));
+        let Self { mut left, mut right } = Self::zeros(sides, rank)?;
+        start(&mut right, sides, cx);
         for _ in 0..iterations {
             orthonormalise(level, &mut right, sides.columns);
             project(matrix, &right, &mut left, cx)?;
@@ -94,16 +99,18 @@ impl Components {
             project(matrix.transposed(), &left, &mut right, cx)?;
         }
         if let Some(memory) = cx.memory() {
-            memory.clone_from(&right);
+            right[..].clone_into(memory);
         }
         Ok(Self { left, right })
     }
 }
 
-fn start(sides: Sides, rank: usize, cx: &mut PlanCx) -> Vec<f32> {
+/// Turns zeros into the right vectors to start from.
+fn start(right: &mut [f32], sides: Sides, cx: &mut PlanCx) {
     let (level, random) = (cx.level(), Random::new(cx.random_key(), 0));
-    let remembered = cx.memory().filter(|memory| memory.len() == rank * sides.columns);
-    let mut right = remembered.map_or_else(|| vec![0.0; rank * sides.columns], |memory| memory.clone());
+    if let Some(remembered) = cx.memory().filter(|memory| memory.len() == right.len()) {
+        right.copy_from_slice(remembered);
+    }
     for (index, vector) in right.chunks_mut(sides.columns).enumerate() {
         // Noise keeps columns that were zero last step from being missed for good.
         let norm = reduce::sum_of_squares(level, vector).sqrt();
@@ -114,7 +121,6 @@ fn start(sides: Sides, rank: usize, cx: &mut PlanCx) -> Vec<f32> {
             *value = warm + noise * (random.unit(index * sides.columns + column) - 0.5);
         }
     }
-    right
 }
 
 /// Writes `matrix` times each of `vectors` to `out`.

@@ -210,12 +210,14 @@ pub(super) fn read(level: Level, reader: &mut Reader, layout: &Layout) -> Result
     let mut joined = Storage::<f32>::zeros(len)?;
     chunk.dequantise(level, &coding, &mut joined, Store::Cached);
     chunk::patch(patches, bytemuck::cast_slice_mut(&mut joined), 4)?;
+    drop(chunk);
 
-    let (mut left, mut right) =
-        (Vec::with_capacity(rank * sides.rows), Vec::with_capacity(rank * sides.columns));
-    for (component, gain) in joined.chunks(sides.both()).zip(gains) {
-        left.extend(component[..sides.rows].iter().map(|value| value * gain.to_f32()));
-        right.extend_from_slice(&component[sides.rows..]);
+    let mut components = Components::zeros(sides, rank)?;
+    let vectors = components.left.chunks_mut(sides.rows).zip(components.right.chunks_mut(sides.columns));
+    for ((left, right), (stored, gain)) in vectors.zip(joined.chunks(sides.both()).zip(gains)) {
+        left.iter_mut().zip(stored).for_each(|(left, value)| *left = value * gain.to_f32());
+        right.copy_from_slice(&stored[sides.rows..]);
     }
-    Ok(Product::new(Components { left, right }, sides))
+    drop(joined);
+    Product::new(components, sides)
 }

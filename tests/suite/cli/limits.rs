@@ -7,9 +7,11 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use gradpack::{ArchiveWriter, Layout, TypeEx};
+use gradpack::{ArchiveWriter, Layout, Tensor, TypeEx};
 
 use super::{BINARY, Sandbox, succeeded};
+use crate::common::{REGISTRY, context};
+use crate::exact::forged;
 use crate::formats::{plain_npy, safetensors, zip};
 use crate::frames::{deflated, stage_bombs, tebibyte_frame};
 
@@ -68,6 +70,20 @@ fn a_zip_bomb_is_refused_within_the_heap() {
         .unwrap();
     sandbox.refuse_command(&mut sandbox.with_heap(24, "compress bomb.npz"), 1, "memory");
     sandbox.refuse("compress bomb.npz --max-bytes 16MiB", 1, "inflates to");
+}
+
+#[test]
+fn factors_that_outgrow_the_heap_are_refused() {
+    let zeros = Tensor::zeros(Layout::new(TypeEx::E4m3, &[16 << 20]).unwrap()).unwrap();
+    let frame = REGISTRY.compress(&zeros.view(), "RATE", &mut context()).unwrap();
+    // Two columns and one component, all in empty blocks: 32 MiB of factors from 18 bytes.
+    let coding = |mode: u8| [&[mode][..], &1f32.to_le_bytes(), &[0]].concat();
+    let side_info = [coding(0xC0), vec![2, 1, 0, 0, 7], coding(0x80), vec![1]].concat();
+    let sandbox = Sandbox::new();
+    fs::write(sandbox.path("g.gpk"), forged(&frame, 0, |old| old.clone_from(&side_info))).unwrap();
+    for heap in [32, 64] {
+        sandbox.refuse_command(&mut sandbox.with_heap(heap, "decompress g.gpk"), 1, "memory");
+    }
 }
 
 #[test]
