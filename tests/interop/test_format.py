@@ -1,12 +1,18 @@
-"""The format documents, through a reader that follows them, against the golden files."""
+"""The format documents, through a reader that follows them, against the golden files and the library."""
 
+import json
 import re
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 import reader
+from reader.elements import TYPES
+from test_cli import BINARY
 from xxhash import xxh3_64_hexdigest
+
+import gradpack
 
 ROOT = Path(__file__).parents[2]
 GOLDEN = ROOT / "tests/golden"
@@ -19,13 +25,17 @@ def expected(file):
     return {name: record for (owner, name), record in EXPECTED.items() if owner == file}
 
 
-def record(frame):
-    tensor = frame.decode()
+def digest(tensor, lossy):
     elements = tensor.reshape(-1, 1).view("u1").copy()
-    if frame.lossy:
+    if lossy:
         with np.errstate(invalid="ignore"):
             elements[np.isnan(tensor).ravel()] = 0xFF
-    return xxh3_64_hexdigest(elements.tobytes()), f"{frame.kind} {list(tensor.shape)}"
+    return xxh3_64_hexdigest(elements.tobytes())
+
+
+def record(frame):
+    tensor = frame.decode()
+    return digest(tensor, frame.lossy), f"{frame.kind} {list(tensor.shape)}"
 
 
 @pytest.mark.parametrize("file", [file for file in FILES if file.endswith(".gpk")])
@@ -45,3 +55,24 @@ def test_the_example_in_the_document_decodes():
     listing = (ROOT / "docs/format.md").read_text("utf-8").split("### An example")[1].split("```")[1]
     frame = reader.Frame(bytes.fromhex("".join(re.findall(r"^((?:[0-9A-F]{2} )+)", listing, re.MULTILINE))))
     assert (frame.codec, frame.kind, frame.decode().tolist()) == ("FLOAT16", "FLOAT", [1, -2])
+
+
+def fresh_tensor(random, dtype):
+    """Noise with a scale for each row and column, in a random size and with some of it made awkward."""
+    rows, columns = random.integers(1, 120, 2)
+    scales = np.exp2(random.normal(size=(rows, 1)) + random.normal(size=columns) + random.integers(-12, 8))
+    values = random.normal(size=(rows, columns)) * scales
+    values[random.random(values.shape) < random.choice([0, 0, 0.02, 0.9])] = 0
+    values.flat[0] = random.choice([1, 1, 1, -0.0, 1e30, np.inf, np.nan])
+    with np.errstate(all="ignore"):
+        return values.astype(dtype)
+
+
+@pytest.mark.parametrize("kind", TYPES)
+def test_fresh_frames_decode_as_the_library_decodes_them(kind):
+    random = np.random.default_rng(list(TYPES).index(kind))
+    codecs = json.loads(subprocess.check_output([BINARY, "codecs", "--json"]))["codecs"]
+    for example in (example for codec in codecs if kind in codec["types"] for example in codec["examples"]):
+        frame = bytes(gradpack.compress(fresh_tensor(random, TYPES[kind]), example))
+        ours = reader.Frame(frame)
+        assert digest(ours.decode(), ours.lossy) == digest(gradpack.decompress(frame), ours.lossy), example

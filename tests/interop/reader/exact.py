@@ -1,181 +1,156 @@
-"""docs/format/exact.md and entropy.md"""
+"""EXACT."""
 
-import math
-from itertools import islice
+from collections import namedtuple
 
 import numpy as np
 
-from .wire import DTYPES, BitString, Cursor, unwrap
+from . import stages
+from .cursor import Bits, Cursor, ceil_div, unfold
+from .entropy import RansModel, read_bitmap, read_cascade, read_packed, read_sieves
 
-FLOATS = ["FLOAT", "BFLOAT16", "FLOAT16", "DOUBLE"]
+BLOCK = 8192
 DEFAULT_SIEVES = [[1, 0, 2], [-1, 3, -2], [-3, 4, -4], [-5, 5, -6, -7, -8, 6, -9]]
+# The sign's bit in the field below the top, for the types that count as floats.
+SIGN_BITS = {"FLOAT": 0x80, "BFLOAT16": 0x80, "FLOAT16": 0x04, "DOUBLE": 0x80}
+
+Section = namedtuple("Section", "start row_length column_scales")
 
 
-def planes(cursor, n, width):
-    groups = [np.zeros(0, int)]
-    for size in [min(64, n - start) for start in range(0, n, 64)]:
-        groups.append(sum((cursor.fields(size, 1) << p for p in range(width)), np.zeros(size, int)))
-    return np.concatenate(groups)
+def read_sections(bits, size):
+    sections, start = [], 0
+    for _ in range(bits.golomb(1)):
+        if sections:
+            distance = bits.take(16) + (bits.golomb(2) << 16)
+            start += distance
+            assert distance >= BLOCK and start < size
+        row_length, scales = bits.golomb(9) + 64, None
+        assert row_length <= 2**18
+        if bits.take(1):
+            order = bits.take(3)
+            scales = np.array([bits.folded(order) + 126 for _ in range(row_length)])
+            assert 0 <= scales.min() <= scales.max() <= 252
+        sections.append(Section(start, row_length, scales))
+    return sections
 
 
-def packed(cursor, n):
-    varying, fixed = cursor.take(2)
-    places = [bit for bit in range(8) if varying >> bit & 1]
-    digits = planes(cursor, n, len(places))
-    return sum(((digits >> p & 1) << bit for p, bit in enumerate(places)), np.full(n, fixed))
+def read_coder(bits):
+    coder = bits.take(2)
+    assert coder != 3
+    return (read_sieves if coder == 1 else RansModel)(bits) if coder else None
 
 
-def bitmap(cursor, n):
-    bits = BitString(cursor)
-    form = bits.field(2)
-    if form == 0:
-        return cursor.fields(n, 1) == 1
-    count = bits.golomb(2)
-    order = count and bits.field(4)
-    listed = np.zeros(n, bool)
-    listed[np.cumsum([bits.golomb(order) + 1 for _ in range(count)], dtype=int) - 1] = True
-    return [listed, ~listed, np.cumsum(listed) % 2 == 1][form - 1]
-
-
-def read_sieves(bits):
-    base = bits.field(8)
-    return [[base + bits.field(4) for _ in range((2 << bits.field(2)) - 1)] for _ in range(bits.field(3))]
-
-
-def cascade(cursor, n, sieves):
-    symbols, waiting = np.zeros(n, int), np.arange(n)
-    for named in sieves:
-        digits = planes(cursor, len(waiting), len(named).bit_length())
-        symbols[waiting] = np.array([0, *named])[digits] % 256
-        waiting = waiting[digits == 0]
-    symbols[waiting] = cursor.items(len(waiting), "UINT8")
+def read_field(source, mode, count, coder):
+    """`coder` is a cascade's sieves, or a cursor over the symbols of the field's stream."""
+    if mode == 0:
+        return source.array("u1", count)
+    if mode == 1:
+        assert coder is not None
+        return coder.array("u1", count) if isinstance(coder, Cursor) else read_cascade(source, count, coder)
+    if mode == 2:
+        return read_packed(source, count)
+    marked, symbols = read_bitmap(source, count), np.zeros(count, "u1")
+    symbols[marked] = read_packed(source, int(marked.sum()))
     return symbols
 
 
-def read_model(bits):
-    precision, escape, implied, end = bits.field(3) + 5, bits.field(8), bits.golomb(1), bits.golomb(2) + 1
-    frequencies, width = [], 0
-    while len(frequencies) < end:
-        width += bits.folded(1)
-        b = (width - 1) // 2
-        frequencies += [(2**b + bits.field(b)) << (width - 1 - b)] if width else [0] * (bits.golomb(0) + 1)
-    frequencies += [0] * (255 - end)
-    frequencies.insert(implied, 2**precision - sum(frequencies))
-    return escape, [frequency << (12 - precision) for frequency in frequencies]
-
-
-def stream(cursor, escape, counts):
-    owners, firsts = np.repeat(np.arange(256), counts).tolist(), np.cumsum([0, *counts]).tolist()
-    n, symbols = cursor.varint(), []
-    if n:
-        literal_count, s = divmod(cursor.varint(), 8)
-        literals, states = iter(cursor.take(literal_count)), [cursor.number(4) for _ in range(2**s)]
-        for i in range(n):
-            high, slot = divmod(states[i % 2**s], 4096)
-            symbol = owners[slot]
-            state = counts[symbol] * high + slot - firsts[symbol]
-            states[i % 2**s] = state if state >= 2**15 else state << 16 | cursor.number(2)
-            symbols.append(next(literals) if symbol == escape else symbol)
-        assert set(states) == {2**15}
-    return iter(symbols)
-
-
-def read_side(frame, field_count):
-    """The sections as (start, row length, column scales), the cascades by field, and the models by field."""
-    if not frame.side:
-        return (
-            ([(0, 128, None)], {field_count - 1: DEFAULT_SIEVES}, {})
-            if frame.kind in FLOATS
-            else ([], {}, {})
-        )
-    bits, sections, start, coders = BitString(Cursor(frame.side)), [], 0, {1: {}, 2: {}}
-    for index in range(bits.golomb(1)):
-        start += index and bits.field(16) + (bits.golomb(2) << 16)
-        row_len, columns = bits.golomb(9) + 64, None
-        if bits.field(1):
-            order = bits.field(3)
-            columns = np.array([bits.folded(order) + 126 for _ in range(row_len)])
-        sections.append((start, row_len, columns))
-    for field in range(field_count):
-        if coder := bits.field(2):
-            coders[coder][field] = (read_sieves if coder == 1 else read_model)(bits)
-    return sections, coders[1], coders[2]
-
-
-def predictions(cursor, sections, first, n):
-    start, row_len, columns = [section for section in sections if section[0] <= first][-1]
-    rows, places = divmod((first - start) % row_len + np.arange(n), row_len)
-    bits, d = BitString(cursor), 2 if columns is None else 0
-    scales = [bits.field(10 - d)]
+def read_predictions(bits, section, start, count):
+    first_column = (start - section.start) % section.row_length
+    rows, columns = np.divmod(first_column + np.arange(count), section.row_length)
+    dropped = 2 if section.column_scales is None else 0
+    steps = [bits.take(10 - dropped)]
     if rows[-1]:
-        order = bits.field(3)
-        scales += [bits.folded(order) for _ in range(rows[-1])]
-    return ((np.cumsum(scales) << d)[rows] % 1024 + (0 if columns is None else columns[places])) >> 2
+        order = bits.take(3)
+        steps += [bits.folded(order) for _ in range(rows[-1])]
+    row_scales = (np.cumsum(steps) << dropped) % 1024
+    return (row_scales[rows] + (0 if dropped else section.column_scales[columns])) >> 2
 
 
 def join(fields, kind):
-    *low, below, top = [0, *fields.astype("u8")]
-    if kind in ("FLOAT", "BFLOAT16"):
-        high = below >> 7 << 15 | top << 7 | below & 0x7F
-    elif kind == "FLOAT16":
-        high = (below & 4) << 5 | (top & 31) << 2 | below & 3
-    elif kind == "DOUBLE":
-        e10 = top >> 7
-        middle = (below >> 5 & 1 ^ e10) << 2 | (below >> 4 & 1 ^ e10) << 1 | below >> 6 & 1 ^ e10
-        high = below >> 7 << 15 | e10 << 14 | middle << 11 | (top & 0x7F) << 4 | below & 15
-    width = DTYPES[kind].itemsize
-    if kind in FLOATS:
-        words = sum(field << 8 * i for i, field in enumerate([*low[1:], high]))
-        return words.astype(f"<u{width}").view(DTYPES[kind])
-    elements = fields.T.astype("u1").copy().view(DTYPES[kind]).ravel()
+    """The elements, as unsigned integers, from a row of symbols for each field."""
+    width, fields = len(fields), fields.astype("u8")
+    sign_at = 8 * width - 1
+    if kind in SIGN_BITS:
+        below, top = fields[-2:]
+        if kind == "FLOAT16":
+            upper = (below & 4) << 13 | (top & 31) << 10 | (below & 3) << 8
+            return (upper | fields[0]).astype("u2")
+        if kind == "DOUBLE":
+            e10 = top >> 7
+            e7, e9, e8 = ((below >> bit & 1) ^ e10 for bit in (6, 5, 4))
+            upper = (e10 << 10 | e9 << 9 | e8 << 8 | e7 << 7 | top & 0x7F) << 4 | below & 15
+        else:
+            upper = top << 7 | below & 0x7F
+        upper |= (below & 0x80) << 8
+        fields[-2:] = upper & 0xFF, upper >> 8
+    words = sum(field << 8 * i for i, field in enumerate(fields))
     if kind in ("INT16", "INT32", "INT64"):
-        return np.where(elements < 0, elements ^ np.iinfo(DTYPES[kind]).max, elements)
-    return elements
+        words ^= (words >> sign_at) * (2**sign_at - 1)
+    return words.astype(f"u{width}")
 
 
-def blocks(frame, cursor, span):
-    field_count = 3 if frame.kind == "FLOAT16" else DTYPES[frame.kind].itemsize
-    sections, cascades, models = read_side(frame, field_count)
-    streams = {}
-    if models:
-        data = cursor.take(cursor.number(4) - 4)
-        streams, cursor = {field: stream(cursor, *model) for field, model in models.items()}, Cursor(data)
-    parts = []
-    for first in span[::8192]:
-        n, header = min(8192, span.stop - first), cursor.number(math.ceil((1 + 2 * field_count) / 8))
-        kept = ~bitmap(cursor, n) if header & 1 else np.ones(n, bool)
-        negative = bitmap(cursor, n) if header & 1 and frame.kind in FLOATS else np.zeros(n, bool)
-        fields, m = np.zeros((field_count, n), int), int(kept.sum())
-        for field in range(field_count if m else 0):
-            mode = header >> (1 + 2 * field) & 3
-            if mode == 0:
-                fields[field, kept] = cursor.items(m, "UINT8")
-            elif mode == 1 and field in streams:
-                fields[field, kept] = list(islice(streams[field], m))
-            elif mode == 1:
-                fields[field, kept] = cascade(cursor, m, cascades[field])
-            else:
-                places = np.flatnonzero(kept)[bitmap(cursor, m) if mode == 3 else ...]
-                fields[field, places] = packed(cursor, len(places))
-        if m and sections:
-            fields[-1, kept] = (fields[-1] + predictions(cursor, sections, first, n))[kept] % 256
-        if negative.any():
-            fields[-2, negative] = 4 if frame.kind == "FLOAT16" else 0x80
-        parts.append(join(fields, frame.kind))
-    assert not cursor.rest
-    return np.concatenate(parts)
+def read_block(source, kind, coders, sections, start, count):
+    header = source.uint(ceil_div(1 + 2 * len(coders), 8))
+    kept = ~read_bitmap(source, count) if header & 1 else np.ones(count, bool)
+    negative = read_bitmap(source, count) if header & 1 and kind in SIGN_BITS else None
+    fields = np.zeros((len(coders), count), "u1")
+    if kept.any():
+        for i, coder in enumerate(coders):
+            fields[i, kept] = read_field(source, header >> (1 + 2 * i) & 3, int(kept.sum()), coder)
+        if sections:
+            section = [it for it in sections if it.start <= start][-1]
+            fields[-1, kept] += read_predictions(Bits(source), section, start, count)[kept].astype("u1")
+    if negative is not None:
+        fields[-2, negative] = SIGN_BITS[kind]
+    return join(fields, kind)
 
 
-def exact(frame, cursor, span):
-    dtype = DTYPES[frame.kind]
-    if len(cursor.rest) == len(span) * dtype.itemsize:
-        return cursor.items(len(span), frame.kind)
-    form = cursor.number(1)
-    if form == 0:
-        return blocks(frame, cursor, span)
-    palette = cursor.items(cursor.number(1) + 1, frame.kind) if form == 3 else None
-    data = unwrap(cursor.take(len(cursor.rest)), 2)
-    if form == 2:
-        folded = np.frombuffer(data, f"<u{dtype.itemsize}")
-        return np.cumsum(folded >> 1 ^ -(folded & 1), dtype=folded.dtype).view(dtype)
-    return np.frombuffer(data, dtype) if form == 1 else palette[np.frombuffer(data, "u1")]
+def read_blocks(payload, kind, coders, sections, start, count):
+    modelled = [i for i, coder in enumerate(coders) if isinstance(coder, RansModel)]
+    blocks = Cursor(payload.take(payload.uint(4) - 4) if modelled else payload.rest())
+    coders = list(coders)
+    for i in modelled:
+        symbols = payload.varint()
+        assert symbols <= count
+        coders[i] = Cursor(coders[i].read_stream(payload, symbols) if symbols else b"")
+    words = [
+        read_block(blocks, kind, coders, sections, start + at, min(BLOCK, count - at))
+        for at in range(0, count, BLOCK)
+    ]
+    for source in (blocks, *(coders[i] for i in modelled)):
+        source.finish()
+    return np.concatenate(words)
+
+
+def read_wrapped(payload, dtype, count):
+    source = Cursor(stages.unwrap(stages.ZSTD, payload.rest(), count))
+    items = source.array(dtype, count)
+    source.finish()
+    return items
+
+
+def decoder(frame, side):
+    word = f"u{frame.dtype.itemsize}"
+    field_count = 3 if frame.kind == "FLOAT16" else frame.dtype.itemsize
+    sections, coders = [], [None] * field_count
+    if side.left:
+        bits = Bits(side)
+        sections = read_sections(bits, frame.size)
+        coders = [read_coder(bits) for _ in range(field_count)]
+    elif frame.kind in SIGN_BITS:
+        sections, coders[-1] = [Section(0, 128, None)], DEFAULT_SIEVES
+
+    def read_words(payload, start, count):
+        if payload.left == count * frame.dtype.itemsize:
+            return payload.array(word, count)
+        form = payload.uint()
+        if form == 0:
+            return read_blocks(payload, frame.kind, coders, sections, start, count)
+        if form == 1:
+            return read_wrapped(payload, word, count)
+        if form == 2:
+            return unfold(read_wrapped(payload, word, count)).cumsum(dtype=word)
+        assert form == 3
+        palette = payload.array(word, payload.uint() + 1)
+        return palette[read_wrapped(payload, "u1", count)]
+
+    return lambda payload, start, count: read_words(payload, start, count).view(frame.dtype)

@@ -1,28 +1,63 @@
-"""docs/format/quantisers.md"""
+"""QUANT, SIGN, and the scaled small floats."""
 
+import ml_dtypes
 import numpy as np
 
-from .wire import DTYPES, Cursor
+from .cursor import ceil_div
+from .elements import TYPES, to_elements
 
 
-def quantised(frame, cursor, span):
-    scales = Cursor(frame.side) if frame.side else cursor
-    (family, low), run = divmod(scales.number(1), 16), scales.varint()
-    if family < 2:
-        codes = cursor.fields(len(span), low)
-        values = codes - (codes >> (low - 1) << low)
-    elif family == 2:
-        values = 1 - 2 * cursor.fields(len(span), 1)
-    elif low == 9:
-        values = np.outer([1, -1], [0, 0.5, 1, 1.5, 2, 3, 4, 6]).ravel()[cursor.fields(len(span), 4)]
-    else:
-        values = cursor.items(len(span), {0xA: "E4M3", 0xB: "E5M2"}[low])
+def integers(bits, divisor):
+    half = 1 << (bits - 1)
+    return bits, np.r_[:half, -half:0].astype("f4"), ml_dtypes.bfloat16, divisor
 
-    kind = {3: "FLOAT", 4: "UINT8"}.get(family, "BFLOAT16")
-    factors = scales.items(len(scales.rest) // DTYPES[kind].itemsize, kind).astype("f4")
-    if family < 2:
-        factors = factors / np.float32(2 ** (low - 1) - family)
-    elif family == 4:
-        factors = np.where(factors == 255, np.nan, 2 ** (factors.astype("f8") - 127)).astype("f4")
-    indices = np.array(span) // run % len(factors) if frame.side else np.arange(len(span)) // run
-    return values.astype("f4") * factors[indices]
+
+def floats(bits, element, scale):
+    return bits, np.arange(1 << bits, dtype="u1").view(element).astype("f4"), scale, 1
+
+
+# By format byte: the bits of a code, each code's value, the type of a scale, and what divides the scale.
+FORMATS = {
+    "QUANT": {bits: integers(bits, 2 ** (bits - 1)) for bits in range(2, 9)}
+    | {0x10 + bits: integers(bits, 2 ** (bits - 1) - 1) for bits in range(2, 9)},
+    "SIGN": {0x21: (1, np.array([1, -1], "f4"), ml_dtypes.bfloat16, 1)},
+    "E4M3": {0x3A: floats(8, TYPES["E4M3"], "f4")},
+    "E5M2": {0x3B: floats(8, TYPES["E5M2"], "f4")},
+    "MXFP4": {0x49: floats(4, ml_dtypes.float4_e2m1fn, ml_dtypes.float8_e8m0fnu)},
+    "MXFP8": {
+        0x4A: floats(8, TYPES["E4M3"], ml_dtypes.float8_e8m0fnu),
+        0x4B: floats(8, TYPES["E5M2"], ml_dtypes.float8_e8m0fnu),
+    },
+}
+
+
+class Heading:
+    def __init__(self, source, codec):
+        self.bits, self.code_values, self.scale_type, self.divisor = FORMATS[codec][source.uint()]
+        self.run = source.varint()
+        assert self.run >= 1
+
+    def read_factors(self, source):
+        """The scales run to the end, in the side information as in a chunk."""
+        scales = source.array(self.scale_type, source.left // np.dtype(self.scale_type).itemsize)
+        assert len(scales) >= 1
+        return scales.astype("f4") / np.float32(self.divisor)
+
+
+def decoder(frame, side):
+    shared = Heading(side, frame.codec) if side.left else None
+    shared_factors = shared.read_factors(side) if shared else None
+
+    def decode(payload, start, count):
+        heading = shared or Heading(payload, frame.codec)
+        values = heading.code_values[payload.codes(count, heading.bits)]
+        if shared:
+            assert start % 16 == 0
+            factors, first = shared_factors, start
+        else:
+            factors, first = heading.read_factors(payload), 0
+            assert len(factors) == ceil_div(count, heading.run)
+        groups = np.arange(first, first + count, dtype="u8") // heading.run % len(factors)
+        return to_elements(values * factors[groups], frame.kind)
+
+    return decode

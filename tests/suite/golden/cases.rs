@@ -32,6 +32,12 @@ pub enum Values {
     Skewed,
     /// All NaN.
     Spoiled,
+    /// With every exponent that an `f32` has.
+    Wide,
+    /// Evenly spread from -1 to 1.
+    Uniform,
+    /// All zeros.
+    Silent,
 }
 
 use TypeEx::*;
@@ -103,6 +109,29 @@ const MODES: &[(&str, TypeEx, &[usize], Values)] = &[
     ("LOWRANK:rank=2", Float16, &[7, 10, 90], LowRank),
     ("LOWRANK:rank=1", Float, &[400, 330], LowRank),
     ("LOWRANK:rank=1", Float, MATRIX, Faint),
+    ("LOWRANK:rank=1", Float, MATRIX, Spoiled),
+    ("FLOAT16", Bfloat16, MATRIX, Wide),
+    ("BFLOAT16", Float16, MATRIX, Special),
+    ("FLOAT16:scale=auto", Float, MATRIX, Faint),
+    ("TOPK:ratio=0.5,values=QUANT", Float, &[5, 14], Special),
+    ("SIGN:axis=0+ZSTD", Float, &[40, 30], FewRows),
+    ("E4M3:scale=tensor", Float, &[2, 3, 2, 5], Faint),
+    ("MXFP4", Float, MATRIX, Wide),
+    ("EXACT", Double, &[40, 70], Wide),
+    ("EXACT", Int64, &[40, 70], Gradient),
+    ("EXACT", Float16, &[130, 64], Gradient),
+    ("EXACT", E5m2, &[40, 70], Gradient),
+    ("EXACT", Uint16, &[3000], Counter),
+    ("EXACT", Double, &[3000], Palette),
+    ("EXACT:mode=small", Bfloat16, &[(1 << 19) + 1000], Bucket),
+    ("RATE:bits=0.5", Float, &[1400, 101], Gradient),
+    ("RATE:bits=0.1,rank=2", Float, &[400, 330], LowRank),
+    ("RATE:bits=2", Float, &[400, 330], Silent),
+    ("RATE:bits=8,rounding=stochastic", Float, &[40, 70], Uniform),
+    ("RATE:bits=3,rounding=stochastic", Float, &[40, 70], Holes),
+    ("RATE:max_error=0.05", Float, &[40, 70], Uniform),
+    ("RATE:bits=6", Float, MATRIX, Wide),
+    ("RATE:bits=0.5", Float, &[3000], Skewed),
 ];
 
 pub struct Case {
@@ -171,6 +200,9 @@ impl Case {
             Faint => 1e-20 * normal,
             Skewed => 1.0 + (normal.powi(4) / 8.0).floor().min(7.0),
             Spoiled => f32::NAN,
+            Wide => normal.clamp(-1.9, 1.9) * f32::from_bits((index as u32 * 37 % 255) << 23),
+            Uniform => (index * 7919 % 1001) as f32 / 500.0 - 1.0,
+            Silent => 0.0,
         };
         tensor(&normals.iter().copied().enumerate().map(value).collect::<Vec<_>>(), self.type_ex, self.shape)
     }
