@@ -73,10 +73,12 @@ pub(crate) fn add_product(
     sum: &mut [f32],
 ) {
     let (rank, end) = (right.len() / columns, start + sum.len());
-    for strip in (0..columns).step_by(STRIP) {
+    // Less than a row shares no columns, and must not cost a walk over all the strips.
+    let width = if sum.len() <= columns { columns } else { STRIP };
+    for strip in (0..columns).step_by(width) {
         for row in start / columns..end.div_ceil(columns) {
             let origin = row * columns;
-            let (from, to) = (start.max(origin + strip), end.min(origin + columns.min(strip + STRIP)));
+            let (from, to) = (start.max(origin + strip), end.min(origin + columns.min(strip + width)));
             if from < to {
                 let terms = Terms { weights: &left[row * rank..][..rank], right, columns, sign };
                 let (first, sum) = (from - origin, &mut sum[from - start..to - start]);

@@ -51,13 +51,13 @@ impl Coding {
         }
     }
 
-    /// Reads what follows the `first` byte.
-    pub(super) fn read(first: u8, reader: &mut Reader) -> Result<Self> {
+    /// Reads what follows the `first` byte, for a tensor of `len` elements.
+    pub(super) fn read(first: u8, reader: &mut Reader, len: usize) -> Result<Self> {
         let family = Family::ALL.get(usize::from(first >> 2 & 3)).filter(|_| first & CODED != 0);
         let family = *family.ok_or_else(|| error!(Corrupt, "unknown mode {first:#04x}"))?;
         let (step, centroid) = (reader.f32()?, reader.u8()? as i8);
         ensure!(step > 0.0 && step.is_finite(), Corrupt, "{step} is no step");
-        let profile = if first & HAS_PROFILE == 0 { Profile::flat() } else { Profile::read(reader)? };
+        let profile = if first & HAS_PROFILE == 0 { Profile::flat() } else { Profile::read(reader, len)? };
         let model = match first & HAS_ROWS {
             0 => Model::built_in(family, first & 3),
             _ => Model::read_rows(family, first & 3, reader)?,

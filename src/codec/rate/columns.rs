@@ -92,10 +92,11 @@ impl Profile {
         out.truncate(start + len);
     }
 
-    pub(super) fn read(reader: &mut Reader) -> Result<Self> {
+    /// Reads the profile of a tensor of `len` elements.
+    pub(super) fn read(reader: &mut Reader, len: usize) -> Result<Self> {
         const SUBJECT: &str = "the column profile";
         let columns = reader.varint()?;
-        let fits = columns > 0 && columns / 8 < reader.rest().len();
+        let fits = (1..=len).contains(&columns) && columns / 8 < reader.rest().len();
         ensure!(fits, Corrupt, "{SUBJECT} cannot hold {columns} columns");
         let mut bits = BitReader::new(reader.rest());
         let (centre, order) = (bits.get(3) as i32, bits.get(2));
@@ -113,8 +114,10 @@ impl Profile {
 /// Repeats a value for each column as far as [`Columns`] needs.
 fn continued<T: Copy>(values: &[T]) -> Vec<T> {
     let len = BLOCK.next_multiple_of(values.len()) + BLOCK - 1;
-    let mut repeated = values.repeat(len.div_ceil(values.len()));
-    repeated.truncate(len);
+    let mut repeated = Vec::with_capacity(len);
+    while repeated.len() < len {
+        repeated.extend_from_slice(&values[..values.len().min(len - repeated.len())]);
+    }
     repeated
 }
 

@@ -27,7 +27,7 @@ impl Header {
             coding::ZEROS => Self::Filled(0.0),
             coding::NOT_FINITE => Self::Filled(f32::NAN),
             first => {
-                let coding = Coding::read(first, reader)?;
+                let coding = Coding::read(first, reader, layout.len())?;
                 let product =
                     (first & coding::HAS_FACTORS != 0).then(|| factors::read(level, reader, layout));
                 Self::Coded(Box::new(coding), product.transpose()?)

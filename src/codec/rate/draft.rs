@@ -4,6 +4,7 @@ use super::factors::{self, Baseline, Factors};
 use super::plan::{Aim, Brief, Choice, Plan};
 use super::quality;
 use super::rough::Measure;
+use super::scale::Family;
 use crate::codec::PlanCx;
 use crate::codec::lowrank::power::{self, SAFE_PEAKS};
 use crate::element::TypeEx;
@@ -79,8 +80,7 @@ impl Draft {
     ) -> Result<Self> {
         let (layout, peaks) = (input.layout(), &self.plan.survey().peaks);
         let rank = factors::usable_rank(layout, rank);
-        let peak = || f32::from_bits(reduce::max_magnitude_bits(cx.level(), peaks));
-        if rank == 0 || !SAFE_PEAKS.contains(&peak()) {
+        if rank == 0 || !SAFE_PEAKS.contains(&self.peak(cx.level())) {
             return Ok(self);
         }
         let room = if let Goal::Limit(Measure::Bytes, limit) = goal { limit } else { self.bytes() };
@@ -104,9 +104,49 @@ impl Draft {
             }
             _ => rival.bytes() < self.bytes(),
         };
-        let (winner, loser) = if wins { (rival, self) } else { (self, rival) };
+        Ok(self.or(rival, wins, cx))
+    }
+
+    /// This draft, or one that sends a random share of the values if that is better.
+    ///
+    /// Values of one magnitude all pass the dead zone or none does, so a budget too small for all goes unused.
+    pub(super) fn or_thinned(self, input: &TensorView, goal: Goal, cx: &mut PlanCx) -> Result<Self> {
+        let (Goal::Limit(Measure::Bytes, limit), Family::DeadZone) = (goal, self.plan.brief.family) else {
+            return Ok(self);
+        };
+        let is_idle = self.bytes() < 0.75 * limit - 8.0 || self.plan.sample().is_erased();
+        if !(is_idle && self.choice.noise > f64::from(self.peak(cx.level())).powi(2)) {
+            return Ok(self);
+        }
+        let brief = Brief { family: Family::Stochastic, shrinks: true, ..self.plan.brief };
+        let rival = Self::new(input, (goal, input.layout().type_ex()), brief, 0.0, cx)?;
+        let wins = rival.bytes() <= limit && rival.choice.noise < self.choice.noise;
+        Ok(self.or(rival, wins, cx))
+    }
+
+    /// Takes the mean magnitude as the step, if all values lie near it and that fits with less error.
+    ///
+    /// Size then rises and falls as the step moves, so a search for a size can end on a poor step.
+    pub(super) fn try_signs(&mut self, level: Level, goal: Goal) -> Result<()> {
+        let (Goal::Limit(Measure::Bytes, limit), Family::DeadZone) = (goal, self.plan.brief.family) else {
+            return Ok(());
+        };
+        let Some(step) = self.plan.sample().common_magnitude() else { return Ok(()) };
+        let choice = self.plan.choose(level, Aim::Step(step))?;
+        if choice.bytes + self.extra_bytes <= limit && choice.noise < self.choice.noise {
+            self.choice = choice;
+        }
+        Ok(())
+    }
+
+    fn or(self, rival: Self, rival_wins: bool, cx: &mut PlanCx) -> Self {
+        let (winner, loser) = if rival_wins { (rival, self) } else { (self, rival) };
         loser.plan.recycle(cx);
-        Ok(winner)
+        winner
+    }
+
+    fn peak(&self, level: Level) -> f32 {
+        f32::from_bits(reduce::max_magnitude_bits(level, &self.plan.survey().peaks))
     }
 
     fn bytes(&self) -> f64 {
@@ -145,8 +185,8 @@ impl Draft {
         let correction = if correction.is_nan() { 1.0 } else { correction.clamp(1e-3, 1e3) };
         let mut choice =
             self.plan.choose(level, Aim::Limit(measure, (limit - margin - extra) * correction))?;
-        let old_step = f64::from(self.choice.coding.step);
-        let moved = safer * (f64::from(choice.coding.step) / old_step).log2();
+        let old_step = f64::from(self.choice.rounder.step);
+        let moved = safer * (f64::from(choice.rounder.step) / old_step).log2();
         if !missed && moved >= 0.0 {
             return Ok(Verdict::Keep);
         }

@@ -54,13 +54,17 @@ impl Encoder {
             return Ok(encoder);
         }
         let (family, bits) = (settings.family(), settings.request.rough_bits());
-        let brief = Brief { family, key: cx.random_key(), chunk_len, literal_len: type_ex.width(), bits };
-        let draft = Draft::new(input, (goal, type_ex), brief, 0.0, cx)?.or_factored(
-            input,
-            goal,
-            settings.rank,
-            cx,
-        )?;
+        let brief = Brief {
+            family,
+            key: cx.random_key(),
+            chunk_len,
+            literal_len: type_ex.width(),
+            bits,
+            shrinks: false,
+        };
+        let draft = Draft::new(input, (goal, type_ex), brief, 0.0, cx)?;
+        let mut draft = draft.or_factored(input, goal, settings.rank, cx)?.or_thinned(input, goal, cx)?;
+        draft.try_signs(cx.level(), goal)?;
         let patch_bytes = (draft.plan.survey().not_finite * (2 + type_ex.width())) as f64;
         encoder.draft = Some(draft);
         match budget.is_some_and(|budget| patch_bytes > budget / 2.0) {
@@ -175,7 +179,11 @@ impl ChunkEncoder for Encoder {
         };
         match verdict {
             Verdict::Keep => self.drop_draft(cx),
-            Verdict::Again => self.publish_draft(cx),
+            Verdict::Again => {
+                self.draft =
+                    self.draft.take().map(|draft| draft.or_thinned(input, self.goal, cx)).transpose()?;
+                self.publish_draft(cx);
+            }
             Verdict::GiveUp => self.settle_for(last_resort, cx),
         }
         Ok(!matches!(verdict, Verdict::Keep))

@@ -179,8 +179,14 @@ fn write<'a>(
 
 fn encode(joined: &[f32], sides: Sides, step: f32, cx: &mut PlanCx) -> Result<Vec<u8>> {
     let (level, view) = (cx.level(), TensorView::new(joined, &[joined.len() / sides.both(), sides.both()])?);
-    let brief =
-        Brief { family: Family::DeadZone, key: 0, chunk_len: joined.len(), literal_len: 4, bits: 2.0 };
+    let brief = Brief {
+        family: Family::DeadZone,
+        key: 0,
+        chunk_len: joined.len(),
+        literal_len: 4,
+        bits: 2.0,
+        shrinks: false,
+    };
     let mut plan = Plan::new(&view, brief, Aim::Step(step), cx)?;
     let choice = plan.choose(level, Aim::Step(step))?;
     let mut body = Vec::new();
@@ -205,7 +211,7 @@ pub(super) fn read(level: Level, reader: &mut Reader, layout: &Layout) -> Result
     let gains: Vec<bf16> = bytemuck::pod_collect_to_vec(reader.take(2 * rank)?);
     let body_len = reader.varint()?;
     let mut body = Reader::new(reader.take(body_len)?, "the factors");
-    let (coding, mut chunk) = (Coding::read(body.u8()?, &mut body)?, Chunk::default());
+    let (coding, mut chunk) = (Coding::read(body.u8()?, &mut body, len)?, Chunk::default());
     let patches = chunk.read(level, &coding, (0, len), body.rest())?;
     let mut joined = Storage::<f32>::zeros(len)?;
     chunk.dequantise(level, &coding, &mut joined, Store::Cached);

@@ -37,6 +37,9 @@ pub(super) struct Brief {
     pub(super) literal_len: usize,
     /// About how many bits an element will take.
     pub(super) bits: f64,
+    /// Whether the stored step is shrunk to give the least error. Stochastic rounding then sends a random
+    /// share of the values, at about their true size.
+    pub(super) shrinks: bool,
 }
 
 /// The buffers of a [`Plan`], which each thread keeps from one tensor to the next.
@@ -143,8 +146,12 @@ impl Plan {
             Aim::Step(step) => self.try_step(level, step)?,
         };
         let (centroid, noise) = self.buffers.sample.errors(level, rounder)?;
-        let noise = noise * self.rough.noise_ratio(rounder.step, step);
-        let coding = Coding { family: rounder.family, step, centroid, profile: self.profile.clone(), model };
+        let (stored, noise) = match self.brief.shrinks {
+            true => self.sample().best_step(rounder),
+            false => (step, noise * self.rough.noise_ratio(rounder.step, step)),
+        };
+        let coding =
+            Coding { family: rounder.family, step: stored, centroid, profile: self.profile.clone(), model };
         let (rounder, stream_bytes) = (Rounder { step, ..rounder }, self.stream_bytes(stream_bits));
         Ok(Choice { coding, rounder, stream_bytes, bytes, noise })
     }

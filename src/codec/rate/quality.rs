@@ -80,6 +80,10 @@ pub(super) fn compare(
         let lanes =
             fours.iter().fold([0.0; 4], |sums, four| std::array::from_fn(|i| sums[i] + four[i] * four[i]));
         noise += lanes.iter().sum::<f64>() + tail.iter().map(|error| error * error).sum::<f64>();
+        // The square of a tiny `f64` underflows, yet it is an error.
+        if noise == 0.0 && errors.iter().any(|&error| error > 0.0) {
+            noise = f64::MIN_POSITIVE;
+        }
     }
     noise
 }

@@ -61,10 +61,12 @@ pub(super) struct Sample {
 }
 
 /// For each level near `step`, the blocks that one pick stands for, so that about `wanted` values are picked.
-fn strides(rough: &Rough, family: Family, step: f32, wanted: usize) -> [usize; LEVELS] {
+fn strides(survey: &Survey, rough: &Rough, family: Family, step: f32, wanted: usize) -> [usize; LEVELS] {
     let level = |log: Log| usize::from(family.level(i32::from(log) - i32::from(log_of(step))));
     let importance = |level: usize| family.activity(level).sqrt();
-    let all: f64 = rough.classes().map(|(log, elements)| elements * importance(level(log))).sum();
+    // Blocks without a finite value are in no class, yet they are picked from, as the quietest.
+    let classes = rough.classes().chain([(log_of(0.0), survey.not_finite as f64)]);
+    let all: f64 = classes.map(|(log, elements)| elements * importance(level(log))).sum();
     std::array::from_fn(|level| (all / (wanted as f64 * importance(level))).round().max(1.0) as usize)
 }
 
@@ -73,9 +75,18 @@ impl Sample {
         &self.values[..self.len]
     }
 
+    /// The mean magnitude, if none is far from the first. On a gradient this stops after a few values.
+    pub(super) fn common_magnitude(&self) -> Option<f32> {
+        let first = self.values().first().filter(|first| first.is_normal())?.abs();
+        let near =
+            |value: &f32| (0.25..4.0).contains(&(value.abs() / first)).then_some(f64::from(value.abs()));
+        self.values().iter().map(near).sum::<Option<f64>>().map(|sum| (sum / self.len as f64) as f32)
+    }
+
     /// Picks about `wanted` values, given that the step will be near `step`.
     pub(super) fn pick(&mut self, survey: &Survey, rough: &Rough, family: Family, step: f32, wanted: usize) {
-        let strides = if survey.len <= wanted { [1; LEVELS] } else { strides(rough, family, step, wanted) };
+        let strides =
+            if survey.len <= wanted { [1; LEVELS] } else { strides(survey, rough, family, step, wanted) };
         // `next` is the place of a level's next pick among its blocks: anywhere in its next stride.
         let (mut seen, mut picked, mut next) = ([0; LEVELS], [0; LEVELS], [0; LEVELS]);
         let (mut first, log_step) = (0, i32::from(log_of(step)));
@@ -200,5 +211,28 @@ impl Sample {
         let offset = f64::from(centroid) / 256.0;
         let noise = (squares - 2.0 * offset * outward + offset * offset * sent).max(0.0);
         Ok((centroid, noise * f64::from(rounder.step).powi(2)))
+    }
+
+    /// After [`Self::errors`]: whether every integer is zero.
+    pub(super) fn is_erased(&self) -> bool {
+        self.decoded[..self.len].iter().all(|&integer| integer == 0.0)
+    }
+
+    /// After [`Self::errors`]: the step to decode the integers with that leaves the least noise, and that noise.
+    pub(super) fn best_step(&self, rounder: Rounder) -> (f32, f64) {
+        let (step, [mut energy, mut shared, mut sent]) = (f64::from(rounder.step), [0.0; 3]);
+        for (i, (&value, &integer)) in self.values().iter().zip(&self.decoded).enumerate() {
+            let (value, integer) = (f64::from(value) / step, f64::from(integer));
+            // The others are patched.
+            if (value - integer).abs() <= 1.0 {
+                let weight = f64::from(self.weights[i / BLOCK]);
+                energy += weight * value * value;
+                shared += weight * value * integer;
+                sent += weight * integer * integer;
+            }
+        }
+        let gain = if sent > 0.0 { shared / sent } else { 1.0 };
+        let best = ((gain * step) as f32).clamp(f32::from_bits(1), f32::MAX);
+        (best, (energy - gain * shared).max(0.0) * step * step)
     }
 }

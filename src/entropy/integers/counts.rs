@@ -1,11 +1,11 @@
 //! How often each symbol occurs in each context, and what that would cost.
 
-use super::row::{excess_order, row_of, stored_bits, symbol_bits};
+use super::row::{SLOTS, excess_order, row_of, stored_bits, symbol_bits};
 use super::stream::for_each_set;
 use super::{CONTEXTS, Row, SYMBOLS};
 use crate::entropy::bits::number_bits;
 use crate::simd::Level;
-use crate::simd::integers::{self, BLOCK, Blocks, symbol_of};
+use crate::simd::integers::{self, BLOCK, Blocks, escape_of, symbol_of};
 
 const LAST: u8 = SYMBOLS as u8 - 1;
 /// Blocks classified by one kernel call.
@@ -89,8 +89,15 @@ impl Counts {
             *above = total;
         }
         let each = 1.0 / (total + f64::from(counts[0]));
-        let row = row_of(above.map(|count| count * each));
-        let bits: f32 = counts.iter().zip(symbol_bits(&row)).map(|(count, bits)| count * bits).sum();
-        (row, bits + stored_bits(&row) as f32)
+        let mut chances = above.map(|count| count * each);
+        let priced = |row: Row| {
+            let bits: f32 = counts.iter().zip(symbol_bits(&row)).map(|(count, bits)| count * bits).sum();
+            (row, bits + stored_bits(&row) as f32)
+        };
+        let short = priced(row_of(chances));
+        // Every escape pays for an excess. If the last symbol is common, a slot for a new escape costs less.
+        let Some(beyond) = chances.get_mut(usize::from(escape_of(&short.0))) else { return short };
+        *beyond = 1.0 / f64::from(SLOTS);
+        std::cmp::min_by(short, priced(row_of(chances)), |a, b| a.1.total_cmp(&b.1))
     }
 }

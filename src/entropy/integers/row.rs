@@ -7,7 +7,7 @@ use crate::entropy::bits::{BitReader, BitWriter, number_bits};
 use crate::error::{Result, ensure};
 use crate::simd::integers::escape_of;
 
-const SLOTS: u32 = 256;
+pub(super) const SLOTS: u32 = 256;
 
 /// The Exp-Golomb order of how far a symbol passes its escape. Wider rows have longer tails.
 pub(super) fn excess_order(escape: u8) -> u32 {

@@ -65,6 +65,35 @@ fn noise_of_any_length_comes_close_to_the_best_scalar_quantiser() {
 }
 
 #[test]
+fn values_of_one_magnitude_cost_little_more_than_their_signs() {
+    for len in [1000, 60_000, 300_000] {
+        let signs = gaussian(1, len, 1.0).into_iter().map(|value| 0.1f32.copysign(value)).collect();
+        let nearly = gaussian(2, len, 1e-3).into_iter().map(|value| 0.1 + value).collect();
+        for values in [vec![1.0; len], signs, nearly] {
+            for bits in [1.25, 1.5, 2.0, 3.0] {
+                let snr = snr_at(bits, "", &values, &[len]);
+                assert!(snr > 35.0, "{snr} dB at {bits} bits on {len} values like {:?}", &values[..3]);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_budget_too_small_for_every_sign_sends_a_share_of_the_values() {
+    for len in [1000, 300_000] {
+        let rounded = |step: fn(f32) -> f32| gaussian(1, len, 1.0).into_iter().map(step).collect::<Vec<_>>();
+        for values in [vec![0.37; len], rounded(f32::signum), rounded(|x| (1.2 * x).round().clamp(-1.0, 1.0))]
+        {
+            // A share p of them costs H(p) + p bits, and leaves 1 - p of the energy: 0.4 and 1.1 dB at best.
+            for (bits, least) in [(0.13, 0.0), (0.5, 0.15), (1.0, 0.7), (1.02, 0.7)] {
+                let snr = snr_at(bits, "", &values, &[len]);
+                assert!(snr > least, "{snr} dB at {bits} bits on {len} values like {:?}", &values[..3]);
+            }
+        }
+    }
+}
+
+#[test]
 fn one_outlier_costs_the_rest_little() {
     let mut values = gaussian(5, 100_000, 1e-3);
     let clean = snr_at(2.0, "", &values, &[250, 400]);

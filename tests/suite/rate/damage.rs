@@ -70,6 +70,7 @@ fn counts_that_the_frame_cannot_back_are_refused_before_they_are_worked_through(
         (0x8C, 1.0, &[][..], "unknown mode"),
         (0x80, f32::NAN, &[], "is no step"),
         (0xA0, 1.0, &huge, "cannot hold 34359738368 columns"),
+        (0xA0, 1.0, &[&[0x81, 50][..], &[0xFF; 1000]].concat(), "cannot hold 6401 columns"),
         (0x90, 1.0, &[1], "only one symbol"),
         (0x90, 1.0, &[0xE3, 0x1F], "do not add up"),
         (0xC0, 1.0, &[7, 1], "no matrix of 7 columns"),

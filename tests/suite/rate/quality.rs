@@ -41,6 +41,16 @@ fn the_bound_holds_in_every_type_at_every_scale() {
 }
 
 #[test]
+fn the_quality_holds_on_doubles_that_no_f32_comes_near() {
+    for value in [1e-170f64, 1e-60, 1e60, 1e170] {
+        let (values, mut cx) = ([value; 100], context());
+        let frame =
+            REGISTRY.compress(&gradpack::TensorView::from_slice(&values), "RATE:snr=30", &mut cx).unwrap();
+        assert_eq!(doubles(&REGISTRY.decompress(&frame, &mut cx).unwrap()), values);
+    }
+}
+
+#[test]
 fn the_bound_holds_on_awkward_tensors() {
     for shape in [[5, 13], [380, 400]] {
         for (_, values) in awkward(shape[0] * shape[1]) {
