@@ -1,5 +1,7 @@
 //! The figures of `docs/performance.md`: each a ratio of two things timed in turn in one run.
 
+#[path = "support/clock.rs"]
+mod clock;
 #[allow(dead_code)]
 #[path = "../tests/suite/common.rs"]
 mod common;
@@ -9,6 +11,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use clap::{Parser, ValueEnum};
+use clock::seconds;
 use common::{REGISTRY, compressor, context};
 use gradpack::{Compressor, Context, ErrorFeedback, FeedbackOptions, Storage, TensorView};
 
@@ -48,12 +51,6 @@ enum Section {
     Tiny,
     /// TOPK on constant and sorted input, over its usual time
     Order,
-}
-
-fn seconds<R>(work: impl FnOnce() -> R) -> f64 {
-    let start = Instant::now();
-    black_box(work());
-    start.elapsed().as_secs_f64()
 }
 
 /// The median of each of the figures that a round gives, after two rounds of warming up.

@@ -1,5 +1,7 @@
 //! `FLOAT16` of 25 MiB tensors that are not row-major, as multiples of memcpy in the same run.
 
+#[path = "support/clock.rs"]
+mod clock;
 #[allow(dead_code)]
 #[path = "../tests/suite/common.rs"]
 mod common;
@@ -7,16 +9,11 @@ mod common;
 use std::hint::black_box;
 use std::time::Instant;
 
+use clock::seconds;
 use gradpack::{Storage, TensorView, TypeEx};
 
 const BYTES: usize = 25 << 20;
 const ROUNDS: usize = 9;
-
-fn seconds<R>(work: impl FnOnce() -> R) -> f64 {
-    let start = Instant::now();
-    black_box(work());
-    start.elapsed().as_secs_f64()
-}
 
 fn views(bytes: &[u8]) -> Vec<(&'static str, TensorView<'_>)> {
     let view = |type_ex, shape: &[usize], strides: &[isize]| {

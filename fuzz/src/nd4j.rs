@@ -24,10 +24,10 @@ pub(crate) fn written(array: &Array) -> Vec<u8> {
 /// Streams and `BinarySerde`, plain and compressed.
 fn array(bytes: &[u8]) {
     let header = Header::read(bytes);
-    let Ok(array) = Array::read_next(&mut &*bytes, MAX_BYTES) else { return };
+    let Ok(array) = Array::read_next(&mut &*bytes, MAX_BYTES as u64) else { return };
     assert_eq!(header.unwrap().shape_info().layout().shape(), array.header().shape_info().layout().shape());
     let values = array.view().unwrap().to_tensor().unwrap();
-    let copy = Array::read(&written(&array), MAX_BYTES).expect("what was written can be read");
+    let copy = Array::read(&written(&array), MAX_BYTES as u64).expect("what was written can be read");
     assert!(copy.view().unwrap().to_tensor().unwrap() == values, "writing changed the values");
 }
 

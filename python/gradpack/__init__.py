@@ -3,8 +3,7 @@
 `gradpack.torch` holds the DDP hook; nothing else needs torch.
 """
 
-import importlib
-from types import ModuleType
+import typing as _typing
 
 from gradpack._feedback import ErrorFeedback, FeedbackStats
 from gradpack._frames import (
@@ -32,9 +31,14 @@ __all__ = [
     "mean",
 ]
 
+# `import gradpack` is enough to reach gradpack.torch, yet does not import torch.
+if _typing.TYPE_CHECKING:
+    from gradpack import torch as torch
+else:
 
-def __getattr__(name: str) -> ModuleType:
-    # `import gradpack` is enough to reach gradpack.torch, yet does not import torch.
-    if name == "torch":
-        return importlib.import_module("gradpack.torch")
-    raise AttributeError(f"module 'gradpack' has no attribute {name!r}")
+    def __getattr__(name: str) -> object:
+        if name != "torch":
+            raise AttributeError(f"module 'gradpack' has no attribute {name!r}")
+        import gradpack.torch
+
+        return gradpack.torch

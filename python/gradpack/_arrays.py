@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,20 +21,19 @@ Bytes: TypeAlias = "bytes | bytearray | memoryview | NDArray[np.uint8] | torch.T
 # The elements as integers of their width, which the buffer protocol can carry; their type; their shape.
 Elements: TypeAlias = tuple[NDArray[Any], str, tuple[int, ...]]
 
-DTYPES: dict[str, np.dtype[Any]] = {
-    "BOOL": np.dtype(np.bool_),
-    "FLOAT16": np.dtype(np.float16),
-    "FLOAT": np.dtype(np.float32),
-    "DOUBLE": np.dtype(np.float64),
-    "BFLOAT16": np.dtype(ml_dtypes.bfloat16),
-    "FLOAT8": np.dtype(ml_dtypes.float8_e3m4),
-    "E4M3": np.dtype(ml_dtypes.float8_e4m3fn),
-    "E5M2": np.dtype(ml_dtypes.float8_e5m2),
-} | {
-    f"{kind}{bits}".upper(): np.dtype(f"{kind}{bits}") for kind in ("int", "uint") for bits in (8, 16, 32, 64)
-}
 # numpy and torch spell each of these alike.
-TYPE_NAMES = {dtype.name: name for name, dtype in DTYPES.items()}
+ML_DTYPE_NAMES = {
+    "BFLOAT16": "bfloat16",
+    "FLOAT8": "float8_e3m4",
+    "E4M3": "float8_e4m3fn",
+    "E5M2": "float8_e5m2",
+}
+DTYPE_NAMES = (
+    {"BOOL": "bool", "FLOAT16": "float16", "FLOAT": "float32", "DOUBLE": "float64"}
+    | ML_DTYPE_NAMES
+    | {f"{kind}{bits}".upper(): f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
+)
+TYPE_NAMES = {dtype_name: name for name, dtype_name in DTYPE_NAMES.items()}
 INTEGERS = {width: np.dtype(f"i{width}") for width in (1, 2, 4, 8)}
 
 
@@ -53,6 +51,17 @@ def type_name(dtype: object) -> str:
     return TYPE_NAMES[name]
 
 
+@functools.cache
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """The inverse of `type_name`."""
+    if name in ML_DTYPE_NAMES:
+        # It takes many times as long to import as this package, so only those who need it wait.
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, ML_DTYPE_NAMES[name]))
+    return np.dtype(DTYPE_NAMES[name])
+
+
 def elements(x: Array) -> Elements:
     """`x` where it lies, or a copy if it is on another device, big-endian or a field of a record."""
     if is_torch(x):
@@ -66,7 +75,7 @@ def elements(x: Array) -> Elements:
         name = type_name(array.dtype)
         whole_strides = array.flags.c_contiguous or not any(step % array.itemsize for step in array.strides)
         if not (whole_strides and array.dtype.isnative):
-            array = array.astype(DTYPES[name], order="C")
+            array = array.astype(numpy_dtype(name), order="C")
         array = array.view(INTEGERS[array.itemsize])
     return array if array.ndim else array.reshape(1), name, array.shape
 
@@ -96,7 +105,7 @@ def fill(out: Array, write: Callable[[Elements], None]) -> None:
         if not out.flags.writeable:
             raise Error("out is read-only")
         direct = out.flags.c_contiguous and out.dtype.isnative
-        array = out if direct else np.empty(out.shape, DTYPES[type_name(out.dtype)])
+        array = out if direct else np.empty(out.shape, numpy_dtype(type_name(out.dtype)))
         write(elements(array))
         if not direct:
             out[...] = array

@@ -7,7 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradpack import _native
-from gradpack._arrays import DTYPES, Array, Bytes, byte_buffer, elements, fill, is_torch, type_name
+from gradpack._arrays import (
+    DTYPE_NAMES,
+    Array,
+    Bytes,
+    byte_buffer,
+    elements,
+    fill,
+    is_torch,
+    numpy_dtype,
+    type_name,
+)
 
 Out = TypeVar("Out", bound=Array)
 
@@ -23,7 +33,7 @@ class FrameInfo(TypedDict):
     compressed_bytes: int
 
 
-def compress(x: Array, codec: str = "FLOAT16", *, threads: int = 1, seed: int | None = None) -> bytearray:
+def compress(x: Array, codec: str, *, threads: int = 1, seed: int | None = None) -> bytearray:
     """Encodes `x` as one frame. Codecs that draw random numbers use `seed`; None is a fixed default."""
     return _native.compress(elements(x), codec, threads, seed)
 
@@ -45,7 +55,7 @@ def inspect(frame: Bytes) -> FrameInfo:
     return FrameInfo(
         codec=codec,
         lossy=lossy,
-        dtype=DTYPES[name].name,
+        dtype=DTYPE_NAMES[name],
         shape=tuple(shape),
         original_bytes=original,
         compressed_bytes=compressed,
@@ -68,7 +78,7 @@ def decompress(
     data = byte_buffer(frame)
     if out is None:
         name, shape = _native.checked_layout(data, max_bytes)
-        out = np.empty(shape, DTYPES[name])
+        out = np.empty(shape, numpy_dtype(name))
     fill(out, lambda target: _native.decompress_into(data, target, max_bytes, threads))
     return out
 
@@ -86,6 +96,8 @@ def mean(
 
     The result is a new float32 array, or `out`, which has that shape and any float type.
     """
+    if isinstance(frames, bytes | bytearray | memoryview):
+        raise TypeError("mean takes a list of frames, not one frame")
     data = [byte_buffer(frame) for frame in frames]
     if not data:
         raise _native.Error("the mean of no frames is undefined")

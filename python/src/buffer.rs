@@ -139,7 +139,7 @@ fn write(buffer: &mut PyUntypedBuffer, inputs: impl IntoIterator<Item = Span>) -
     Ok(unsafe { std::slice::from_raw_parts_mut(buffer.buf_ptr().cast(), buffer.len_bytes()) })
 }
 
-/// A new `bytearray` of the length that `fill` returns. `fill` runs without the GIL, and only writes.
+/// A new `bytearray` of the length that `fill` returns. `fill` runs without the GIL.
 ///
 /// Unlike `bytes`, it can shrink without a copy. It is not cleared, so pages past the frame stay untouched.
 pub fn new_bytearray(
@@ -150,6 +150,7 @@ pub fn new_bytearray(
     let array = PyByteArray::new(py, &[]);
     array.resize(capacity)?;
     // SAFETY: no other code has a reference to the array, so nothing reads or resizes it meanwhile.
+    // Its bytes are whatever Python's allocator left, and an encoder reads back only those that it wrote.
     let bytes = unsafe { array.as_bytes_mut() };
     array.resize(py.detach(|| fill(bytes)).raise()?)?;
     Ok(array)

@@ -22,7 +22,12 @@ pub fn invalid(message: impl Into<String>) -> gradpack::Error {
 
 /// A Python integer that must not be negative. Out of range is an `Error`, not an `OverflowError`.
 pub fn count<T: TryFrom<i128>>(name: &str, value: i128) -> gradpack::Result<T> {
-    T::try_from(value).map_err(|_| invalid(format!("{name} must be from 0 to 2^64 - 1, not {value}")))
+    T::try_from(value).map_err(|_| {
+        invalid(format!(
+            "{name} cannot be {value}: it is {}",
+            if value < 0 { "negative" } else { "too large" }
+        ))
+    })
 }
 
 /// A layout as messages spell it: `FLOAT [3, 4]`.

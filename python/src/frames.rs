@@ -50,9 +50,15 @@ type Header = (String, bool, &'static str, Vec<usize>, usize, usize);
 #[pyfunction]
 pub fn inspect(frame: Bytes) -> PyResult<Header> {
     let header = CompressionDescriptor::read(frame.read()).raise()?;
-    let codec = [header.codec()].into_iter().chain(header.byte_stage()).collect::<Vec<_>>().join("+");
     let (type_name, shape) = spell(header.layout());
-    Ok((codec, header.is_lossy(), type_name, shape, header.original_len(), header.compressed_len()))
+    Ok((
+        header.full_name(),
+        header.is_lossy(),
+        type_name,
+        shape,
+        header.original_len(),
+        header.compressed_len(),
+    ))
 }
 
 /// The element type and shape of a frame, if it is within the limit and so safe to make room for.
@@ -96,8 +102,10 @@ pub fn mean(
         let bytes: Vec<&[u8]> = frames.iter().map(Bytes::read).collect();
         let header = CompressionDescriptor::read(bytes.first().copied().unwrap_or_default())?;
         let type_ex = out.layout().type_ex();
-        let fits = type_ex.is_float() && header.layout().shape() == out.layout().shape();
-        check_fit(fits, header.layout(), out.layout())?;
+        if !type_ex.is_float() {
+            return Err(invalid(format!("out must hold floats, not {type_ex}")));
+        }
+        check_fit(header.layout().shape() == out.layout().shape(), header.layout(), out.layout())?;
         Floats::default().write(out.write(frames.iter().map(Bytes::span))?, type_ex, |out| {
             Call::decoding(threads, max_bytes).run(|cx| REGISTRY.mean(&bytes, out, cx))
         })

@@ -37,6 +37,32 @@ def test_wrong_arguments_fail_at_register_and_leave_the_model_usable():
     run_ranks(2, rank)
 
 
+def test_a_parameter_frozen_between_ddp_and_register_is_named_as_the_cause():
+    def rank(_):
+        ddp, _ = hooked(network(), None, {"find_unused_parameters": True})
+        ddp.module[0].weight.requires_grad_(False)
+        state = gradpack.torch.register(ddp, "SIGN")
+        with pytest.raises(gradpack.Error, match="DDP drives"):
+            state.all_reduce(ddp.parameters())
+        with pytest.raises(gradpack.Error, match="frozen when register"):
+            train(ddp, range(1))
+
+    run_ranks(1, rank)
+
+
+def test_a_tensor_that_cannot_be_averaged_leaves_the_group_usable():
+    def rank(number):
+        with pytest.raises(gradpack.Error, match="expanded"):
+            gradpack.torch.all_reduce(torch.ones(1).expand(3), "EXACT")
+        with pytest.raises(TypeError, match="not str"):
+            gradpack.torch.Reducer(network().state_dict(), "EXACT")
+        tensor = torch.full((3,), float(number))
+        gradpack.torch.all_reduce(tensor, "EXACT")
+        assert tensor.tolist() == [0.5] * 3
+
+    run_ranks(2, rank)
+
+
 def test_ranks_that_disagree_all_fail_with_a_message():
     def rank(number):
         odd = number == 2

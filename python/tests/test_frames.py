@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import gradpack
-from gradpack._arrays import DTYPES
+from gradpack._arrays import DTYPE_NAMES, numpy_dtype
 
 
 def noise(*shape, seed=0):
@@ -25,7 +25,7 @@ def round_trip(x, codec):
     return gradpack.decompress(gradpack.compress(x, codec))
 
 
-@pytest.mark.parametrize("dtype", DTYPES.values(), ids=str)
+@pytest.mark.parametrize("dtype", [numpy_dtype(name) for name in DTYPE_NAMES], ids=str)
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0), (7,), (2, 3, 5)], ids=str)
 def test_every_type_and_shape_comes_back(dtype, shape):
     x = np.asarray(abs(noise(*shape)) * 3).astype(dtype)
@@ -35,7 +35,7 @@ def test_every_type_and_shape_comes_back(dtype, shape):
 
 @pytest.mark.parametrize("name", ["FLOAT8", "E4M3", "E5M2"])
 def test_each_8_bit_float_means_what_its_numpy_type_means(name):
-    codes = np.arange(256, dtype=np.uint8).view(DTYPES[name])
+    codes = np.arange(256, dtype=np.uint8).view(numpy_dtype(name))
     np.testing.assert_array_equal(gradpack.mean([gradpack.compress(codes, "NOOP")]), codes.astype(np.float32))
 
 
@@ -74,7 +74,7 @@ def test_torch_tensors_go_in_and_are_filled_in_place(dtype):
 def test_autograd_notices_a_tensor_that_was_filled():
     weight = torch.ones(3, requires_grad=True)
     version = weight._version
-    gradpack.decompress(gradpack.compress(2 * weight), out=weight)
+    gradpack.decompress(gradpack.compress(2 * weight, "FLOAT16"), out=weight)
     assert weight.tolist() == [2, 2, 2] and weight._version > version
 
 
@@ -144,18 +144,18 @@ def test_infinity_shows_and_zero_stays_zero(codec):
 
 def test_bad_input_raises_an_error_that_names_the_cause():
     x = noise(4, 100)
-    frame = gradpack.compress(x)
+    frame = gradpack.compress(x, "FLOAT16")
     damaged = frame[:-20] + bytes([frame[-20] ^ 1]) + frame[-19:]
     shared = np.zeros(4000, np.uint8)
     assert issubclass(gradpack.Error, ValueError)
     for message, call in [
         ("FLOAT61", lambda: gradpack.compress(x, "FLOAT61")),
-        ("complex64", lambda: gradpack.compress(x.astype(np.complex64))),
-        ("object", lambda: gradpack.compress(None)),
-        ("layout", lambda: gradpack.compress(torch.eye(2).to_sparse())),
+        ("complex64", lambda: gradpack.compress(x.astype(np.complex64), "NOOP")),
+        ("object", lambda: gradpack.compress(None, "NOOP")),
+        ("layout", lambda: gradpack.compress(torch.eye(2).to_sparse(), "NOOP")),
         ("INT64", lambda: gradpack.compress(np.arange(3), "SIGN")),
-        ("seed", lambda: gradpack.compress(x, seed=-1)),
-        ("threads", lambda: gradpack.compress(x, threads=-1)),
+        ("seed", lambda: gradpack.compress(x, "NOOP", seed=-1)),
+        ("threads", lambda: gradpack.compress(x, "NOOP", threads=-1)),
         ("bytes", lambda: gradpack.compress_into(x, "FLOAT16", bytearray(10))),
         ("writable", lambda: gradpack.compress_into(x, "FLOAT16", bytes(4000))),
         ("shares memory", lambda: gradpack.compress_into(shared[:400].view(np.float32), "FLOAT16", shared)),
@@ -169,11 +169,18 @@ def test_bad_input_raises_an_error_that_names_the_cause():
         ("INT32", lambda: gradpack.decompress(frame, np.empty((4, 100), np.int32))),
         ("read-only", lambda: gradpack.decompress(frame, np.broadcast_to(x, x.shape))),
         ("no frames", lambda: gradpack.mean([])),
-        (r"\[100, 4\]", lambda: gradpack.mean([frame, gradpack.compress(x.T)])),
+        (r"\[100, 4\]", lambda: gradpack.mean([frame, gradpack.compress(x.T, "NOOP")])),
         ("INT32", lambda: gradpack.mean([frame], np.empty((4, 100), np.int32))),
     ]:
         with pytest.raises(gradpack.Error, match=message):
             call()
+    with pytest.raises(TypeError, match="list of frames"):
+        gradpack.mean(frame)
+
+
+def test_inspect_spells_a_codec_as_a_descriptor_does():
+    for codec in ["ZSTD", "BFLOAT16+LZ4", "NOOP"]:
+        assert gradpack.inspect(gradpack.compress(noise(9), codec))["codec"] == codec
 
 
 def test_more_than_2_gib_round_trips():
@@ -199,9 +206,9 @@ def test_other_threads_run_during_a_call():
 
 def test_a_forked_child_can_use_threads():
     x = noise(1_000_000)
-    frame = gradpack.compress(x, threads=2)
+    frame = gradpack.compress(x, "FLOAT16", threads=2)
     child = multiprocessing.get_context("fork").Process(
-        target=lambda: sys.exit(gradpack.compress(x, threads=2) != frame)
+        target=lambda: sys.exit(gradpack.compress(x, "FLOAT16", threads=2) != frame)
     )
     child.start()
     child.join(60)
@@ -209,8 +216,9 @@ def test_a_forked_child_can_use_threads():
     assert child.exitcode == 0
 
 
-def test_the_package_works_without_torch():
+def test_the_package_works_without_torch_and_imports_ml_dtypes_only_for_its_types():
     code = "import sys; sys.modules['torch'] = None\n"
-    code += "import gradpack; print(gradpack.decompress(gradpack.compress([0.5])))"
+    code += "import gradpack; values = gradpack.decompress(gradpack.compress([0.5], 'NOOP'))\n"
+    code += "print(values, 'ml_dtypes' in sys.modules)"
     environment = os.environ | {"PYTHONPATH": str(Path(gradpack.__file__).parents[1])}
-    assert subprocess.check_output([sys.executable, "-c", code], env=environment) == b"[0.5]\n"
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment) == b"[0.5] False\n"

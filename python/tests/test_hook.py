@@ -1,5 +1,7 @@
 """The hook under each of DDP's features, with plain DDP as the oracle."""
 
+import copy
+import pickle
 import threading
 
 import pytest
@@ -325,3 +327,32 @@ def test_register_finds_ddp_inside_a_compiled_model():
         return weights(compiled)
 
     assert_identical(run_ranks(2, rank))
+
+
+@pytest.mark.parametrize(
+    "codec", ["RANDK:ratio=0.3,scale=unbiased", "QUANT:bits=2,scale=tensor,rounding=stochastic"]
+)
+def test_unbiased_codecs_do_not_feed_their_noise_back(codec):
+    def rank(_):
+        ddp, _ = hooked(network(), codec, seed=None)
+        norms = []
+        for _ in range(30):
+            train(ddp, [0], rate=0)
+            norms.append(gradients(ddp).norm())
+        assert max(norms) < 1.5 * norms[0]
+
+    run_ranks(2, rank)
+
+
+def test_a_hooked_model_can_be_copied_and_saved():
+    def rank(_):
+        ddp, state = hooked(network(), "SIGN")
+        train(ddp, range(2))
+        pickled = pickle.dumps(ddp)
+        assert b"gradpack" not in pickled
+        for twin in (copy.deepcopy(ddp), pickle.loads(pickled)):
+            assert torch.equal(weights(twin), weights(ddp))
+        train(ddp, range(1))
+        assert state.stats()["steps"] == 3
+
+    run_ranks(2, rank)

@@ -74,6 +74,8 @@ def test_cuda_tensors_outside_ddp():
         tensor = torch.full((3000,), float(number), device="cuda")
         gradpack.torch.all_reduce(tensor, "FLOAT16")
         assert (tensor == 0.5).all()
-        assert (gradpack.decompress(gradpack.compress(tensor), torch.empty_like(tensor)) == 0.5).all()
+        assert (
+            gradpack.decompress(gradpack.compress(tensor, "FLOAT16"), torch.empty_like(tensor)) == 0.5
+        ).all()
 
     run_ranks(2, rank)

@@ -29,7 +29,8 @@ fn to_text(info: &CodecInfo) -> String {
     let loss = if info.is_lossy() { "lossy" } else { "lossless" };
     let mut lines = vec![format!("{:<10} {loss:<9} {}", info.name(), info.summary())];
     for parameter in info.parameters() {
-        let default = parameter.default().map_or(String::new(), |default| format!("; default {default}"));
+        let default =
+            parameter.default_value().map_or(String::new(), |default| format!("; default {default}"));
         lines.push(format!("{}: {} ({}{default})", parameter.key(), parameter.help(), parameter.accepts()));
     }
     if info.examples() != [info.name()] {
@@ -45,7 +46,7 @@ fn to_json(info: &CodecInfo) -> Value {
             "key": parameter.key(),
             "help": parameter.help(),
             "accepts": parameter.accepts(),
-            "default": parameter.default(),
+            "default": parameter.default_value(),
         })
     };
     json!({
@@ -55,6 +56,6 @@ fn to_json(info: &CodecInfo) -> Value {
         "types": info.types().iter().map(|type_ex| type_ex.name()).collect::<Vec<_>>(),
         "parameters": info.parameters().iter().map(parameter).collect::<Vec<_>>(),
         "examples": info.examples(),
-        "warning": info.warning(),
+        "warnings": info.warning().as_slice(),
     })
 }

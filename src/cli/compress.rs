@@ -43,11 +43,14 @@ pub fn run(options: &Options) -> Result<()> {
     let mut frame = Storage::<u8>::zeros(largest_frame.unwrap_or(0)).about(&input.name)?;
     let mut buffer = Storage::<u8>::zeros(largest_tensor.unwrap_or(0)).about(&input.name)?;
 
-    let output = Output::create(&output_path(options), options.force)?;
+    let output = Output::create(&output_path(options), options.force, std::slice::from_ref(&options.input))?;
     let mut archive = ArchiveWriter::new(output, reader.format().name(), reader.metadata())?;
     if !reader.skipped().is_empty() {
         let names = reader.skipped().join(", ");
         terminal::warn(&format!("{}: only the coefficients are packed; keep it for {names}", input.name));
+    }
+    if let Some(info) = options.codec.as_ref().map(Compressor::info) {
+        info.warning().inspect(|warning| terminal::warn(&format!("{} {warning}", info.name())));
     }
     let progress = terminal::byte_progress(&tensors);
     for (position, (name, layout)) in tensors.iter().enumerate() {

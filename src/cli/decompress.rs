@@ -53,7 +53,14 @@ pub fn run(options: &Options) -> Result<()> {
     let format = requested.or(source).unwrap_or(Format::Safetensors);
     let metadata = if source == Some(format) { archive.metadata().to_vec() } else { Vec::new() };
     let path = options.output.clone().unwrap_or_else(|| default_path(&options.input, format));
-    let mut output = Output::create(&path, options.force)?;
+    // The default name is usually the whole original's, which a few of its tensors must not replace.
+    if options.output.is_none() && positions.len() < archive.names().count() && path.is_file() {
+        return Err(Failure::new(format_args!(
+            "{} exists; with --tensor, name the output with -o",
+            path.display()
+        )));
+    }
+    let mut output = Output::create(&path, options.force, std::slice::from_ref(&options.input))?;
     let (registry, progress) = (Registry::new(), terminal::byte_progress(&tensors));
     format.write(&mut output, &tensors, &metadata, |nth, elements| {
         let frame = archive.frame(positions[nth]);

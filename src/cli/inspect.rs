@@ -68,11 +68,11 @@ fn list_tensor_file(input: &Input) -> Result<Listing> {
     })
 }
 
-/// The codec and its byte stage, as a descriptor spells them.
-fn codec_name(frame: &CompressionDescriptor) -> String {
-    match (frame.codec(), frame.byte_stage()) {
-        ("NOOP", Some(name)) | (name, None) => name.to_owned(),
-        (codec, Some(stage)) => format!("{codec}+{stage}"),
+fn depth(json: &Value) -> usize {
+    match json {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
     }
 }
 
@@ -90,7 +90,10 @@ impl Listing {
         // A value takes 2 bytes in the text and about 100 in a tree.
         const MAX_VALUES: usize = 1 << 20;
         let values = self.metadata.iter().filter(|byte| b",[{".contains(byte)).count();
-        (values <= MAX_VALUES).then(|| serde_json::from_slice(&self.metadata).ok())?
+        // Printing indents every value by its depth.
+        const MAX_DEPTH: usize = 8;
+        let json = (values <= MAX_VALUES).then(|| serde_json::from_slice(&self.metadata).ok())?;
+        json.filter(|json| depth(json) <= MAX_DEPTH)
     }
 
     fn to_json(&self, file: &str) -> Value {
@@ -101,7 +104,7 @@ impl Listing {
                 "shape": layout.shape(),
                 "original_bytes": layout.byte_len(),
                 "compressed_bytes": frame.as_ref().map(CompressionDescriptor::compressed_len),
-                "codec": frame.as_ref().map(codec_name),
+                "codec": frame.as_ref().map(CompressionDescriptor::full_name),
                 "lossy": frame.as_ref().map(CompressionDescriptor::is_lossy),
             })
         };
@@ -153,7 +156,7 @@ impl Entry {
             row.extend([
                 ("compressed", Cell::bytes(frame.compressed_len())),
                 ("ratio", Cell::decimal(original as f64 / frame.compressed_len() as f64, 3)),
-                ("codec", Cell::text(codec_name(frame))),
+                ("codec", Cell::text(frame.full_name())),
                 ("loss", Cell::text(if frame.is_lossy() { "lossy" } else { "lossless" })),
             ]);
         }

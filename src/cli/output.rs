@@ -1,7 +1,9 @@
 //! Writing a file so that its name holds the old content or all of the new, and never a part.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
+#[cfg(unix)]
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -34,8 +36,9 @@ enum Sink {
 }
 
 impl Output {
-    pub fn create(path: &Path, force: bool) -> Result<Self> {
-        if is_standard_stream(path) {
+    /// The output never replaces one of the `inputs`, and if new is open to no one who cannot read them.
+    pub fn create(path: &Path, force: bool, inputs: &[PathBuf]) -> Result<Self> {
+        if is_standard_stream(path) || path == Path::new("/dev/stdout") {
             if io::stdout().is_terminal() && !force {
                 return Err(Failure::usage("standard output is a terminal; redirect it, or pass --force"));
             }
@@ -43,17 +46,29 @@ impl Output {
             return Ok(Self { name: "standard output".to_owned(), sink });
         }
         let name = path.display().to_string();
+        let files = inputs.iter().filter(|input| input.is_file() && !is_standard_stream(input));
+        let inputs: Vec<_> = files.filter_map(|input| fs::canonicalize(input).ok()).collect();
         let sink = match fs::metadata(path) {
             Ok(old) if !old.is_file() => File::options()
                 .write(true)
                 .open(path)
                 .map(|file| Sink::Stream(BufWriter::new(Box::new(file)))),
+            Ok(_) if fs::canonicalize(path).is_ok_and(|target| inputs.contains(&target)) => {
+                return Err(Failure::new(format_args!("{name} is the input; name another output with -o")));
+            }
             Ok(_) if !force => {
                 return Err(Failure::new(format_args!("{name} exists; pass --force to replace it")));
             }
             // Through a symbolic link, it is the target that gets replaced.
-            Ok(old) => fs::canonicalize(path).and_then(|target| stage(target, Some(old.permissions()), true)),
-            Err(error) if error.kind() == ErrorKind::NotFound => stage(path.to_owned(), None, force),
+            Ok(old) => {
+                fs::canonicalize(path).and_then(|target| stage(target, true, |_| Ok(old.permissions())))
+            }
+            Err(_) if path.is_symlink() => {
+                return Err(Failure::new(format_args!("{name} is a symbolic link that leads nowhere")));
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                stage(path.to_owned(), force, |usual| inputs.iter().try_fold(usual, no_wider_than))
+            }
             Err(error) => Err(error),
         };
         Ok(Self { sink: sink.about(&name)?, name })
@@ -99,8 +114,21 @@ impl Drop for Output {
     }
 }
 
-/// Starts a hidden file beside `destination`, with the permissions of the file it replaces or of any new file.
-fn stage(destination: PathBuf, permissions: Option<fs::Permissions>, overwrite: bool) -> io::Result<Sink> {
+/// Takes from the group and others what `input` does not grant them.
+#[cfg_attr(not(unix), allow(unused_variables))]
+fn no_wider_than(permissions: Permissions, input: impl AsRef<Path>) -> io::Result<Permissions> {
+    #[cfg(unix)]
+    let permissions =
+        Permissions::from_mode(permissions.mode() & (fs::metadata(input)?.permissions().mode() | 0o700));
+    Ok(permissions)
+}
+
+/// Starts a hidden file beside `destination`. `permit` turns the permissions of a new file into its own.
+fn stage(
+    destination: PathBuf,
+    overwrite: bool,
+    permit: impl FnOnce(Permissions) -> io::Result<Permissions>,
+) -> io::Result<Sink> {
     #[cfg(unix)]
     clean_up_on_signal()?;
     let mut slot = unfinished();
@@ -109,7 +137,11 @@ fn stage(destination: PathBuf, permissions: Option<fs::Permissions>, overwrite: 
         .suffix(".tmp")
         .make_in(destination.parent().unwrap_or(&destination), |path| File::create_new(path))?
         .into_parts();
-    permissions.map_or(Ok(()), |permissions| file.set_permissions(permissions))?;
+    let usual = file.metadata()?.permissions();
+    // Some file systems refuse any change, so none is asked for that is not needed.
+    Some(permit(usual.clone())?)
+        .filter(|own| *own != usual)
+        .map_or(Ok(()), |own| file.set_permissions(own))?;
     *slot = Some(path);
     Ok(Sink::Staged { file: BufWriter::new(file), destination, overwrite })
 }

@@ -35,6 +35,10 @@ pub struct Values<'a>(pub(crate) &'a [u8]);
 
 impl<'a> Values<'a> {
     /// The values of a codec whose domain is [`Domain::Floats`].
+    ///
+    /// # Panics
+    ///
+    /// It may in any other domain, where only [`bytes`](Self::bytes) has a meaning.
     pub fn floats(self) -> &'a [f32] {
         bytemuck::cast_slice(self.0)
     }
@@ -51,6 +55,10 @@ pub struct ValuesMut<'a>(pub(crate) &'a mut [u8]);
 
 impl<'a> ValuesMut<'a> {
     /// The values of a codec whose domain is [`Domain::Floats`].
+    ///
+    /// # Panics
+    ///
+    /// It may in any other domain, where only [`bytes`](Self::bytes) has a meaning.
     pub fn floats(self) -> &'a mut [f32] {
         bytemuck::cast_slice_mut(self.0)
     }

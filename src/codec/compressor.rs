@@ -28,11 +28,6 @@ impl Compressor {
     pub fn is_lossy(&self) -> bool {
         self.info().is_lossy()
     }
-
-    /// Whether tensors of this element type can be compressed.
-    pub fn supports(&self, type_ex: TypeEx) -> bool {
-        self.info().types().contains(&type_ex)
-    }
 }
 
 impl CodecInfo {

@@ -35,6 +35,7 @@ pub(super) fn parse(text: &str) -> Result<(Part<'_>, Option<Part<'_>>)> {
 
 fn part(text: &str) -> Result<Part<'_>> {
     let (name, settings) = text.split_once(':').unwrap_or((text, ""));
+    ensure!(!name.contains('='), Descriptor, "{text:?} needs a colon between the codec and its keys");
     let pairs = settings.split(',').map(str::trim).filter(|setting| !setting.is_empty()).map(|setting| {
         let (key, value) = setting.split_once('=').ok_or_else(|| {
             error!(

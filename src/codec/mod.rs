@@ -8,7 +8,7 @@ mod descriptor;
 mod exact;
 mod info;
 mod lowrank;
-mod noop;
+pub(crate) mod noop;
 mod params;
 mod quantise;
 mod rate;

@@ -9,7 +9,7 @@ use crate::error::{Result, ensure};
 use crate::simd::update;
 use crate::tensor::{Layout, TensorView};
 
-pub(super) const NAME: &str = "NOOP";
+pub(crate) const NAME: &str = "NOOP";
 
 pub(super) struct Noop(CodecInfo);
 

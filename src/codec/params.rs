@@ -62,7 +62,7 @@ impl Parameter {
     }
 
     /// The value that holds when the key is left out.
-    pub fn default(&self) -> Option<&str> {
+    pub fn default_value(&self) -> Option<&str> {
         self.default
     }
 
@@ -163,7 +163,7 @@ impl Params {
     }
 
     /// The value or default of a [`Parameter::choice`], spelled as in its list.
-    pub fn choice(&self, key: &str) -> Option<&'static str> {
+    pub fn choice(&self, key: &str) -> Option<&str> {
         if let Value::Choice(x) = self.get(key)?.value { Some(x) } else { None }
     }
 

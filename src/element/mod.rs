@@ -1,6 +1,7 @@
 //! Element encodings: their names, widths and scalar conversions.
 
 mod minifloat;
+mod primitive;
 
 use std::fmt;
 use std::str::FromStr;
@@ -9,6 +10,8 @@ use half::{bf16, f16};
 
 use crate::error::{Error, error};
 pub(crate) use minifloat::Minifloat;
+pub use primitive::Element;
+pub(crate) use primitive::{bytes_of, bytes_of_mut, elements_of, elements_of_mut};
 
 /// How one element is encoded. Elements wider than a byte are little-endian.
 ///
@@ -154,27 +157,3 @@ impl FromStr for TypeEx {
         })
     }
 }
-
-mod sealed {
-    pub trait Sealed: bytemuck::Pod {}
-}
-
-/// A Rust type that is one of the [`TypeEx`] encodings. Bool and the 8-bit floats travel as bytes.
-pub trait Element: sealed::Sealed + Copy + Default + PartialEq + fmt::Debug + Send + Sync + 'static {
-    /// This type's encoding.
-    const TYPE: TypeEx;
-}
-
-macro_rules! elements {
-    ($($rust:ty => $encoding:ident),*) => {$(
-        impl sealed::Sealed for $rust {}
-        impl Element for $rust {
-            const TYPE: TypeEx = TypeEx::$encoding;
-        }
-    )*};
-}
-
-elements!(
-    i8 => Int8, u8 => Uint8, i16 => Int16, u16 => Uint16, i32 => Int32, u32 => Uint32, i64 => Int64, u64 => Uint64,
-    f16 => Float16, bf16 => Bfloat16, f32 => Float, f64 => Double
-);

@@ -94,7 +94,14 @@ impl Context {
     }
 
     /// The arena that chunk buffers come from. Assign to it to change its cap or release its memory.
-    pub fn workspace(&mut self) -> &mut Workspace {
+    ///
+    /// ```
+    /// let mut cx = gradpack::Context::new()?;
+    /// *cx.workspace_mut() = gradpack::Workspace::with_cap(16 << 20);
+    /// assert_eq!(cx.workspace_mut().size(), 0);
+    /// # Ok::<(), gradpack::Error>(())
+    /// ```
+    pub fn workspace_mut(&mut self) -> &mut Workspace {
         &mut self.workspace
     }
 }

@@ -67,7 +67,7 @@ fn list<'a>(entries: impl Iterator<Item = (String, &'a Entry)>, max_inflated_byt
         Limit,
         "the file inflates to {inflated} bytes, past the max-bytes limit of {max_inflated_bytes}"
     );
-    Ok((tensors, serde_json::json!(styles).to_string().into()))
+    Ok((tensors, serde_json::to_vec(&styles).expect("styles are plain data")))
 }
 
 pub(super) fn open<'a>(

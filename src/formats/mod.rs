@@ -130,7 +130,7 @@ impl FromStr for Format {
         let found = Self::ALL.iter().find(|format| format.name().eq_ignore_ascii_case(text.trim()));
         found
             .copied()
-            .ok_or_else(|| error!(Unsupported, "unknown format {text:?}; the formats are {}", Self::names()))
+            .ok_or_else(|| error!(InvalidInput, "unknown format {text:?}; the formats are {}", Self::names()))
     }
 }
 

@@ -120,7 +120,18 @@ impl Array {
     fn parse(text: &str) -> Result<Self> {
         // A plain array has one dict and one tuple. Deeper nesting would cost the parser exponential time.
         let brackets = text.matches(['{', '(', '[']).count();
-        ensure!(brackets <= 2, Unsupported, "the npy header is nested; structured arrays are not supported");
+        ensure!(
+            brackets <= 2,
+            Unsupported,
+            "the npy header is nested; structured arrays, dates and durations are not supported"
+        );
+        // Nor has it many terms, each of which is slow to parse.
+        let marks = text.bytes().filter(u8::is_ascii_punctuation).count();
+        ensure!(
+            marks <= 100 && text.trim().len() <= 1024,
+            Corrupt,
+            "the npy header holds more than an array's"
+        );
         // Python 2 wrote extents as `3L`.
         let text = text.trim().replace("L,", ",").replace("L)", ")");
         let Ok(Value::Dict(fields)) = text.parse() else {

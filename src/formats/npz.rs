@@ -5,11 +5,16 @@ use std::io::{self, Read, Write};
 use super::npy::{Array, styles_to_metadata};
 use super::zip::{self, Zip, ZipOut};
 use super::{Contents, Supply};
-use crate::error::{Result, error};
+use crate::error::{Result, ensure, error};
 
 pub(super) fn open(mut zip: Zip<'_>) -> Result<Contents<'_>> {
     let (mut tensors, mut arrays) = (Vec::new(), Vec::new());
     for member in zip.members()? {
+        ensure!(
+            !member.name.ends_with("/data.pkl"),
+            Unsupported,
+            "this is a pickle from torch.save; save the tensors with safetensors.torch.save_file instead"
+        );
         let mut array = Array::read_header(&mut zip.start(&member)?, member.len)
             .map_err(|error| error.about(format_args!("zip member {:?}", member.name)))?;
         array.style.deflated = member.deflated;

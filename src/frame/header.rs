@@ -2,10 +2,10 @@
 
 use super::block::{checksum, checksums_match};
 use crate::codec::stage::Stage;
-use crate::codec::{Chunks, Compressor, MAX_CHUNK_LEN, is_codec_name};
+use crate::codec::{Chunks, Compressor, MAX_CHUNK_LEN, is_codec_name, noop};
 use crate::element::TypeEx;
 use crate::error::{Result, ensure, error};
-use crate::tensor::{Layout, MAX_RANK};
+use crate::tensor::{Layout, MAX_RANK, checked_rank};
 use crate::wire::{Reader, varint_len, write_varint};
 
 pub(super) const MAGIC: [u8; 4] = *b"\x89GPF";
@@ -53,6 +53,11 @@ impl CompressionDescriptor {
         let mut reader = Reader::new(bytes, "the frame's header");
         let magic = &bytes[..bytes.len().min(MAGIC.len())];
         ensure!(
+            magic != b"\x89GPK",
+            Corrupt,
+            "this is a .gpk archive, not a frame; `gradpack decompress` opens it"
+        );
+        ensure!(
             MAGIC.starts_with(magic),
             Corrupt,
             "not a gradpack frame: it starts with \"{}\"",
@@ -87,9 +92,7 @@ impl CompressionDescriptor {
         let type_ex =
             TypeEx::from_code(code).ok_or_else(|| error!(Unsupported, "unknown element type {code}"))?;
         let mut shape = [0; MAX_RANK];
-        let shape = shape
-            .get_mut(..rank.into())
-            .ok_or_else(|| error!(Limit, "rank {rank} is above the limit of {MAX_RANK}"))?;
+        let shape = &mut shape[..checked_rank(rank.into())?];
         for extent in shape.iter_mut() {
             *extent = reader.varint()?;
         }
@@ -120,6 +123,15 @@ impl CompressionDescriptor {
     /// The byte stage's name, if there is one.
     pub fn byte_stage(&self) -> Option<&str> {
         self.stage.map(Stage::name)
+    }
+
+    /// The codec and any byte stage as a descriptor string spells them, such as `BFLOAT16+ZSTD` or `LZ4`.
+    /// A frame keeps no parameters.
+    pub fn full_name(&self) -> String {
+        match (self.codec(), self.byte_stage()) {
+            (noop::NAME, Some(name)) | (name, None) => name.to_owned(),
+            (codec, Some(stage)) => format!("{codec}+{stage}"),
+        }
     }
 
     /// The version of the codec's payload layout.

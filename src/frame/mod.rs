@@ -2,6 +2,7 @@
 
 pub(crate) mod archive;
 pub(crate) mod block;
+pub(crate) mod body;
 pub(crate) mod decode;
 pub(crate) mod encode;
 mod header;

@@ -9,7 +9,7 @@ use crate::codec::sparse::threshold::RANGE;
 use crate::element::TypeEx;
 use crate::error::{Result, ensure, error};
 use crate::frame::block::{checksum, checksums_match};
-use crate::tensor::{Layout, MAX_RANK, Storage};
+use crate::tensor::{Layout, Storage, checked_rank};
 use crate::wire::{Reader, put_varint};
 
 const MAGIC: &[u8; 4] = b"\x89GPS";
@@ -68,8 +68,7 @@ impl ErrorFeedback {
 }
 
 fn read_entry(reader: &mut Reader) -> Result<Entry> {
-    let rank = usize::from(reader.u8()?);
-    ensure!(rank <= MAX_RANK, Limit, "rank {rank} is above the limit of {MAX_RANK}");
+    let rank = checked_rank(reader.u8()?.into())?;
     let shape = (0..rank).map(|_| reader.varint()).collect::<Result<Vec<_>>>()?;
     let layout = Layout::new(TypeEx::Float, &shape)?;
     let threshold = f64::from_bits(reader.u64()?);

@@ -188,11 +188,6 @@ impl ErrorFeedback {
         self.ended = true;
     }
 
-    /// Takes one tensor out of this step, as when its frame went unused.
-    pub fn discard(&mut self, key: &str) {
-        self.history.tensors.get_mut(key).into_iter().for_each(|entry| entry.is_staged = false);
-    }
-
     /// Drops all that is known of `key`, so that it can start again with any shape.
     pub fn forget(&mut self, key: &str) {
         self.history.tensors.remove(key);

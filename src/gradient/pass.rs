@@ -11,7 +11,8 @@ use crate::element::TypeEx;
 use crate::error::Result;
 use crate::exec::{Context, grown, lock};
 use crate::frame::CompressionDescriptor;
-use crate::frame::decode::{Checksums, Frame};
+use crate::frame::body::{Body, Checksums};
+use crate::frame::decode::Frame;
 use crate::simd::convert::Conversion;
 use crate::simd::threshold::Corrected;
 use crate::simd::{INFINITY, Level, reduce, update};
@@ -69,7 +70,7 @@ impl Pass<'_> {
             let len = self.compress_whole(residual, memory, out, cx)?;
             parts = split(residual, velocity, chunks);
             let descriptor = CompressionDescriptor::read(out)?;
-            let frame = Frame::open(&*compressor.codec, &descriptor, out, cx)?;
+            let frame = Frame::open(Body::read(&*compressor.codec, &descriptor, out)?, cx)?;
             frame.for_each_chunk(parts.iter(), Checksums::Trust, cx, |part, payload, cx| {
                 self.subtract(frame.decoder(), payload, &mut lock(part), cx)
             })?;

@@ -4,6 +4,7 @@ use crate::codec::Registry;
 use crate::error::{Result, ensure};
 use crate::exec::Context;
 use crate::frame::CompressionDescriptor;
+use crate::frame::decode::Frame;
 
 fn check_len(descriptor: &CompressionDescriptor, sum: &[f32]) -> Result<()> {
     let len = descriptor.layout().len();
@@ -29,7 +30,7 @@ impl Registry {
         ensure!(scale.is_finite(), InvalidInput, "the scale must be finite, not {scale}");
         let descriptor = CompressionDescriptor::read(frame)?;
         check_len(&descriptor, sum)?;
-        let frame = self.open(&descriptor, frame, cx)?;
+        let frame = Frame::open(self.body(&descriptor, frame, cx)?, cx)?;
         frame.check(cx)?;
         frame.accumulate(scale, sum, cx)
     }
@@ -38,30 +39,33 @@ impl Registry {
     /// receiver of the same frames gets the same bits. Their codecs and element types may differ.
     ///
     /// A cut or altered frame leaves `out` as it was; a malformed one with valid checksums leaves it all zeros.
-    pub fn mean(&self, frames: &[&[u8]], out: &mut [f32], cx: &mut Context) -> Result<()> {
+    pub fn mean(&self, frames: &[impl AsRef<[u8]>], out: &mut [f32], cx: &mut Context) -> Result<()> {
         ensure!(!frames.is_empty(), InvalidInput, "there is no mean of no frames");
         let named = |index| move |error: crate::Error| error.about(format_args!("frame {index}"));
         let descriptors = frames
             .iter()
             .enumerate()
-            .map(|(index, frame)| CompressionDescriptor::read(frame).map_err(named(index)));
+            .map(|(index, frame)| CompressionDescriptor::read(frame.as_ref()).map_err(named(index)));
         let descriptors = descriptors.collect::<Result<Vec<_>>>()?;
-        let mut open = |descriptor, bytes| {
+        let mut verified = |descriptor, bytes| {
             check_len(descriptor, out)?;
-            let frame = self.open(descriptor, bytes, cx)?;
-            let (shape, first) = (frame.layout().shape(), descriptors[0].layout().shape());
+            let body = self.body(descriptor, bytes, cx)?;
+            let (shape, first) = (descriptor.layout().shape(), descriptors[0].layout().shape());
             ensure!(shape == first, InvalidInput, "its shape {shape:?} is not the first frame's {first:?}");
-            frame.verify(cx).map(|()| frame)
+            body.verify(cx).map(|()| body)
         };
-        let opened = descriptors.iter().zip(frames).enumerate();
-        let opened = opened.map(|(index, (descriptor, bytes))| open(descriptor, bytes).map_err(named(index)));
-        let opened = opened.collect::<Result<Vec<_>>>()?;
+        let bodies = descriptors.iter().zip(frames).enumerate();
+        let bodies = bodies
+            .map(|(index, (descriptor, bytes))| verified(descriptor, bytes.as_ref()).map_err(named(index)));
+        let bodies = bodies.collect::<Result<Vec<_>>>()?;
 
         // A power of two scales exactly and keeps the sum from overflowing.
         let scale = 1.0 / frames.len().next_power_of_two() as f32;
         out.fill(0.0);
-        for (index, frame) in opened.iter().enumerate() {
-            frame.accumulate(scale, out, cx).map_err(named(index)).inspect_err(|_| out.fill(0.0))?;
+        // One decoder at a time, so that memory does not grow with the number of senders.
+        for (index, body) in bodies.into_iter().enumerate() {
+            let added = Frame::open(body, cx).and_then(|frame| frame.accumulate(scale, out, cx));
+            added.map_err(named(index)).inspect_err(|_| out.fill(0.0))?;
         }
         if !frames.len().is_power_of_two() {
             let divisor = frames.len() as f32 * scale;

@@ -83,14 +83,14 @@ impl Array {
     /// Reads a file of one array, of either container and any era, and decodes its payload if it has one.
     ///
     /// An array that would take more than `max_bytes` once decoded is refused.
-    pub fn read(mut bytes: &[u8], max_bytes: usize) -> Result<Self> {
+    pub fn read(mut bytes: &[u8], max_bytes: u64) -> Result<Self> {
         let array = Self::read_next(&mut bytes, max_bytes)?;
         ensure!(bytes.is_empty(), Corrupt, "{} bytes follow the ND4J array", bytes.len());
         Ok(array)
     }
 
     /// As [`read`](Self::read), for arrays laid end to end. On success, `bytes` moves past the array.
-    pub fn read_next(bytes: &mut &[u8], max_bytes: usize) -> Result<Self> {
+    pub fn read_next(bytes: &mut &[u8], max_bytes: u64) -> Result<Self> {
         let mut rest = *bytes;
         let header = Header::read(&mut rest)?;
         let (data, rest) = rest.split_at_checked(header.data_len()).ok_or_else(|| {
@@ -103,7 +103,11 @@ impl Array {
         })?;
         let header = header.settled(data)?;
         let len = header.decoded_len();
-        ensure!(len <= max_bytes, Limit, "the ND4J array takes {len} bytes, above the limit of {max_bytes}");
+        ensure!(
+            len as u64 <= max_bytes,
+            Limit,
+            "the ND4J array takes {len} bytes, above the limit of {max_bytes}"
+        );
         let array = Self::read_data(header, data)?;
         *bytes = rest;
         Ok(array)

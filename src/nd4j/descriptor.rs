@@ -83,7 +83,7 @@ impl FromStr for Algorithm {
         let name = if name == "UNIT8" { "UINT8" } else { &name };
         Self::ALL.iter().copied().find(|known| known.name() == name).ok_or_else(|| {
             let names: Vec<_> = Self::ALL.iter().map(|known| known.name()).collect();
-            error!(Unsupported, "unknown ND4J compressor {text:?}; the compressors are {}", names.join(", "))
+            error!(InvalidInput, "unknown ND4J compressor {text:?}; the compressors are {}", names.join(", "))
         })
     }
 }
@@ -161,7 +161,7 @@ impl CompressionDescriptor {
     }
 
     /// How many bytes [`to_bytes`](Self::to_bytes) gives.
-    pub const fn byte_len(era: Era) -> usize {
+    pub(super) const fn byte_len(era: Era) -> usize {
         if matches!(era, Era::MixedDataTypes) { 44 } else { 40 }
     }
 

@@ -96,8 +96,7 @@ impl Header {
     }
 
     /// The header of the same array stored uncompressed.
-    #[must_use]
-    pub fn uncompressed(self) -> Self {
+    pub(super) fn uncompressed(self) -> Self {
         match self.compression {
             Some(_) => Self { modes: [self.modes[0], Mode::of(self.era)], compression: None, ..self },
             None => self,
@@ -105,6 +104,9 @@ impl Header {
     }
 
     /// Reads a header of either container and any era, and not one byte of the values.
+    ///
+    /// Before 1.0.0-beta4, only the payload of a `GZIP` array tells `INT32` from `FLOAT`, so this says `FLOAT`.
+    /// [`Array::read`](super::Array::read) settles that, and holds the strides to the buffer.
     pub fn read(mut reader: impl Read) -> Result<Self> {
         let start: [u8; 4] = fields::fixed(&mut reader, "first field")?;
         match start {

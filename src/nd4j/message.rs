@@ -4,7 +4,7 @@ use std::ops::{AddAssign, Neg, SubAssign};
 
 use half::{bf16, f16};
 
-use crate::element::{Element, TypeEx};
+use crate::element::{Element, TypeEx, bytes_of_mut};
 use crate::error::{Result, ensure, error};
 
 const HEADER_WORDS: usize = 4;
@@ -73,7 +73,7 @@ impl Message {
         threshold: f32,
         max_entries: Option<usize>,
     ) -> Result<Self> {
-        Self::threshold_of_bytes(bytemuck::cast_slice_mut(residual), T::TYPE, threshold, max_entries)
+        Self::threshold_of_bytes(bytes_of_mut(residual), T::TYPE, threshold, max_entries)
     }
 
     pub(super) fn threshold_of_bytes(
@@ -89,7 +89,7 @@ impl Message {
     ///
     /// Magnitudes from `threshold` send a full step. As in ND4J, only negative values have a half step.
     pub fn encode_bitmap<T: Element>(residual: &mut [T], threshold: f32) -> Result<Self> {
-        with_reals!(encode_dense(bytemuck::cast_slice_mut(residual), T::TYPE, threshold))
+        with_reals!(encode_dense(bytes_of_mut(residual), T::TYPE, threshold))
     }
 
     /// Checks every word, so that applying the message cannot fail halfway.
@@ -143,7 +143,7 @@ impl Message {
 
     /// Adds the steps to `target`, which must have [`element_count`](Self::element_count) elements.
     pub fn add_to<T: Element>(&self, target: &mut [T]) -> Result<()> {
-        self.add_to_bytes(bytemuck::cast_slice_mut(target), T::TYPE)
+        self.add_to_bytes(bytes_of_mut(target), T::TYPE)
     }
 
     pub(super) fn add_to_bytes(&self, target: &mut [u8], type_ex: TypeEx) -> Result<()> {

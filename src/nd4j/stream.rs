@@ -42,7 +42,8 @@ pub(super) fn read_header(reader: &mut impl Read) -> Result<Header> {
 }
 
 fn read_descriptor(reader: &mut impl Read, era: Era) -> Result<CompressionDescriptor> {
-    let algorithm = fields::name(reader, "compressor name")?.parse()?;
+    let algorithm = fields::name(reader, "compressor name")?.parse();
+    let algorithm = algorithm.map_err(|cause| error!(Unsupported, "{cause}"))?;
     let mut size = |field| fields::fixed(reader, field).map(i64::from_be_bytes);
     let compressed_len = size("compressed length")?;
     let sizes = [size("original length")?, compressed_len, size("element count")?];

@@ -5,7 +5,7 @@
 use super::bitmap::marked;
 use super::isa::{BYTES, Coding, Moves, Simd};
 use super::level::{dispatch, dispatch_moves};
-use super::{Ahead, Level};
+use super::{Ahead, Level, with_constant};
 
 pub(crate) type Group = [u8; BYTES];
 /// One bit of each symbol in a group, little-endian and at any alignment.
@@ -23,22 +23,6 @@ pub(crate) struct Sieve {
     pub(crate) symbols: [u8; 16],
 }
 
-/// Evaluates `$body` with `$constant` set to a width from 1 to 4.
-macro_rules! with_width {
-    ($width:expr, $constant:ident => $body:expr) => {
-        with_width!($width, $constant, $body, 1 2 3 4)
-    };
-    ($width:expr, $constant:ident, $body:expr, $($value:literal)*) => {
-        match $width {
-            $($value => {
-                const $constant: usize = $value;
-                $body
-            })*
-            _ => unreachable!("a digit has 1 to 4 bits"),
-        }
-    };
-}
-
 /// Writes the digits of `groups` and copies the symbols passed on to `passed`, which is as long. Counts those.
 pub(crate) fn sift(
     level: Level,
@@ -50,7 +34,7 @@ pub(crate) fn sift(
 ) -> usize {
     let planes = &mut planes[..groups.len() * sieve.width];
     dispatch_moves!(level, sift_scalar(sieve, groups, planes, passed), |m| {
-        with_width!(sieve.width, WIDTH => sift_vector::<_, WIDTH>(m, *sieve, groups, planes, passed, ahead))
+        with_constant!(WIDTH = sieve.width, in [1, 2, 3, 4] => sift_vector::<_, WIDTH>(m, *sieve, groups, planes, passed, ahead))
     })
 }
 
@@ -102,8 +86,8 @@ fn sift_vector<M: Moves, const WIDTH: usize>(
 
 /// How many digits are not 0.
 pub(crate) fn count_named(level: Level, planes: &[Plane], width: usize) -> usize {
-    dispatch!(level, with_width!(width, WIDTH => count_plain::<WIDTH>(planes)), |_s| {
-        with_width!(width, WIDTH => count_plain::<WIDTH>(planes))
+    dispatch!(level, with_constant!(WIDTH = width, in [1, 2, 3, 4] => count_plain::<WIDTH>(planes)), |_s| {
+        with_constant!(WIDTH = width, in [1, 2, 3, 4] => count_plain::<WIDTH>(planes))
     })
 }
 
@@ -137,7 +121,7 @@ pub(crate) fn merge(
 ) -> usize {
     let planes = &planes[..groups.len() * sieve.width];
     dispatch_moves!(level, merge_scalar(sieve, planes, passed, groups), |m| {
-        with_width!(sieve.width, WIDTH => merge_vector::<_, WIDTH>(m, *sieve, planes, passed, groups, ahead))
+        with_constant!(WIDTH = sieve.width, in [1, 2, 3, 4] => merge_vector::<_, WIDTH>(m, *sieve, planes, passed, groups, ahead))
     })
 }
 

@@ -10,6 +10,7 @@ pub(crate) mod bitmap;
 pub(crate) mod cast;
 #[cfg(test)]
 pub(crate) mod catalogue;
+mod constant;
 pub(crate) mod convert;
 pub(crate) mod digits;
 pub(crate) mod exponents;
@@ -34,6 +35,7 @@ pub(crate) mod transpose;
 pub(crate) mod update;
 
 pub(crate) use ahead::Ahead;
+pub(crate) use constant::with_constant;
 pub(crate) use level::Level;
 pub use level::SimdLevel;
 pub(crate) use store::Store;

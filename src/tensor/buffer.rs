@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut, Range};
 
 use super::storage::{Storage, cast_aligned_mut, checked_range};
-use crate::element::Element;
+use crate::element::{Element, bytes_of, bytes_of_mut, elements_of};
 use crate::error::{Result, ensure};
 use crate::simd::convert::convert;
 
@@ -56,6 +56,14 @@ fn element_count<T: Element>(bytes: &[u8]) -> Result<usize> {
 }
 
 /// Read-only elements with an offset and a length. It dereferences to a slice.
+///
+/// ```
+/// let buffer = gradpack::FloatBuffer::converted(&[1i32, 2, 3, 4])?;
+/// let tail = buffer.view(1, 3)?;
+/// let inner = tail.view(1, 2)?;
+/// assert_eq!((&*inner, inner.offset()), (&[3.0, 4.0][..], 2));
+/// # Ok::<(), gradpack::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct DataBuffer<'a, T: Element> {
     root: Root<&'a [T], T>,
@@ -71,18 +79,18 @@ impl<'a, T: Element> DataBuffer<'a, T> {
     /// Reads little-endian elements in place, or from a copy if `bytes` is not aligned for `T`.
     pub fn from_bytes(bytes: &'a [u8]) -> Result<Self> {
         let len = element_count::<T>(bytes)?;
-        if let Ok(elements) = bytemuck::try_cast_slice(bytes) {
+        if let Some(elements) = elements_of(bytes) {
             return Ok(Self::new(elements));
         }
         let mut copy = Storage::zeros(len)?;
-        bytemuck::cast_slice_mut(&mut copy).copy_from_slice(bytes);
+        bytes_of_mut::<T>(&mut copy).copy_from_slice(bytes);
         Ok(copy.into())
     }
 
     /// An owned copy of `elements`, each turned into a `T` as [`convert`] does it.
     pub fn converted<S: Element>(elements: &[S]) -> Result<Self> {
         let mut storage = Storage::zeros(elements.len())?;
-        convert(bytemuck::cast_slice(elements), S::TYPE, bytemuck::cast_slice_mut(&mut storage), T::TYPE)?;
+        convert(bytes_of(elements), S::TYPE, bytes_of_mut::<T>(&mut storage), T::TYPE)?;
         Ok(storage.into())
     }
 
@@ -118,6 +126,13 @@ impl<T: Element> Deref for DataBuffer<'_, T> {
 }
 
 /// Writable elements with an offset and a length. It dereferences to a slice.
+///
+/// ```
+/// let mut values = [1.0; 4];
+/// gradpack::FloatBufferMut::new(&mut values).view_mut(1, 2)?.fill(0.0);
+/// assert_eq!(values, [1.0, 0.0, 0.0, 1.0]);
+/// # Ok::<(), gradpack::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct DataBufferMut<'a, T: Element> {
     root: Root<&'a mut [T], T>,

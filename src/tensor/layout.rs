@@ -7,7 +7,20 @@ use crate::error::{Result, ensure, error};
 /// The most axes that a tensor may have.
 pub const MAX_RANK: usize = 32;
 
+/// A rank, such as a stored one, if it is possible.
+pub(crate) fn checked_rank(rank: i64) -> Result<usize> {
+    ensure!(rank >= 0, Corrupt, "the rank {rank} is negative");
+    ensure!(rank <= MAX_RANK as i64, Limit, "rank {rank} is above the limit of {MAX_RANK}");
+    Ok(rank as usize)
+}
+
 /// An element type and a shape.
+///
+/// ```
+/// let layout = gradpack::Layout::new(gradpack::TypeEx::Bfloat16, &[3, 5])?;
+/// assert_eq!((layout.rank(), layout.len(), layout.byte_len()), (2, 15, 30));
+/// # Ok::<(), gradpack::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     type_ex: TypeEx,
@@ -20,7 +33,7 @@ impl Layout {
     ///
     /// As in numpy, the other axes of an empty tensor must fit too, so no product of axes overflows.
     pub fn new(type_ex: TypeEx, shape: &[usize]) -> Result<Self> {
-        ensure!(shape.len() <= MAX_RANK, Limit, "rank {} is above the limit of {MAX_RANK}", shape.len());
+        checked_rank(shape.len() as i64)?;
         shape
             .iter()
             .try_fold(type_ex.width(), |bytes, &extent| bytes.checked_mul(extent.max(1)))

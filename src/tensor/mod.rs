@@ -14,10 +14,10 @@ mod walk;
 mod workspace;
 
 pub use buffer::{DataBuffer, DataBufferMut, FloatBuffer, FloatBufferMut};
+pub(crate) use layout::checked_rank;
 pub use layout::{Layout, MAX_RANK};
 pub use owned::Tensor;
 pub(crate) use panel::Panel;
-pub(crate) use shape_info::checked_rank;
 pub use shape_info::{Order, ShapeInfo};
 pub use storage::Storage;
 pub(crate) use storage::{cast_aligned_mut, checked_range};

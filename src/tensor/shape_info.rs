@@ -1,7 +1,7 @@
 //! Shape, strides, order and option bits, and ND4J's words for them.
 
 use super::dims::Dims;
-use super::layout::{Layout, MAX_RANK};
+use super::layout::{Layout, checked_rank};
 use super::walk::merged;
 use crate::element::TypeEx;
 use crate::error::{Result, ensure, error};
@@ -46,6 +46,15 @@ const TYPE_MASK: i64 = 0x3FF << 11 | UNSIGNED;
 /// A [`Layout`] with strides, as ND4J describes an array.
 ///
 /// Its words are `rank, shape.., strides.., options, element-wise stride, order`.
+///
+/// ```
+/// use gradpack::{Layout, Order, ShapeInfo, TypeEx};
+///
+/// let info = ShapeInfo::packed(Layout::new(TypeEx::Float, &[2, 3])?, Order::ColumnMajor);
+/// assert_eq!(info.to_words(), [2, 2, 3, 1, 2, 8192, 1, 102]);
+/// assert_eq!(ShapeInfo::from_words(&info.to_words32()?, None)?, info);
+/// # Ok::<(), gradpack::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ShapeInfo {
     layout: Layout,
@@ -204,7 +213,7 @@ impl ShapeInfo {
     }
 
     /// The element type that option bits name.
-    pub fn type_in_options(options: i64) -> Option<TypeEx> {
+    pub(crate) fn type_in_options(options: i64) -> Option<TypeEx> {
         TYPE_OPTIONS.iter().find(|entry| entry.1 == options & TYPE_MASK).map(|entry| entry.0)
     }
 
@@ -213,11 +222,4 @@ impl ShapeInfo {
         let element_wise_stride = self.element_wise_stride().map_or(-1, |step| step as i64);
         Self { options: 0, element_wise_stride, ..self }
     }
-}
-
-/// A stored rank, if it is possible.
-pub(crate) fn checked_rank(rank: i64) -> Result<usize> {
-    ensure!(rank >= 0, Corrupt, "the rank {rank} is negative");
-    ensure!(rank <= MAX_RANK as i64, Limit, "rank {rank} is above the limit of {MAX_RANK}");
-    Ok(rank as usize)
 }

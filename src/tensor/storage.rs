@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range};
 
-use crate::element::Element;
+use crate::element::{Element, elements_of, elements_of_mut};
 use crate::error::{Result, error};
 
 /// A cache line, and the widest vector.
@@ -13,6 +13,15 @@ pub(super) const ALIGNMENT: usize = 64;
 /// Elements on the heap, aligned to 64 bytes: the counterpart of BigDL's `ArrayStorage`.
 ///
 /// It dereferences to a slice, which gives indexing, length and iteration. Offsets count from 0.
+///
+/// ```
+/// let mut storage = gradpack::Storage::<f32>::zeros(3)?;
+/// storage.fill_range(7.0, 0, 2)?;
+/// storage.resize(4)?;
+/// storage.copy(&[1.0, 2.0], 3, 1, 1)?;
+/// assert_eq!(*storage, [7.0, 7.0, 0.0, 2.0]);
+/// # Ok::<(), gradpack::Error>(())
+/// ```
 #[derive(Default)]
 pub struct Storage<T: Element> {
     /// Over-allocated and entered at `start`, because only modest alignments get lazily zeroed pages.
@@ -105,11 +114,11 @@ pub(crate) fn checked_range(offset: usize, len: usize, available: usize) -> Resu
 
 /// Casts bytes that this layer aligned. An empty slice may point anywhere.
 pub(super) fn cast_aligned<T: Element>(bytes: &[u8]) -> &[T] {
-    if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) }
+    if bytes.is_empty() { &[] } else { elements_of(bytes).expect("the bytes are aligned") }
 }
 
 pub(crate) fn cast_aligned_mut<T: Element>(bytes: &mut [u8]) -> &mut [T] {
-    if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) }
+    if bytes.is_empty() { &mut [] } else { elements_of_mut(bytes).expect("the bytes are aligned") }
 }
 
 impl<T: Element> Deref for Storage<T> {

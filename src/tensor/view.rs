@@ -9,7 +9,7 @@ use super::owned::Tensor;
 use super::shape_info::ShapeInfo;
 use super::tad::Tad;
 use super::walk::{Merged, merged};
-use crate::element::{Element, TypeEx};
+use crate::element::{Element, TypeEx, bytes_of};
 use crate::error::{Result, ensure, error};
 use crate::simd::Level;
 
@@ -26,12 +26,12 @@ pub struct TensorView<'a> {
 impl<'a> TensorView<'a> {
     /// A vector.
     pub fn from_slice<T: Element>(elements: &'a [T]) -> Self {
-        Self::packed(bytemuck::cast_slice(elements), Layout::vector(T::TYPE, elements.len()))
+        Self::packed(bytes_of(elements), Layout::vector(T::TYPE, elements.len()))
     }
 
     /// Row-major elements, exactly as many as `shape` holds.
     pub fn new<T: Element>(elements: &'a [T], shape: &[usize]) -> Result<Self> {
-        Self::from_bytes(bytemuck::cast_slice(elements), T::TYPE, shape)
+        Self::from_bytes(bytes_of(elements), T::TYPE, shape)
     }
 
     /// As [`new`](Self::new), for elements given as bytes.
@@ -49,6 +49,15 @@ impl<'a> TensorView<'a> {
     /// The element at index `i` is element `offset + i · strides` of `bytes`.
     ///
     /// Strides count elements and may be negative or zero. Every index must land inside `bytes`.
+    ///
+    /// ```
+    /// use gradpack::{TensorView, TypeEx};
+    ///
+    /// // The last two columns of a 2 by 3 matrix, bottom row first.
+    /// let view = TensorView::strided(&[1, 2, 3, 4, 5, 6], TypeEx::Uint8, &[2, 2], &[-3, 1], 4)?;
+    /// assert_eq!(view.to_tensor()?.as_bytes(), [5, 6, 2, 3]);
+    /// # Ok::<(), gradpack::Error>(())
+    /// ```
     pub fn strided(
         bytes: &'a [u8],
         type_ex: TypeEx,

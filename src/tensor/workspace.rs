@@ -1,6 +1,6 @@
 //! Scratch memory that is reused from one call to the next.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::buffer::DataBufferMut;
 use super::storage::{ALIGNMENT, Storage};
@@ -63,8 +63,7 @@ impl Workspace {
 
     /// Runs `work` with the whole arena, and takes every buffer back afterwards.
     pub fn scope<R>(&mut self, work: impl for<'s> FnOnce(&Scope<'s>) -> R) -> R {
-        let scope =
-            Scope { arena: Mutex::new(Arena { free: &mut self.arena, demand: 0, tads: &mut self.tads }) };
+        let scope = Scope { arena: Mutex::new(Arena { free: &mut self.arena, demand: 0 }) };
         let result = work(&scope);
         let wanted = scope.arena.into_inner().unwrap_or_else(PoisonError::into_inner).demand.min(self.cap);
         if wanted > self.arena.len() {
@@ -86,13 +85,12 @@ struct Arena<'s> {
     free: &'s mut [u8],
     /// The size that would have served every request so far.
     demand: usize,
-    tads: &'s mut TadCache,
 }
 
 impl<'s> Scope<'s> {
     /// `len` elements aligned to 64 bytes. They hold whatever an earlier scope left there.
     pub fn take<T: Element>(&self, len: usize) -> Result<DataBufferMut<'s, T>> {
-        let mut arena = self.lock();
+        let mut arena = self.arena.lock().unwrap_or_else(PoisonError::into_inner);
         let bytes = len.saturating_mul(size_of::<T>());
         let padded = bytes.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
         let buffer = match arena.free.split_off_mut(..padded) {
@@ -101,14 +99,5 @@ impl<'s> Scope<'s> {
         };
         arena.demand = arena.demand.saturating_add(padded);
         Ok(buffer)
-    }
-
-    /// As [`Workspace::tad`].
-    pub fn tad(&self, descriptor: TadDescriptor) -> Result<Arc<Tad>> {
-        self.lock().tads.plan(descriptor)
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Arena<'s>> {
-        self.arena.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

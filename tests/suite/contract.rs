@@ -77,7 +77,7 @@ fn every_type_and_odd_shape() {
         for &type_ex in TypeEx::ALL {
             for shape in [&[][..], &[0], &[3, 0], &[0, 3], &[1], &[1, 1, 1], &[37, 51], &[6, 5, 3, 3]] {
                 let input = tensor(&gaussian(2, shape.iter().product(), 3.0), type_ex, shape);
-                if compressor.supports(type_ex) {
+                if compressor.info().types().contains(&type_ex) {
                     check(&compressor, &input, 1, &[1]);
                 } else {
                     assert_fails(compressor.compress(&input.view(), &mut context()), type_ex.name());
@@ -107,7 +107,7 @@ proptest! {
         let bytes = random_words(seed).map(|word| (word & ((1 << kept) - 1)) as u8);
         let bytes: Vec<u8> = bytes.take(rows * columns * type_ex.width()).collect();
         let input = TensorView::from_bytes(&bytes, type_ex, &[rows, columns]).unwrap().to_tensor().unwrap();
-        for compressor in every_compressor().iter().filter(|compressor| compressor.supports(type_ex)) {
+        for compressor in every_compressor().iter().filter(|compressor| compressor.info().types().contains(&type_ex)) {
             check(compressor, &input, seed as usize % 8, &[1]);
         }
     }

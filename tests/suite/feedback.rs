@@ -158,9 +158,11 @@ fn abandoned_discarded_and_failed_steps_leave_no_trace() {
     feedback.compress("w", &gradient, &mut cx).unwrap();
     assert_fails(feedback.compress("w", &gradient, &mut cx), "already compressed");
     feedback.compress("other", &gradient, &mut cx).unwrap();
-    feedback.discard("w");
+    let encoded = |key| feedback.tensor_stats(key).map(|stats| stats.encoded_bytes());
+    assert_eq!(encoded("w").unwrap() + encoded("other").unwrap(), feedback.stats().encoded_bytes());
+    assert_eq!(encoded("unknown"), None);
     assert!(feedback.commit());
-    assert_eq!([feedback.residual("w"), feedback.residual("other")], [Some(&[0.0, 2.0][..]); 2]);
+    assert_eq!(feedback.residual("other"), Some(&[0.0, 2.0][..]));
     feedback.forget("w");
     assert_eq!(step(&mut feedback, &[1.0]), [1.0]);
 }

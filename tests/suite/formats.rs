@@ -133,6 +133,7 @@ fn bad_npy_headers_name_their_fault() {
     assert_refused(&plain_npy("|O", "(1,)", &[0; 8]), Unsupported, "|O");
     assert_refused(&plain_npy("<V2", "(1,)", &[0; 2]), Unsupported, "bfloat16");
     assert_refused(&plain_npy("<f4", &"(".repeat(5000), &[]), Unsupported, "nested");
+    assert_refused(&plain_npy("<f4", &format!("(1{},)", "+0".repeat(100)), &[0; 4]), Corrupt, "holds more");
     assert_refused(&plain_npy("<f4", "(-1,)", &[]), Corrupt, "shape");
     assert_refused(&plain_npy("<f4", "(274877906944,)", &[]), Corrupt, "cut short");
     assert_refused(&plain_npy("<f4", "(1,)", &[0; 5]), Corrupt, "more follows");

@@ -4,10 +4,6 @@ use gradpack::{CompressionDescriptor, ErrorKind, Registry, SimdLevel, TensorView
 
 use crate::common::*;
 
-#[allow(dead_code)]
-#[path = "../../examples/custom_codec.rs"]
-mod custom_codec;
-
 #[test]
 fn descriptors_take_any_case_spacing_and_number_spelling() {
     for (typed, canonical) in [
@@ -31,6 +27,7 @@ fn bad_descriptors_name_the_cause_and_what_is_valid() {
         ("FLOAT16\u{1b}[2J", "\\u{1b}"),
         ("TOPK:ration=0.1", "no key \"ration\"; its keys are ratio, k, values"),
         ("NOOP:level=1", "takes none"),
+        ("TOPK ratio=0.1", "needs a colon"),
         ("TOPK:ratio=2", "a number from 1e-12 to 1, not \"2\""),
         ("TOPK:ratio=nan", "not \"nan\""),
         ("TOPK:ratio=0,01", "decimals take a point"),
@@ -64,23 +61,6 @@ fn the_default_codec_is_float16_until_set() {
 }
 
 #[test]
-fn outside_codecs_need_a_new_dotted_name() {
-    use custom_codec::Truncate;
-    let (mut registry, mut cx) = (Registry::new(), context());
-    registry.register(Truncate::default()).unwrap();
-    assert_fails(registry.register(Truncate::default()), "already registered");
-    for name in ["TRUNCATE", "acme.A+B", ".acme"] {
-        assert_fails(
-            registry.register(Truncate(gradpack::CodecInfo::lossy(name, ""))),
-            "cannot name a codec",
-        );
-    }
-    let frame = registry.compress(&TensorView::from_slice(&[1.5f64]), "ACME.truncate", &mut cx).unwrap();
-    assert_eq!(registry.decompress(&frame, &mut cx).unwrap().as_slice::<f64>().unwrap(), [1.5]);
-    assert_fails(REGISTRY.decompress(&frame, &mut cx), "acme.TRUNCATE is not registered");
-}
-
-#[test]
 fn wrong_buffers_and_settings_are_named() {
     let (frame, mut cx) = (compress("FLOAT16", &[1.0; 6], &[2, 3]), context());
     assert_fails(
@@ -93,7 +73,7 @@ fn wrong_buffers_and_settings_are_named() {
         REGISTRY.mean(&[&frame, &compress("NOOP", &[1.0; 6], &[3, 2])], &mut [0.0; 6], &mut cx),
         "shape",
     );
-    assert_fails(REGISTRY.mean(&[], &mut [], &mut cx), "no frames");
+    assert_fails(REGISTRY.mean(&[&frame; 0], &mut [], &mut cx), "no frames");
     assert_fails(REGISTRY.decompress(b"PK\x03\x04 a zip file", &mut cx), "not a gradpack frame");
     assert_fails(
         REGISTRY.compress(&TensorView::from_slice(&[1i64]), "FLOAT16", &mut cx),

@@ -17,6 +17,7 @@ mod golden;
 mod levels;
 mod lowrank;
 mod nd4j;
+mod outside_codecs;
 mod quantisers;
 mod rate;
 mod sparse;

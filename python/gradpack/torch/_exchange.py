@@ -20,8 +20,14 @@ from gradpack.torch._staging import HostBuffer, Ready, Staging
 
 
 def dense_layout(tensor: Tensor) -> tuple[str, tuple[int, ...]]:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"only torch tensors can be averaged, not {type(tensor).__name__}")
     if tensor.layout != torch.strided:
         raise _native.Error(f"cannot average a tensor of layout {tensor.layout}; call to_dense() first")
+    if tensor.numel() and any(
+        n > 1 and step == 0 for n, step in zip(tensor.shape, tensor.stride(), strict=True)
+    ):
+        raise _native.Error("cannot average an expanded tensor in place; call contiguous() first")
     return type_name(tensor.dtype), tuple(tensor.shape)
 
 

@@ -2,8 +2,9 @@
 
 # DDP compares the hook's annotations by identity, so this file must not postpone them.
 
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Unpack
+from typing import NoReturn, Unpack
 
 import torch
 import torch.distributed as dist
@@ -11,6 +12,7 @@ from torch import Tensor
 from torch.futures import Future
 from torch.nn.parallel import DistributedDataParallel
 
+from gradpack._native import Error
 from gradpack.torch._options import Options
 from gradpack.torch._reducer import Reducer
 from gradpack.torch._staging import Ready, mark_ready
@@ -38,10 +40,19 @@ class BucketReducer(Reducer):
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="gradpack")
         self._open_step_index = -1
 
-    def hook(self, bucket: dist.GradBucket) -> Future[Tensor]:
+    def all_reduce(self, tensors: Iterable[Tensor]) -> NoReturn:
+        raise Error("DDP drives this reducer; build another Reducer for other tensors")
+
+    def _queue(self, bucket: dist.GradBucket) -> Future[Tensor]:
         """Queues a bucket and returns at once, so that `backward` runs on while it travels."""
         buffer = bucket.buffer()
-        numbers = [self._numbers[parameter] for parameter in bucket.parameters()]
+        try:
+            numbers = [self._numbers[parameter] for parameter in bucket.parameters()]
+        except KeyError:
+            raise Error(
+                "DDP averages a parameter that was frozen when register was called; "
+                "freeze it before building DDP, or after register"
+            ) from None
         index, is_last = bucket.index(), bucket.is_last()
         loss_scale = self._loss_scale(buffer.device)
         ready = mark_ready(buffer)
@@ -75,6 +86,21 @@ class BucketReducer(Reducer):
         return mean
 
 
+class Hook:
+    """What DDP calls. A copied or unpickled DDP model runs no hook, so a copy of this is None."""
+
+    def __init__(self, reducer: BucketReducer) -> None:
+        self._reducer = reducer
+        # DDP logs these.
+        self.__name__ = self.__qualname__ = "gradpack"
+
+    def __call__(self, state: object, bucket: dist.GradBucket) -> Future[Tensor]:
+        return self._reducer._queue(bucket)
+
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        return type(None), ()
+
+
 def register(ddp_model: torch.nn.Module, codec: str, **options: Unpack[Options]) -> Reducer:
     """Makes a DistributedDataParallel model send its gradients through `codec`.
 
@@ -85,5 +111,5 @@ def register(ddp_model: torch.nn.Module, codec: str, **options: Unpack[Options])
     if not isinstance(ddp, DistributedDataParallel):
         raise TypeError(f"register takes a DistributedDataParallel model, not {type(ddp).__name__}")
     reducer = BucketReducer(ddp, codec, **options)
-    ddp.register_comm_hook(reducer, BucketReducer.hook)
+    ddp.register_comm_hook(None, Hook(reducer))
     return reducer

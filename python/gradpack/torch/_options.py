@@ -22,7 +22,7 @@ class Options(TypedDict, total=False):
     """The loss scaler, so that the carried error follows changes of scale."""
     threads: int
     """Threads that code each tensor."""
-    seed: int
+    seed: int | None
     """The seed of codecs that draw random numbers. Each step, rank and tensor gets its own stream."""
 
 

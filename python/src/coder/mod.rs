@@ -116,7 +116,7 @@ impl Coder {
     #[pyo3(signature = (
         codec, tensors, rank, ranks, *,
         decay = None, balance = None, target_density = None,
-        exact_below = 1024, exchange = "auto", threads = 1, seed = 0
+        exact_below = 1024, exchange = "auto", threads = 1, seed = None
     ))]
     #[allow(clippy::too_many_arguments)]
     fn new(
@@ -130,10 +130,11 @@ impl Coder {
         exact_below: i128,
         exchange: &str,
         threads: i128,
-        seed: i128,
+        seed: Option<i128>,
     ) -> PyResult<Self> {
         let settings =
-            Settings::new(codec, decay, balance, target_density, exact_below, exchange, seed).raise()?;
+            Settings::new(codec, decay, balance, target_density, exact_below, exchange, seed.unwrap_or(0))
+                .raise()?;
         let layouts = tensors.iter().map(|(type_name, shape)| layout(type_name, shape));
         Self::build(settings, layouts.collect::<Result<_>>().raise()?, rank, ranks, threads).raise()
     }

@@ -17,6 +17,12 @@ pub struct Settings {
     pub seed: u64,
 }
 
+/// Such a codec needs no feedback. Its error can be larger than its input, and then grows if it is fed back.
+fn is_unbiased(compressor: &Compressor) -> bool {
+    let canonical = compressor.to_string();
+    ["rounding=stochastic", "scale=unbiased"].iter().any(|setting| canonical.contains(setting))
+}
+
 impl Settings {
     pub fn new(
         codec: &str,
@@ -35,8 +41,8 @@ impl Settings {
             _ => (1.0, false),
         };
         let settings = Self {
+            decay: decay.unwrap_or(if is_unbiased(&compressor) { 0.0 } else { usual_decay }),
             compressor,
-            decay: decay.unwrap_or(usual_decay),
             target_density,
             balance: balance.unwrap_or(usual_balance),
             exact_below: count("exact_below", exact_below)?,

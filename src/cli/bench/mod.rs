@@ -56,7 +56,11 @@ pub fn run(options: &Options) -> Result<()> {
     let max_inflated_bytes = options.resources.max_inflated_bytes();
     let inputs = options.files.iter().map(|path| Input::open(path)).collect::<Result<Vec<_>>>()?;
     inputs.iter().try_for_each(|input| input.tensor_file(max_inflated_bytes).map(drop))?;
-    let page = options.html.as_deref().map(|path| Output::create(path, options.force)).transpose()?;
+    let page = options
+        .html
+        .as_deref()
+        .map(|path| Output::create(path, options.force, &options.files))
+        .transpose()?;
 
     // The frames are our own, so only the files are held to the limit.
 

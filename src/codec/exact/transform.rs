@@ -1,22 +1,8 @@
 //! Rewriting elements of any width so that a pattern in them shows.
 
-pub(super) const MAX_PALETTE: usize = 256;
+use crate::simd::with_constant;
 
-/// Evaluates `$body` with `$constant` set to an element's width.
-macro_rules! with_width {
-    ($width:expr, $constant:ident => $body:expr) => {
-        with_width!($width, $constant, $body, 1 2 4 8)
-    };
-    ($width:expr, $constant:ident, $body:expr, $($value:literal)*) => {
-        match $width {
-            $($value => {
-                const $constant: usize = $value;
-                $body
-            })*
-            _ => unreachable!("an element has 1, 2, 4 or 8 bytes"),
-        }
-    };
-}
+pub(super) const MAX_PALETTE: usize = 256;
 
 /// An element in the top bytes of a word, where its arithmetic wraps as it should.
 fn raised<const WIDTH: usize>(element: [u8; WIDTH]) -> u64 {
@@ -38,7 +24,7 @@ pub(super) fn hash(word: u64) -> u64 {
 /// Each element, as an integer, less the one before, folded so that 0, -1, 1, -2 become 0, 1, 2, 3.
 pub(super) fn subtract_neighbours(width: usize, elements: &[u8], out: &mut [u8]) {
     let mut previous = 0;
-    with_width!(width, WIDTH => {
+    with_constant!(WIDTH = width, in [1, 2, 4, 8] => {
         for (out, &element) in out.as_chunks_mut::<WIDTH>().0.iter_mut().zip(elements.as_chunks::<WIDTH>().0) {
             let step = raised(element).wrapping_sub(previous);
             (*out, previous) = (lowered(step << 1 ^ (step as i64 >> 63) as u64), raised(element));
@@ -49,7 +35,7 @@ pub(super) fn subtract_neighbours(width: usize, elements: &[u8], out: &mut [u8])
 /// Undoes [`subtract_neighbours`].
 pub(super) fn add_neighbours(width: usize, steps: &[u8], out: &mut [u8]) {
     let mut sum = 0u64;
-    with_width!(width, WIDTH => {
+    with_constant!(WIDTH = width, in [1, 2, 4, 8] => {
         for (out, &step) in out.as_chunks_mut::<WIDTH>().0.iter_mut().zip(steps.as_chunks::<WIDTH>().0) {
             let unfolded = raised(step) >> 1 ^ u64::from(step[0] & 1).wrapping_neg();
             sum = sum.wrapping_add(unfolded & raised([0xFF; WIDTH]));
@@ -64,7 +50,7 @@ pub(super) fn index(width: usize, elements: &[u8], palette: &mut [u8], indices: 
     const SLOT_BITS: u32 = 12;
     // A slot holds an index plus 1, or 0.
     let (mut slots, mut count) = ([0u16; 1 << SLOT_BITS], 0);
-    with_width!(width, WIDTH => {
+    with_constant!(WIDTH = width, in [1, 2, 4, 8] => {
         let palette = &mut palette.as_chunks_mut::<WIDTH>().0[..MAX_PALETTE];
         for (index, &element) in indices.iter_mut().zip(elements.as_chunks::<WIDTH>().0) {
             let mut slot = (hash(raised(element)) >> (64 - SLOT_BITS)) as usize;
@@ -84,7 +70,7 @@ pub(super) fn index(width: usize, elements: &[u8], palette: &mut [u8], indices: 
 
 /// Undoes [`index`], unless an index is out of range.
 pub(super) fn look_up(width: usize, palette: &[u8], indices: &[u8], out: &mut [u8]) -> bool {
-    with_width!(width, WIDTH => {
+    with_constant!(WIDTH = width, in [1, 2, 4, 8] => {
         let (palette, out) = (palette.as_chunks::<WIDTH>().0, out.as_chunks_mut::<WIDTH>().0);
         out.iter_mut().zip(indices).all(|(out, &index)| palette.get(usize::from(index)).map(|&element| *out = element).is_some())
     })

@@ -27,7 +27,7 @@ pulp::simd_type! {
     }
 }
 
-type Pair = [__m256i; 2];
+pub(super) type Pair = [__m256i; 2];
 
 macro_rules! on_both_registers {
     ($($name:ident($($operand:ident),+) = $set:ident.$intrinsic:ident;)*) => {$(
@@ -37,6 +37,7 @@ macro_rules! on_both_registers {
         }
     )*};
 }
+pub(super) use on_both_registers;
 
 impl Avx2 {
     /// Narrows 32 lanes to bytes with signed saturation, or with unsigned saturation at the last step.

@@ -8,15 +8,16 @@ pub(crate) use pulp::x86::V4 as Avx512;
 use super::{LANES, Simd, avx2};
 
 macro_rules! one_instruction {
-    ($($name:ident($($operand:ident: $from:ty),+) -> $to:ty = $intrinsic:ident;)*) => {$(
+    ($($name:ident($($operand:ident: $from:ty),+) -> $to:ty = $set:ident.$intrinsic:ident;)*) => {$(
         #[inline(always)]
         fn $name(self, $($operand: $from),+) -> $to {
-            cast(self.avx512f.$intrinsic($(cast($operand)),+))
+            bytemuck::cast(self.$set.$intrinsic($(bytemuck::cast($operand)),+))
         }
     )*};
 }
+pub(super) use one_instruction;
 
-type Register = __m512i;
+pub(super) type Register = __m512i;
 
 /// Narrows 64 lanes to bytes with signed saturation, or with unsigned saturation at the last step.
 #[inline(always)]
@@ -35,26 +36,26 @@ impl Simd for Avx512 {
     const PREFETCHES_WELL: bool = true;
 
     one_instruction! {
-        and(a: Register, b: Register) -> Register = _mm512_and_si512;
-        or(a: Register, b: Register) -> Register = _mm512_or_si512;
-        xor(a: Register, b: Register) -> Register = _mm512_xor_si512;
-        add(a: Register, b: Register) -> Register = _mm512_add_epi32;
-        sub(a: Register, b: Register) -> Register = _mm512_sub_epi32;
-        mul(a: Register, b: Register) -> Register = _mm512_mullo_epi32;
-        min(a: Register, b: Register) -> Register = _mm512_min_epi32;
-        max(a: Register, b: Register) -> Register = _mm512_max_epi32;
-        max_unsigned(a: Register, b: Register) -> Register = _mm512_max_epu32;
-        shl_each(a: Register, counts: Register) -> Register = _mm512_sllv_epi32;
-        greater(a: Register, b: Register) -> u16 = _mm512_cmpgt_epi32_mask;
-        add_f32(a: Register, b: Register) -> Register = _mm512_add_ps;
-        sub_f32(a: Register, b: Register) -> Register = _mm512_sub_ps;
-        mul_f32(a: Register, b: Register) -> Register = _mm512_mul_ps;
-        i32_to_f32(a: Register) -> Register = _mm512_cvtepi32_ps;
-        truncate_to_i32(a: Register) -> Register = _mm512_cvttps_epi32;
-        f16_to_f32(a: [u16; LANES]) -> Register = _mm512_cvtph_ps;
-        narrow_u16(a: Register) -> [u16; LANES] = _mm512_cvtepi32_epi16;
-        widen_u16(a: [u16; LANES]) -> Register = _mm512_cvtepu16_epi32;
-        widen_u8(a: [u8; LANES]) -> Register = _mm512_cvtepu8_epi32;
+        and(a: Register, b: Register) -> Register = avx512f._mm512_and_si512;
+        or(a: Register, b: Register) -> Register = avx512f._mm512_or_si512;
+        xor(a: Register, b: Register) -> Register = avx512f._mm512_xor_si512;
+        add(a: Register, b: Register) -> Register = avx512f._mm512_add_epi32;
+        sub(a: Register, b: Register) -> Register = avx512f._mm512_sub_epi32;
+        mul(a: Register, b: Register) -> Register = avx512f._mm512_mullo_epi32;
+        min(a: Register, b: Register) -> Register = avx512f._mm512_min_epi32;
+        max(a: Register, b: Register) -> Register = avx512f._mm512_max_epi32;
+        max_unsigned(a: Register, b: Register) -> Register = avx512f._mm512_max_epu32;
+        shl_each(a: Register, counts: Register) -> Register = avx512f._mm512_sllv_epi32;
+        greater(a: Register, b: Register) -> u16 = avx512f._mm512_cmpgt_epi32_mask;
+        add_f32(a: Register, b: Register) -> Register = avx512f._mm512_add_ps;
+        sub_f32(a: Register, b: Register) -> Register = avx512f._mm512_sub_ps;
+        mul_f32(a: Register, b: Register) -> Register = avx512f._mm512_mul_ps;
+        i32_to_f32(a: Register) -> Register = avx512f._mm512_cvtepi32_ps;
+        truncate_to_i32(a: Register) -> Register = avx512f._mm512_cvttps_epi32;
+        f16_to_f32(a: [u16; LANES]) -> Register = avx512f._mm512_cvtph_ps;
+        narrow_u16(a: Register) -> [u16; LANES] = avx512f._mm512_cvtepi32_epi16;
+        widen_u16(a: [u16; LANES]) -> Register = avx512f._mm512_cvtepu16_epi32;
+        widen_u8(a: [u8; LANES]) -> Register = avx512f._mm512_cvtepu8_epi32;
     }
 
     #[inline(always)]

@@ -83,6 +83,23 @@ fn one_tensor_decodes_although_another_is_damaged() {
 }
 
 #[test]
+fn force_does_not_replace_the_original_by_less() {
+    let sandbox = Sandbox::new();
+    let original = sandbox.read("model.safetensors");
+    sandbox.run("compress model.safetensors");
+    sandbox.refuse("compress model.safetensors -c SIGN -o ./model.safetensors --force", 1, "is the input");
+    sandbox.refuse("bench model.safetensors --html model.safetensors --force", 1, "is the input");
+    sandbox.refuse("decompress model.safetensors.gpk --tensor steps --force", 1, "name the output");
+    assert_eq!(sandbox.read("model.safetensors"), original);
+}
+
+#[test]
+fn compress_warns_of_a_codec_that_erases_gradients() {
+    let output = Sandbox::new().command("compress model.safetensors -c INT8").output().unwrap();
+    assert!(output.status.success() && output.stderr.starts_with(b"warning: INT8 "), "{output:?}");
+}
+
+#[test]
 fn an_existing_file_is_replaced_only_by_force_and_only_by_a_whole_one() {
     let sandbox = Sandbox::new();
     fs::write(sandbox.path("old.npz"), "old").unwrap();
@@ -139,7 +156,10 @@ fn codecs_lists_the_registry_with_its_warnings() {
     let (text, listing) = (sandbox.run("codecs"), sandbox.json("codecs"));
     let registry = Registry::new();
     for (info, listed) in registry.codecs().zip(listing["codecs"].as_array().unwrap()) {
-        assert_eq!((&listed["name"], &listed["warning"]), (&json!(info.name()), &json!(info.warning())));
+        assert_eq!(
+            (&listed["name"], &listed["warnings"]),
+            (&json!(info.name()), &json!(info.warning().as_slice()))
+        );
         assert!(text.contains(info.summary()) && text.contains(info.warning().unwrap_or("")));
     }
     assert_eq!(listing["codecs"].as_array().unwrap().len(), registry.codecs().count());

@@ -97,6 +97,11 @@ fn metadata_does_not_grow_into_a_huge_tree() {
         sandbox.refuse_command(&mut sandbox.with_heap(24, command), 1, "expected a string");
     }
     succeeded(sandbox.with_heap(24, "inspect g.gpk").output().unwrap());
+
+    let nested = format!("{}0{}", "[".repeat(9), "]".repeat(9));
+    let archive = ArchiveWriter::new(Vec::new(), "", nested.as_bytes()).unwrap();
+    fs::write(sandbox.path("g.gpk"), archive.finish().unwrap()).unwrap();
+    assert!(sandbox.json("inspect g.gpk")["metadata"].is_null());
 }
 
 #[test]
@@ -221,6 +226,17 @@ fn outputs_get_ordinary_permissions_and_special_files_stay() {
     let mode = || fs::metadata(sandbox.path("g.gpk")).unwrap().permissions().mode() & 0o777;
     succeeded(sandbox.under("umask 027", "compress model.safetensors -o g.gpk").output().unwrap());
     assert_eq!(mode(), 0o640);
+
+    fs::set_permissions(sandbox.path("model.safetensors"), fs::Permissions::from_mode(0o400)).unwrap();
+    succeeded(sandbox.under("umask 022", "compress model.safetensors -o private").output().unwrap());
+    assert_eq!(fs::metadata(sandbox.path("private")).unwrap().permissions().mode() & 0o777, 0o600);
+
+    symlink("nothing", sandbox.path("dangling")).unwrap();
+    sandbox.refuse("compress model.safetensors -o dangling --force", 1, "leads nowhere");
+    fs::write(sandbox.path("log"), "old").unwrap();
+    let log = File::options().append(true).open(sandbox.path("log")).unwrap();
+    succeeded(sandbox.command("compress model.safetensors -o /dev/stdout").stdout(log).output().unwrap());
+    assert_eq!(sandbox.read("log"), [&b"old"[..], &sandbox.read("private")].concat());
 
     symlink("g.gpk", sandbox.path("link")).unwrap();
     succeeded(

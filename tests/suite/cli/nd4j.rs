@@ -49,7 +49,7 @@ fn shared_files_come_back_byte_for_byte_and_convert_in_logical_order() {
         let file = fs::read(&path).unwrap();
         assert!(sandbox.through(&file, "") == file, "{}", path.display());
         assert_eq!(sandbox.json("inspect a.bin")["tensors"][0]["shape"], facts["shape"]);
-        let expected = Array::read(&file, usize::MAX).unwrap().view().unwrap().to_tensor().unwrap();
+        let expected = Array::read(&file, u64::MAX).unwrap().view().unwrap().to_tensor().unwrap();
         for output in ["b.bin", "b.npy", "b.safetensors"] {
             sandbox.run(&format!("decompress a.bin.gpk --force -o {output}"));
             assert_eq!(sandbox.tensors(output), [("arr_0".to_owned(), expected.clone())]);

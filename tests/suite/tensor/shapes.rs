@@ -134,7 +134,7 @@ fn the_cache_keeps_the_most_recently_used_plans() {
     let mut plans = Vec::new();
     for len in 3..1000 {
         plans.push(Arc::downgrade(&workspace.tad(vector(len)).unwrap()));
-        assert!(Arc::ptr_eq(&used, &workspace.scope(|scope| scope.tad(vector(1))).unwrap()));
+        assert!(Arc::ptr_eq(&used, &workspace.tad(vector(1)).unwrap()));
     }
     assert_eq!(plans.iter().filter(|plan| plan.strong_count() > 0).count(), 127);
     assert!(!Arc::ptr_eq(&unused, &workspace.tad(vector(2)).unwrap()));

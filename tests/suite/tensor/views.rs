@@ -57,7 +57,9 @@ impl Case {
             let (strided, packed) = (frame(&view), frame(&copy));
             assert!(strided == packed, "{descriptor} differs on {view:?}");
             assert!(
-                packed.is_ok() || !compressor.supports(self.type_ex) || descriptor.contains("axis"),
+                packed.is_ok()
+                    || !compressor.info().types().contains(&self.type_ex)
+                    || descriptor.contains("axis"),
                 "{packed:?}"
             );
         }

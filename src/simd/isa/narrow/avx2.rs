@@ -1,31 +1,19 @@
 //! Narrow lanes on AVX2.
 
-use std::arch::x86_64::__m256i;
-
 use bytemuck::cast;
 
+use super::super::avx2::{Pair, on_both_registers};
 use super::super::{Avx2, Coding, LANES, Simd};
 use super::Narrow;
-
-type Pair = [__m256i; 2];
-
-macro_rules! on_both_registers {
-    ($($name:ident($($operand:ident),+) = $intrinsic:ident;)*) => {$(
-        #[inline(always)]
-        fn $name(self, $($operand: Pair),+) -> Pair {
-            [self.avx2.$intrinsic($($operand[0]),+), self.avx2.$intrinsic($($operand[1]),+)]
-        }
-    )*};
-}
 
 impl Narrow for Avx2 {
     type ByteMask = Pair;
 
     on_both_registers! {
-        greater_i8(a, b) = _mm256_cmpgt_epi8;
-        abs_i8(a) = _mm256_abs_epi8;
-        mul_u16(a, b) = _mm256_mullo_epi16;
-        shift_down_each(a, counts) = _mm256_srlv_epi32;
+        greater_i8(a, b) = avx2._mm256_cmpgt_epi8;
+        abs_i8(a) = avx2._mm256_abs_epi8;
+        mul_u16(a, b) = avx2._mm256_mullo_epi16;
+        shift_down_each(a, counts) = avx2._mm256_srlv_epi32;
     }
 
     #[inline(always)]

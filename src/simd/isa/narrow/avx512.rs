@@ -1,20 +1,8 @@
 //! Narrow lanes on AVX-512.
 
-use std::arch::x86_64::__m512i;
-
+use super::super::avx512::{Register, one_instruction};
 use super::super::{Avx512, LANES};
 use super::Narrow;
-
-type Register = __m512i;
-
-macro_rules! one_instruction {
-    ($($name:ident($($operand:ident: $from:ty),+) -> $to:ty = $set:ident.$intrinsic:ident;)*) => {$(
-        #[inline(always)]
-        fn $name(self, $($operand: $from),+) -> $to {
-            self.$set.$intrinsic($(bytemuck::cast($operand)),+)
-        }
-    )*};
-}
 
 impl Narrow for Avx512 {
     type ByteMask = u64;
