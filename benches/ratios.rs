@@ -8,7 +8,6 @@ mod common;
 
 use std::hint::black_box;
 use std::path::PathBuf;
-use std::time::Instant;
 
 use clap::{Parser, ValueEnum};
 use clock::seconds;
