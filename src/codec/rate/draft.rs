@@ -80,7 +80,7 @@ impl Draft {
     ) -> Result<Self> {
         let (layout, peaks) = (input.layout(), &self.plan.survey().peaks);
         let rank = factors::usable_rank(layout, rank);
-        if rank == 0 || !SAFE_PEAKS.contains(&self.peak(cx.level())) {
+        if rank == 0 || !SAFE_PEAKS.contains(&f32::from_bits(reduce::max_magnitude_bits(cx.level(), peaks))) {
             return Ok(self);
         }
         let room = if let Goal::Limit(Measure::Bytes, limit) = goal { limit } else { self.bytes() };
@@ -115,7 +115,8 @@ impl Draft {
             return Ok(self);
         };
         let is_idle = self.bytes() < 0.75 * limit - 8.0 || self.plan.sample().is_erased();
-        if !(is_idle && self.choice.noise > f64::from(self.peak(cx.level())).powi(2)) {
+        let mut peaks = self.plan.survey().peaks.iter().filter(|peak| peak.is_finite());
+        if !(is_idle && peaks.all(|&peak| self.choice.noise > f64::from(peak).powi(2))) {
             return Ok(self);
         }
         let brief = Brief { family: Family::Stochastic, shrinks: true, ..self.plan.brief };
@@ -143,10 +144,6 @@ impl Draft {
         let (winner, loser) = if rival_wins { (rival, self) } else { (self, rival) };
         loser.plan.recycle(cx);
         winner
-    }
-
-    fn peak(&self, level: Level) -> f32 {
-        f32::from_bits(reduce::max_magnitude_bits(level, &self.plan.survey().peaks))
     }
 
     fn bytes(&self) -> f64 {

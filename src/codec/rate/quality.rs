@@ -8,8 +8,18 @@ use crate::simd::convert::Conversion;
 use crate::simd::{Level, reduce};
 use crate::tensor::TensorView;
 
-/// The sum of the squares of the finite values.
+/// The sum of the squares of the finite values, or less where `f32` cannot hold them.
 pub(super) fn energy(input: &TensorView, cx: &mut PlanCx) -> Result<f64> {
+    if input.layout().type_ex() == TypeEx::Double {
+        // Rounding to `f32` can nearly double a tiny value, which would allow too much noise.
+        let sums = cx.map_chunks(input, Domain::Elements, |values, _| {
+            let magnitudes =
+                values.bytes().as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes).abs());
+            let finite = magnitudes.filter(|magnitude| magnitude.is_finite());
+            Ok(finite.map(|x| x.min((x as f32).min(f32::MAX).into()).powi(2)).sum::<f64>())
+        })?;
+        return Ok(sums.iter().sum());
+    }
     let sums = cx.map_chunks(input, Domain::Floats, |values, cx| {
         let sum = reduce::sum_of_squares(cx.level, values.floats());
         let finite = values.floats().iter().filter(|value| value.is_finite());

@@ -218,21 +218,22 @@ impl Sample {
         self.decoded[..self.len].iter().all(|&integer| integer == 0.0)
     }
 
-    /// After [`Self::errors`]: the step to decode the integers with that leaves the least noise, and that noise.
+    /// After [`Self::errors`]: the step to decode stochastic integers with that leaves the least noise, and that noise.
+    ///
+    /// Both are taken over all draws, since the encoder's are not the sample's, and a small sample may draw nothing.
     pub(super) fn best_step(&self, rounder: Rounder) -> (f32, f64) {
-        let (step, [mut energy, mut shared, mut sent]) = (f64::from(rounder.step), [0.0; 3]);
+        let (step, [mut energy, mut variance]) = (f64::from(rounder.step), [0.0; 2]);
         for (i, (&value, &integer)) in self.values().iter().zip(&self.decoded).enumerate() {
             let (value, integer) = (f64::from(value) / step, f64::from(integer));
             // The others are patched.
             if (value - integer).abs() <= 1.0 {
-                let weight = f64::from(self.weights[i / BLOCK]);
+                let (weight, chance) = (f64::from(self.weights[i / BLOCK]), value.abs().fract());
                 energy += weight * value * value;
-                shared += weight * value * integer;
-                sent += weight * integer * integer;
+                variance += weight * chance * (1.0 - chance);
             }
         }
-        let gain = if sent > 0.0 { shared / sent } else { 1.0 };
+        let gain = if variance > 0.0 { energy / (energy + variance) } else { 1.0 };
         let best = ((gain * step) as f32).clamp(f32::from_bits(1), f32::MAX);
-        (best, (energy - gain * shared).max(0.0) * step * step)
+        (best, gain * variance * step * step)
     }
 }

@@ -94,6 +94,29 @@ fn a_budget_too_small_for_every_sign_sends_a_share_of_the_values() {
 }
 
 #[test]
+fn a_share_of_a_short_tensor_comes_back_no_larger_than_it_was() {
+    for len in (8..200).chain((200..2048).step_by(37)) {
+        for values in [vec![1.0; len], gaussian(len as u64, len, 1.0).into_iter().map(f32::signum).collect()]
+        {
+            for bits in [0.05, 0.1, 0.5, 1.0] {
+                let decoded = decompress(&compress(&format!("RATE:bits={bits}"), &values, &[len]));
+                let wrong =
+                    values.iter().zip(&decoded).find(|(value, back)| !(0.0..2.0).contains(&(*value * *back)));
+                assert_eq!(wrong, None, "{len} values at {bits} bits");
+            }
+        }
+    }
+}
+
+#[test]
+fn one_nan_does_not_erase_values_of_one_magnitude() {
+    let mut values = vec![0.37; 10_000];
+    values[0] = f32::NAN;
+    let decoded = decompress(&compress("RATE:bits=1", &values, &[10_000]));
+    assert!(decoded[0].is_nan() && snr_db(&values[1..], &decoded[1..]) > 0.7);
+}
+
+#[test]
 fn one_outlier_costs_the_rest_little() {
     let mut values = gaussian(5, 100_000, 1e-3);
     let clean = snr_at(2.0, "", &values, &[250, 400]);

@@ -51,6 +51,17 @@ fn the_quality_holds_on_doubles_that_no_f32_comes_near() {
 }
 
 #[test]
+fn the_quality_holds_on_doubles_that_f32_rounds_far_upward() {
+    for value in [7.5e-46f64, 1e-45, 2.2e-45] {
+        let (values, mut cx) = ([value; 1000], context());
+        let frame = REGISTRY.compress(&TensorView::from_slice(&values), "RATE:snr=6", &mut cx).unwrap();
+        let decoded = doubles(&REGISTRY.decompress(&frame, &mut cx).unwrap());
+        let noise: f64 = decoded.iter().map(|decoded| (decoded / value - 1.0).powi(2)).sum();
+        assert!(noise <= 1000.0 / 10f64.powf(0.6), "{value} became {}", decoded[0]);
+    }
+}
+
+#[test]
 fn the_bound_holds_on_awkward_tensors() {
     for shape in [[5, 13], [380, 400]] {
         for (_, values) in awkward(shape[0] * shape[1]) {
