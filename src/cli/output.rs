@@ -36,7 +36,7 @@ enum Sink {
 }
 
 impl Output {
-    /// The output never replaces one of the `inputs`, and if new is open to no one who cannot read them.
+    /// The output never replaces one of the named `inputs`, and if new has no group or other bits that they lack.
     pub fn create(path: &Path, force: bool, inputs: &[PathBuf]) -> Result<Self> {
         if is_standard_stream(path) || path == Path::new("/dev/stdout") {
             if io::stdout().is_terminal() && !force {
@@ -54,7 +54,7 @@ impl Output {
                 .open(path)
                 .map(|file| Sink::Stream(BufWriter::new(Box::new(file)))),
             Ok(_) if fs::canonicalize(path).is_ok_and(|target| inputs.contains(&target)) => {
-                return Err(Failure::new(format_args!("{name} is the input; name another output with -o")));
+                return Err(Failure::new(format_args!("{name} is an input; name another output")));
             }
             Ok(_) if !force => {
                 return Err(Failure::new(format_args!("{name} exists; pass --force to replace it")));

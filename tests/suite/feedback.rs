@@ -142,7 +142,7 @@ fn one_non_finite_value_voids_the_whole_step() {
 }
 
 #[test]
-fn abandoned_discarded_and_failed_steps_leave_no_trace() {
+fn abandoned_and_failed_steps_leave_no_trace() {
     let (mut feedback, mut cx) = (feedback("TOPK:k=1", options()), context());
     let gradient = TensorView::from_slice(&[3.0f32, 2.0]);
     feedback.compress("w", &TensorView::from_slice(&[1.0f32]), &mut cx).unwrap();
@@ -162,6 +162,7 @@ fn abandoned_discarded_and_failed_steps_leave_no_trace() {
     assert_eq!(encoded("w").unwrap() + encoded("other").unwrap(), feedback.stats().encoded_bytes());
     assert_eq!(encoded("unknown"), None);
     assert!(feedback.commit());
+    assert_eq!(feedback.residual("w"), Some(&[3.0, 0.0][..]));
     assert_eq!(feedback.residual("other"), Some(&[0.0, 2.0][..]));
     feedback.forget("w");
     assert_eq!(step(&mut feedback, &[1.0]), [1.0]);

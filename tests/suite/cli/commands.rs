@@ -87,8 +87,8 @@ fn force_does_not_replace_the_original_by_less() {
     let sandbox = Sandbox::new();
     let original = sandbox.read("model.safetensors");
     sandbox.run("compress model.safetensors");
-    sandbox.refuse("compress model.safetensors -c SIGN -o ./model.safetensors --force", 1, "is the input");
-    sandbox.refuse("bench model.safetensors --html model.safetensors --force", 1, "is the input");
+    sandbox.refuse("compress model.safetensors -c SIGN -o ./model.safetensors --force", 1, "is an input");
+    sandbox.refuse("bench model.safetensors --html model.safetensors --force", 1, "is an input");
     sandbox.refuse("decompress model.safetensors.gpk --tensor steps --force", 1, "name the output");
     assert_eq!(sandbox.read("model.safetensors"), original);
 }
