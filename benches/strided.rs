@@ -7,7 +7,6 @@ mod clock;
 mod common;
 
 use std::hint::black_box;
-use std::time::Instant;
 
 use clock::seconds;
 use gradpack::{Storage, TensorView, TypeEx};
