@@ -3,10 +3,12 @@
 
 use std::cell::RefCell;
 
-use gradpack::{Context, Registry, SimdLevel, TensorView};
+use gradpack::{CompressionDescriptor, Context, Registry, SimdLevel, TensorView};
 
 use crate::input::Input;
 use crate::{context, payloads, values};
+
+const FILL: u8 = 0xA5;
 
 thread_local! {
     static USED: RefCell<Context> = RefCell::new(context());
@@ -20,19 +22,31 @@ pub fn run(registry: &Registry, input: &[u8]) {
     let mut fresh = context();
     fresh.set_simd(level).unwrap();
     // The first output is all zeros.
-    let Ok(decoded) = registry.decompress(&frame, &mut fresh) else { return };
+    let decoded = registry.decompress(&frame, &mut fresh);
 
-    let layout = decoded.layout();
-    let mut out = vec![0xA5u8; skew + layout.byte_len()];
-    USED.with_borrow_mut(|used| {
+    let mut buffer = vec![FILL; skew + CompressionDescriptor::read(&frame).unwrap().original_len()];
+    let out = &mut buffer[skew..];
+    let again = USED.with_borrow_mut(|used| {
         used.set_simd(level).unwrap();
-        registry.decompress_into(&frame, &mut out[skew..], used).unwrap();
+        registry.decompress_into(&frame, out, used)
     });
-    let again = TensorView::from_bytes(&out[skew..], layout.type_ex(), layout.shape()).unwrap();
-    assert!(
-        values::same_decoding(&frame, &decoded, &again.to_tensor().unwrap()),
-        "the values depend on the output's old contents or on the context's"
-    );
+    match (decoded, again) {
+        (Ok(decoded), Ok(())) => {
+            let layout = decoded.layout();
+            let again = TensorView::from_bytes(out, layout.type_ex(), layout.shape()).unwrap();
+            assert!(
+                values::same_decoding(&frame, &decoded, &again.to_tensor().unwrap()),
+                "the values depend on the output's old contents or on the context's"
+            );
+        }
+        (Err(_), Err(_)) => assert!(
+            [0, FILL].into_iter().any(|byte| *out == vec![byte; out.len()]),
+            "a refused frame left the output partly decoded"
+        ),
+        (decoded, again) => {
+            panic!("a fresh context gives {:?}, and a used one {:?}", decoded.err(), again.err())
+        }
+    }
 }
 
 pub fn seeds(registry: &Registry) -> Vec<Vec<u8>> {
