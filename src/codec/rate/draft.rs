@@ -115,8 +115,8 @@ impl Draft {
             return Ok(self);
         };
         let is_idle = self.bytes() < 0.75 * limit - 8.0 || self.plan.sample().is_erased();
-        let mut peaks = self.plan.survey().peaks.iter().filter(|peak| peak.is_finite());
-        if !(is_idle && peaks.all(|&peak| self.choice.noise > f64::from(peak).powi(2))) {
+        let peak = || reduce::max_finite_magnitude(cx.level(), &self.plan.survey().peaks);
+        if !(is_idle && self.choice.noise > f64::from(peak()).powi(2)) {
             return Ok(self);
         }
         let brief = Brief { family: Family::Stochastic, shrinks: true, ..self.plan.brief };
