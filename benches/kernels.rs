@@ -5,19 +5,28 @@
 
 #![allow(dead_code, unused_imports, unused_macros)]
 
-#[path = "../src/element/mod.rs"]
-mod element;
-#[path = "../src/error.rs"]
-mod error;
-#[path = "../src/simd/mod.rs"]
-mod simd;
+#[path = "../src"]
+mod library {
+    pub(crate) mod codec;
+    pub(crate) mod codecs;
+    pub(crate) mod element;
+    pub(crate) mod entropy;
+    pub(crate) mod error;
+    pub(crate) mod exec;
+    pub(crate) mod kernel_cases;
+    pub(crate) mod linalg;
+    pub(crate) mod simd;
+    pub(crate) mod tensor;
+    pub(crate) mod wire;
+}
 
 use std::hint::black_box;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use simd::catalogue::{Input, Output, Probes, normal_deviates, random_bytes};
-use simd::{Level, Store};
+use library::*;
+use simd::kernel_case::{Input, Output, normal_deviates, random_bytes};
+use simd::{Isa, Store};
 
 const LEN: usize = 16384;
 const ROUNDS: usize = 30;
@@ -31,27 +40,27 @@ fn main() -> ExitCode {
     let (floats, bytes) = (normal_deviates(1, LEN), random_bytes(2, 4 * LEN));
     let input = Input { floats: &floats, finite: &floats, bytes: &bytes, store: Store::Cached };
     let mut out = Output { floats: &mut floats.clone(), bytes: &mut bytes.clone(), word: 0 };
-    let levels: Vec<Level> = Level::available().collect();
+    let levels: Vec<Isa> = Isa::available().collect();
     let mut flagged = 0;
-    for probe in Probes::all().0.iter().filter(|probe| probe.name.contains(&filter)) {
-        // What an earlier probe left could be NaN or subnormal, which some kernels take a slow path for.
+    for case in kernel_cases::all().0.iter().filter(|case| case.name.contains(&filter)) {
+        // What an earlier case left could be NaN or subnormal, which some kernels take a slow path for.
         out.floats.copy_from_slice(&floats);
         let mut best = vec![Duration::MAX; levels.len()];
         for _ in 0..ROUNDS {
             for (&level, best) in levels.iter().zip(&mut best) {
                 let start = Instant::now();
-                (probe.run)(level, black_box(&input), black_box(&mut out));
+                (case.run)(level, black_box(&input), black_box(&mut out));
                 *best = start.elapsed().min(*best);
             }
         }
-        print!("{:<44} scalar {:>6.1} GB/s", probe.name, (4 * LEN) as f64 / best[0].as_nanos() as f64);
+        print!("{:<44} scalar {:>6.1} GB/s", case.name, (4 * LEN) as f64 / best[0].as_nanos() as f64);
         for (level, time) in levels.iter().zip(&best).skip(1) {
             let gain = best[0].div_duration_f64(*time);
-            let slow = gain < if probe.memory_bound { LEAST_GAIN_IF_MEMORY_BOUND } else { LEAST_GAIN };
+            let slow = gain < if case.memory_bound { LEAST_GAIN_IF_MEMORY_BOUND } else { LEAST_GAIN };
             print!("  {} {gain:>5.1}x{}", level.id(), if slow { "  NO FASTER" } else { "" });
             flagged += usize::from(slow);
         }
-        println!("{}", if probe.memory_bound { "  (memory-bound)" } else { "" });
+        println!("{}", if case.memory_bound { "  (memory-bound)" } else { "" });
     }
     println!("{flagged} flagged");
     ExitCode::from(u8::from(flagged > 0))

@@ -2,7 +2,7 @@
 
 use crate::element::TypeEx;
 use crate::error::{Result, ensure, error};
-use crate::simd::Level;
+use crate::simd::Isa;
 use crate::simd::convert::convert;
 use crate::tensor::{Storage, TensorView, checked_range};
 
@@ -63,13 +63,13 @@ impl Fp16CompressedTensor {
         let (type_ex, len) = (values.layout().type_ex(), values.layout().len());
         ensure!(type_ex.is_float(), Unsupported, "BigDL compresses floats, not {type_ex}");
         let range = checked_range(offset, len, self.len())?;
-        let level = Level::preferred()?;
+        let isa = Isa::preferred()?;
         let mut gathered = vec![0; BLOCK.min(len) * type_ex.width()];
         let mut floats = vec![0.0; BLOCK.min(len)];
         for (index, items) in self.items[range].chunks_mut(BLOCK).enumerate() {
             let (gathered, floats) =
                 (&mut gathered[..items.len() * type_ex.width()], &mut floats[..items.len()]);
-            values.gather(level, index * BLOCK, gathered);
+            values.gather(isa, index * BLOCK, gathered);
             convert(gathered, type_ex, bytemuck::cast_slice_mut(floats), TypeEx::Float)?;
             items.iter_mut().zip(floats).for_each(|(item, value)| *item = truncate(*value));
         }

@@ -8,8 +8,6 @@ use crate::{context, is_chosen, values};
 
 /// Room for a second chunk.
 const MAX_ELEMENTS: usize = 70_000;
-/// These follow IEEE or ND4J, where all other codecs keep values finite or not, as they were.
-const PLAIN_CASTS: [&str; 6] = ["FLOAT16", "BFLOAT16", "FLOAT8", "INT8", "UINT8", "INT16"];
 
 pub fn run(registry: &Registry, input: &[u8]) {
     let mut input = Input(input);
@@ -82,7 +80,7 @@ fn check_values(compressor: &Compressor, sent: &Tensor, received: &Tensor) {
     let is_zero = |values: &[f32]| values.iter().all(|&value| value == 0.0);
     assert!(!is_zero(&sent) || is_zero(&received), "{compressor} made something of zeros");
     let is_finite = |values: &[f32]| values.iter().all(|value| value.is_finite());
-    if !PLAIN_CASTS.contains(&compressor.info().name()) || compressor.to_string().contains("scale=auto") {
+    if compressor.policy().keeps_finiteness {
         assert_eq!(is_finite(&sent), is_finite(&received), "{compressor} changed whether all is finite");
     }
 }

@@ -2,77 +2,26 @@
 
 use std::ops::Range;
 
-use super::ChunkDecoder;
+use super::{Domain, Values, ValuesMut};
 use crate::element::TypeEx;
 use crate::error::Result;
-use crate::exec::{Context, Scratch, grown};
+use crate::exec::{Buffer, Context, Scratch, grown};
 use crate::simd::convert::Conversion;
-use crate::simd::{Level, Store};
-use crate::tensor::{DataBufferMut, Layout, Panel, Scope, Storage, TensorView};
+use crate::simd::{Isa, Store};
+use crate::tensor::{Layout, Panel, TensorView};
 
-/// The form in which a codec takes and gives a chunk's values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Domain {
-    /// As `f32`. The frame converts from and to the tensor's type, keeping finite values finite.
-    Floats,
-    /// As the tensor's own elements, bit for bit.
-    Elements,
-}
-
-impl Domain {
-    pub(crate) fn type_for(self, layout: &Layout) -> TypeEx {
-        match self {
-            Self::Floats => TypeEx::Float,
-            Self::Elements => layout.type_ex(),
-        }
-    }
-}
-
-/// The values of a chunk, never empty, in row-major order and aligned for their type.
-#[derive(Clone, Copy, Debug)]
-pub struct Values<'a>(pub(crate) &'a [u8]);
-
-impl<'a> Values<'a> {
-    /// The values of a codec whose domain is [`Domain::Floats`].
-    ///
-    /// # Panics
-    ///
-    /// It may in any other domain, where only [`bytes`](Self::bytes) has a meaning.
-    pub fn floats(self) -> &'a [f32] {
-        bytemuck::cast_slice(self.0)
-    }
-
-    /// The values as little-endian bytes.
-    pub fn bytes(self) -> &'a [u8] {
-        self.0
-    }
-}
-
-/// Room for the values of a chunk, never empty, and aligned for their type.
-#[derive(Debug)]
-pub struct ValuesMut<'a>(pub(crate) &'a mut [u8]);
-
-impl<'a> ValuesMut<'a> {
-    /// The values of a codec whose domain is [`Domain::Floats`].
-    ///
-    /// # Panics
-    ///
-    /// It may in any other domain, where only [`bytes`](Self::bytes) has a meaning.
-    pub fn floats(self) -> &'a mut [f32] {
-        bytemuck::cast_slice_mut(self.0)
-    }
-
-    /// The values as little-endian bytes.
-    pub fn bytes(self) -> &'a mut [u8] {
-        self.0
-    }
-}
+/// 256 KiB of `f32`, which stays in L2 between coding and hashing.
+pub(crate) const DEFAULT_CHUNK_LEN: usize = 1 << 16;
+/// Bounds the buffers that a frame can make a decoder take.
+pub(crate) const MAX_CHUNK_LEN: usize = 1 << 22;
+/// What a frame adds to each chunk, and to side information if there is any: a length and a checksum.
+/// A codec with a size budget must count it.
+pub(crate) const RECORD_OVERHEAD: usize = 12;
 
 /// Where a chunk lies in its tensor, and the memory of the thread that works on it.
 #[derive(Debug)]
 pub struct ChunkCx<'a> {
-    pub(crate) level: Level,
+    pub(crate) isa: Isa,
     /// How a decoder should write its output.
     pub(crate) store: Store,
     chunks: Chunks<'a>,
@@ -108,6 +57,44 @@ impl ChunkCx<'_> {
         self.scratch.put(value);
         result
     }
+
+    /// Shows `visit` `elements` of type `from` as aligned elements of type `to`.
+    pub(crate) fn read_as<R>(
+        &mut self,
+        (elements, from): (&[u8], TypeEx),
+        to: TypeEx,
+        visit: impl FnOnce(Values, &mut Self) -> Result<R>,
+    ) -> Result<R> {
+        let conversion = Conversion::keeping_finite(self.isa, from, to);
+        if conversion.is_needless(elements) {
+            return visit(Values(elements), self);
+        }
+        self.with_buffer(|buffer, cx| visit(Values(buffer.converted(conversion, elements)?), cx))
+    }
+
+    /// Has `fill` write aligned elements of type `from`, and leaves them in `out` as the tensor's own.
+    pub(crate) fn write_as<R>(
+        &mut self,
+        from: TypeEx,
+        out: &mut [u8],
+        fill: impl FnOnce(ValuesMut, &mut Self) -> Result<R>,
+    ) -> Result<R> {
+        let conversion = Conversion::keeping_finite(self.isa, from, self.layout().type_ex());
+        if conversion.is_needless(out) {
+            return fill(ValuesMut(out), self);
+        }
+        // The buffer is read again at once, so it must stay in cache.
+        self.store = Store::Cached;
+        self.with_buffer(|buffer, cx| buffer.convert_into(conversion, out, |room| fill(ValuesMut(room), cx)))
+    }
+
+    /// Lends `work` a buffer. Unlike with [`scratch`](Self::scratch), nested calls each keep their own.
+    pub(crate) fn with_buffer<R>(&mut self, work: impl FnOnce(&mut Buffer<u8>, &mut Self) -> R) -> R {
+        let mut buffer = self.scratch(|spares: &mut Vec<Buffer<u8>>, _| spares.pop().unwrap_or_default());
+        let result = work(&mut buffer, self);
+        self.scratch(|spares: &mut Vec<Buffer<u8>>, _| spares.push(buffer));
+        result
+    }
 }
 
 /// A tensor's division into chunks.
@@ -127,8 +114,8 @@ impl<'a> Chunks<'a> {
         self.layout.len().div_ceil(self.len)
     }
 
-    pub(crate) fn cx(self, index: usize, level: Level, scratch: &'a mut Scratch) -> ChunkCx<'a> {
-        ChunkCx { level, store: Store::Cached, chunks: self, index, scratch }
+    pub(crate) fn cx(self, index: usize, isa: Isa, scratch: &'a mut Scratch) -> ChunkCx<'a> {
+        ChunkCx { isa, store: Store::Cached, chunks: self, index, scratch }
     }
 
     /// Runs `visit` on each chunk of `input`, in order of starting, on the context's threads, each with its own job.
@@ -140,114 +127,28 @@ impl<'a> Chunks<'a> {
         context: &mut Context,
         visit: impl Fn(Job, Values, &mut ChunkCx) -> Result<()> + Sync,
     ) -> Result<()> {
-        let Context { level, pool, workspace, .. } = context;
-        workspace.scope(|scope| {
-            pool.for_each(
-                (0..self.count()).zip(jobs),
-                || ChunkReader::new(input, domain.type_for(self.layout), self.len, *level, scope),
-                |(index, job), reader, scratch| {
-                    let mut cx = self.cx(index, *level, scratch);
-                    visit(job, reader.read(cx.range()), &mut cx)
-                },
-            )
+        #[derive(Default)]
+        struct Gathered(Buffer<u8>);
+
+        let (isa, from, to) = (context.isa, input.layout().type_ex(), domain.type_for(self.layout));
+        let start = || {
+            Ok(input.as_bytes().map_or_else(|| Source::Strided(Panel::new(input, self.len)), Source::Packed))
+        };
+        context.for_each((0..self.count()).zip(jobs), start, |(index, job), source, scratch| {
+            self.cx(index, isa, scratch).scratch(|Gathered(gathered), cx| {
+                let range = cx.range();
+                let elements = match source {
+                    Source::Packed(packed) => &packed[range.start * from.width()..range.end * from.width()],
+                    Source::Strided(panel) => panel.read(isa, range, grown(gathered, panel.byte_len())?),
+                };
+                cx.read_as((elements, from), to, |values, cx| visit(job, values, cx))
+            })
         })
     }
 }
 
-/// Reads runs of a view as packed, aligned elements of one type, copying only what is not so already.
-struct ChunkReader<'a, 's> {
-    source: Source<'a, 's>,
-    conversion: Conversion,
-    converted: DataBufferMut<'s, u8>,
-}
-
-enum Source<'a, 's> {
-    InPlace(&'a [u8]),
-    Gathered(Panel<'a, 's>),
-}
-
-impl<'a, 's> ChunkReader<'a, 's> {
-    /// A reader of runs of at most `longest` elements.
-    fn new(
-        view: &'a TensorView,
-        to: TypeEx,
-        longest: usize,
-        level: Level,
-        scope: &Scope<'s>,
-    ) -> Result<Self> {
-        let from = view.layout().type_ex();
-        let source = match view.as_bytes() {
-            Some(bytes) if from != to || is_aligned(bytes, from) => Source::InPlace(bytes),
-            _ => Source::Gathered(Panel::new(view, longest, scope)?),
-        };
-        Ok(Self {
-            source,
-            conversion: Conversion::keeping_finite(level, from, to),
-            converted: scope.take(if from == to { 0 } else { longest * to.width() })?,
-        })
-    }
-
-    fn read(&mut self, range: Range<usize>) -> Values<'_> {
-        let Conversion { level, from, to, .. } = self.conversion;
-        let elements = match &mut self.source {
-            Source::InPlace(bytes) => &bytes[range.start * from.width()..range.end * from.width()],
-            Source::Gathered(panel) => panel.read(level, range.clone()),
-        };
-        if from == to {
-            return Values(elements);
-        }
-        let converted = &mut self.converted[..range.len() * to.width()];
-        self.conversion.run(elements, converted);
-        Values(converted)
-    }
-}
-
-fn is_aligned(bytes: &[u8], type_ex: TypeEx) -> bool {
-    bytes.as_ptr().addr().is_multiple_of(type_ex.width())
-}
-
-/// Decodes a chunk into elements of the tensor's own type, at any alignment.
-pub(crate) fn decode_elements(
-    decoder: &(impl ChunkDecoder + ?Sized),
-    payload: &[u8],
-    out: &mut [u8],
-    cx: &mut ChunkCx,
-) -> Result<()> {
-    #[derive(Default)]
-    struct Decoded(Storage<u8>);
-
-    let (from, to) = (decoder.domain().type_for(cx.layout()), cx.layout().type_ex());
-    if from == to && is_aligned(out, to) {
-        return decoder.decode(payload, ValuesMut(out), cx);
-    }
-    cx.scratch(|Decoded(buffer), cx| {
-        let decoded = grown(buffer, cx.range().len() * from.width())?;
-        cx.store = Store::Cached;
-        decoder.decode(payload, ValuesMut(decoded), cx)?;
-        Conversion::keeping_finite(cx.level, from, to).run(decoded, out);
-        Ok(())
-    })
-}
-
-/// Shows `visit` a chunk's decoded elements as `f32`.
-pub(super) fn with_decoded_floats<R>(
-    decoder: &(impl ChunkDecoder + ?Sized),
-    payload: &[u8],
-    cx: &mut ChunkCx,
-    visit: impl FnOnce(&[f32]) -> R,
-) -> Result<R> {
-    #[derive(Default)]
-    struct Buffers(Storage<u8>, Storage<u8>);
-
-    cx.scratch(|Buffers(elements, floats), cx| {
-        let (len, type_ex) = (cx.range().len(), cx.layout().type_ex());
-        let mut values = grown(elements, len * type_ex.width())?;
-        decode_elements(decoder, payload, values, cx)?;
-        if type_ex != TypeEx::Float {
-            let floats = grown(floats, len * size_of::<f32>())?;
-            Conversion::keeping_finite(cx.level, type_ex, TypeEx::Float).run(values, floats);
-            values = floats;
-        }
-        Ok(visit(Values(values).floats()))
-    })
+/// Where one thread finds a tensor's chunks.
+enum Source<'a> {
+    Packed(&'a [u8]),
+    Strided(Panel<'a>),
 }

@@ -1,10 +1,10 @@
 //! What a codec can use while it plans a tensor or opens a frame.
 
-use super::chunk::{ChunkCx, Chunks, Domain, Values};
+use super::{ChunkCx, Chunks, Domain, Values};
 use crate::element::TypeEx;
 use crate::error::{Result, ensure};
 use crate::exec::Context;
-use crate::simd::Level;
+use crate::simd::Isa;
 use crate::simd::convert::Conversion;
 use crate::tensor::{Layout, TensorView};
 
@@ -18,8 +18,8 @@ pub struct PlanCx<'a> {
 }
 
 impl PlanCx<'_> {
-    pub(crate) fn level(&self) -> Level {
-        self.context.level
+    pub(crate) fn isa(&self) -> Isa {
+        self.context.isa
     }
 
     /// Elements in every chunk but the last, as the decoder will be told.
@@ -48,9 +48,9 @@ impl PlanCx<'_> {
         &mut self,
         work: impl FnOnce(&mut T, &mut Self) -> R,
     ) -> R {
-        let mut value = self.context.pool.scratch().take();
+        let mut value = self.context.scratch().take();
         let result = work(&mut value, self);
-        self.context.pool.scratch().put(value);
+        self.context.scratch().put(value);
         result
     }
 
@@ -59,7 +59,7 @@ impl PlanCx<'_> {
         let (from, len) = (input.layout().type_ex(), input.layout().len());
         let fits = start <= len && out.len() <= len - start;
         ensure!(fits, InvalidInput, "{} values from {start} on leave a tensor of {len}", out.len());
-        let conversion = Conversion::keeping_finite(self.level(), from, TypeEx::Float);
+        let conversion = Conversion::keeping_finite(self.isa(), from, TypeEx::Float);
         match input.as_bytes() {
             Some(bytes) => {
                 conversion.run(
@@ -67,13 +67,13 @@ impl PlanCx<'_> {
                     bytemuck::cast_slice_mut(out),
                 );
             }
-            None if from == TypeEx::Float => input.gather(self.level(), start, bytemuck::cast_slice_mut(out)),
+            None if from == TypeEx::Float => input.gather(self.isa(), start, bytemuck::cast_slice_mut(out)),
             None => {
                 const RUN: usize = 1024;
                 let mut buffer = [0; 8 * RUN];
                 for (index, out) in out.chunks_mut(RUN).enumerate() {
                     let gathered = &mut buffer[..out.len() * from.width()];
-                    input.gather(self.level(), start + index * RUN, gathered);
+                    input.gather(self.isa(), start + index * RUN, gathered);
                     conversion.run(gathered, bytemuck::cast_slice_mut(out));
                 }
             }
@@ -112,7 +112,7 @@ impl PlanCx<'_> {
 /// What [`Codec::open`](crate::Codec::open) learns of a frame.
 #[derive(Debug)]
 pub struct DecodeCx<'a> {
-    pub(crate) level: Level,
+    pub(crate) isa: Isa,
     pub(crate) chunks: Chunks<'a>,
     pub(crate) side_info: &'a [u8],
     pub(crate) payload_version: u8,

@@ -6,14 +6,14 @@ use crate::error::{Result, ensure, error};
 const MAX_DESCRIPTOR_LEN: usize = 1024;
 
 /// One side of a descriptor's `+`.
-pub(super) struct Part<'a> {
+pub(crate) struct Part<'a> {
     /// With its spaces removed, in the letter case that was typed.
-    pub(super) name: String,
-    pub(super) pairs: Vec<(&'a str, &'a str)>,
+    pub(crate) name: String,
+    pub(crate) pairs: Vec<(&'a str, &'a str)>,
 }
 
 /// The codec, and the byte stage if there is one.
-pub(super) fn parse(text: &str) -> Result<(Part<'_>, Option<Part<'_>>)> {
+pub(crate) fn parse(text: &str) -> Result<(Part<'_>, Option<Part<'_>>)> {
     let len = text.len();
     ensure!(
         len <= MAX_DESCRIPTOR_LEN,

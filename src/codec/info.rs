@@ -2,6 +2,9 @@
 
 use super::Parameter;
 use crate::element::TypeEx;
+use crate::error::{Result, error};
+
+pub(crate) const MAX_NAME_LEN: usize = 64;
 
 /// The facts about a codec that parsing, listings, benchmarks, tests and fuzzers work from.
 #[derive(Clone, Debug)]
@@ -108,4 +111,24 @@ impl CodecInfo {
     pub fn warning(&self) -> Option<&str> {
         self.warning.as_deref()
     }
+
+    pub(crate) fn check_type(&self, type_ex: TypeEx) -> Result<()> {
+        if self.types().contains(&type_ex) {
+            return Ok(());
+        }
+        let names: Vec<_> = self.types().iter().map(|type_ex| type_ex.name()).collect();
+        Err(error!(
+            Unsupported,
+            "{} does not take {type_ex} elements; it takes {}",
+            self.name(),
+            names.join(", ")
+        ))
+    }
+}
+
+/// Whether `name` is safe in a descriptor, a frame and a terminal.
+pub(crate) fn is_codec_name(name: &str) -> bool {
+    name.len() <= MAX_NAME_LEN
+        && name.starts_with(|first: char| first.is_ascii_alphabetic())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }

@@ -1,41 +1,21 @@
-//! What a codec is, how descriptor strings name one, and the built-in codecs.
+//! What a codec is: its traits, parameters and contexts, and the grammar of descriptor strings.
 
-mod cast;
 mod chunk;
-mod compressor;
 mod context;
-mod descriptor;
-mod exact;
+pub(crate) mod descriptor;
 mod info;
-mod lowrank;
-pub(crate) mod noop;
 mod params;
-mod quantise;
-mod rate;
-mod registry;
-pub(crate) mod sparse;
-pub(crate) mod stage;
+mod policy;
 mod traits;
+mod values;
 
-pub use chunk::{ChunkCx, Domain, Values, ValuesMut};
-pub(crate) use chunk::{Chunks, decode_elements};
-pub use compressor::Compressor;
+pub use chunk::ChunkCx;
+pub(crate) use chunk::{Chunks, DEFAULT_CHUNK_LEN, MAX_CHUNK_LEN, RECORD_OVERHEAD};
 pub use context::{DecodeCx, PlanCx};
 pub use info::CodecInfo;
+pub(crate) use info::{MAX_NAME_LEN, is_codec_name};
 pub use params::{Parameter, Params};
-pub use registry::Registry;
-pub(crate) use registry::is_codec_name;
-pub(crate) use traits::{BLOCK_OVERHEAD, DEFAULT_CHUNK_LEN, MAX_CHUNK_LEN};
+pub use policy::Policy;
 pub use traits::{ChunkDecoder, ChunkEncoder, Codec};
-
-/// Every built-in codec, in the order that listings show.
-fn built_in() -> Vec<std::sync::Arc<dyn Codec>> {
-    let mut codecs: Vec<std::sync::Arc<dyn Codec>> = vec![std::sync::Arc::new(noop::Noop::new())];
-    codecs.push(std::sync::Arc::new(exact::Exact::new()));
-    codecs.extend(cast::codecs());
-    codecs.extend(sparse::codecs());
-    codecs.extend(quantise::codecs());
-    codecs.push(std::sync::Arc::new(lowrank::LowRank::new()));
-    codecs.push(std::sync::Arc::new(rate::Rate::new()));
-    codecs
-}
+pub(crate) use traits::{Fused, decode_elements, with_decoded_floats};
+pub use values::{Domain, Values, ValuesMut};

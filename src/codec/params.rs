@@ -66,6 +66,11 @@ impl Parameter {
         self.default
     }
 
+    /// The valid values of a [`Parameter::number`].
+    pub(crate) fn range(&self) -> Option<&RangeInclusive<f64>> {
+        if let Kind::Number(range) = &self.kind { Some(range) } else { None }
+    }
+
     /// The valid values, in words.
     pub fn accepts(&self) -> String {
         match &self.kind {
@@ -118,7 +123,7 @@ struct Setting {
 pub struct Params(Vec<Setting>);
 
 impl Params {
-    pub(super) fn parse(info: &CodecInfo, pairs: &[(&str, &str)]) -> Result<Self> {
+    pub(crate) fn parse(info: &CodecInfo, pairs: &[(&str, &str)]) -> Result<Self> {
         let (name, schema) = (info.name(), info.parameters());
         if let Some((key, _)) =
             pairs.iter().find(|(key, _)| !schema.iter().any(|p| p.key.eq_ignore_ascii_case(key)))

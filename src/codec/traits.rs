@@ -1,16 +1,13 @@
 //! The three traits that a codec implements: plan once per tensor, then code independent chunks.
 
-use super::chunk::{self, ChunkCx, Domain, Values, ValuesMut};
-use super::{CodecInfo, DecodeCx, Params, PlanCx};
+use super::{
+    ChunkCx, CodecInfo, DEFAULT_CHUNK_LEN, DecodeCx, Domain, Params, PlanCx, Policy, Values, ValuesMut,
+};
+use crate::element::TypeEx;
 use crate::error::Result;
+use crate::exec::grown;
+use crate::simd::update::{self, Corrected};
 use crate::tensor::{Layout, TensorView};
-
-/// 256 KiB of `f32`, which stays in L2 between coding and hashing.
-pub(crate) const DEFAULT_CHUNK_LEN: usize = 1 << 16;
-/// Bounds the buffers that a frame can make a decoder take.
-pub(crate) const MAX_CHUNK_LEN: usize = 1 << 22;
-/// What a frame adds to each chunk, and to side information if there is any: a length and a checksum.
-pub(crate) const BLOCK_OVERHEAD: usize = 12;
 
 /// A [`Registry`](crate::Registry) entry. It holds no settings: those arrive as [`Params`].
 ///
@@ -23,6 +20,11 @@ pub trait Codec: Send + Sync {
     /// Refuses parameters that are each valid but do not go together. Runs when a descriptor is parsed.
     fn validate(&self, _params: &Params) -> Result<()> {
         Ok(())
+    }
+
+    /// What error feedback and the exchange should know of the codec under these parameters.
+    fn policy(&self, _params: &Params) -> Policy {
+        Policy::default()
     }
 
     /// Elements in every chunk but the last: from 1 to 2^22, and never derived from the machine.
@@ -65,11 +67,33 @@ pub trait ChunkEncoder: Send + Sync {
     /// Writes one chunk's payload at the start of `out`, which holds arbitrary bytes, and returns its length.
     fn encode(&self, values: Values, out: &mut [u8], cx: &mut ChunkCx) -> Result<usize>;
 
+    /// A built-in codec's one kernel for adding the residual, encoding, and writing the new residual.
+    #[doc(hidden)]
+    fn encode_fused(
+        &self,
+        _values: Corrected,
+        _residual: &mut [f32],
+        _out: &mut [u8],
+        _cx: &mut ChunkCx,
+    ) -> Option<Result<Fused>> {
+        None
+    }
+
     /// Runs after all chunks, with the bytes that they and the side information took. Returning `true` has
     /// them encoded again, as a codec with a size budget needs; only the last round must keep to the bound.
     fn revise(&mut self, _encoded_len: usize, _input: &TensorView, _cx: &mut PlanCx) -> Result<bool> {
         Ok(false)
     }
+}
+
+/// What [`ChunkEncoder::encode_fused`] did.
+pub struct Fused {
+    /// Of the payload.
+    pub(crate) len: usize,
+    /// The values that decode as other than zero.
+    pub(crate) sent: usize,
+    /// The sums of squares, in `f32`, of the new residual and of what it gained over the decayed one.
+    pub(crate) squares: [f64; 2],
 }
 
 /// Decodes the chunks of one frame, in any order and on any thread.
@@ -85,15 +109,38 @@ pub trait ChunkDecoder: Send + Sync {
     /// Fails exactly when [`decode`](Self::decode) would. Every chunk is checked before an accumulator is
     /// touched, so it pays to replace this trial decode with something cheaper.
     fn check(&self, payload: &[u8], cx: &mut ChunkCx) -> Result<()> {
-        chunk::with_decoded_floats(self, payload, cx, |_| ())
+        with_decoded_floats(self, payload, cx, |_| ())
     }
 
     /// Adds `scale` times the decoded elements, as rounded to the tensor's own type, to `sum`, and returns
     /// how many of them are not zero. Sparse codecs replace this, to take time in proportion to their entries.
     fn accumulate(&self, payload: &[u8], scale: f32, sum: &mut [f32], cx: &mut ChunkCx) -> Result<usize> {
-        let level = cx.level;
-        chunk::with_decoded_floats(self, payload, cx, |values| {
-            crate::simd::update::add_scaled(level, values, scale, sum)
-        })
+        let isa = cx.isa;
+        with_decoded_floats(self, payload, cx, |values| update::add_scaled(isa, values, scale, sum))
     }
+}
+
+/// Decodes a chunk into elements of the tensor's own type, at any alignment.
+pub(crate) fn decode_elements(
+    decoder: &(impl ChunkDecoder + ?Sized),
+    payload: &[u8],
+    out: &mut [u8],
+    cx: &mut ChunkCx,
+) -> Result<()> {
+    cx.write_as(decoder.domain().type_for(cx.layout()), out, |room, cx| decoder.decode(payload, room, cx))
+}
+
+/// Shows `visit` a chunk's decoded elements as `f32`.
+pub(crate) fn with_decoded_floats<R>(
+    decoder: &(impl ChunkDecoder + ?Sized),
+    payload: &[u8],
+    cx: &mut ChunkCx,
+    visit: impl FnOnce(&[f32]) -> R,
+) -> Result<R> {
+    cx.with_buffer(|buffer, cx| {
+        let type_ex = cx.layout().type_ex();
+        let elements = grown(buffer, cx.range().len() * type_ex.width())?;
+        decode_elements(decoder, payload, elements, cx)?;
+        cx.read_as((elements, type_ex), TypeEx::Float, |values, _| Ok(visit(values.floats())))
+    })
 }

@@ -3,14 +3,16 @@
 mod pool;
 mod scratch;
 mod seed;
+mod workspace;
 
-pub(crate) use pool::{Pool, lock};
-pub(crate) use scratch::{Scratch, grown};
+use pool::Pool;
+pub(crate) use pool::lock;
+pub(crate) use scratch::{Buffer, Scratch, grown};
 pub use seed::Seed;
+pub use workspace::{Scope, Workspace};
 
 use crate::error::{Result, ensure};
-use crate::simd::{Level, SimdLevel};
-use crate::tensor::Workspace;
+use crate::simd::{Isa, SimdLevel};
 
 /// Settings and reusable memory for compressing and decompressing.
 ///
@@ -18,9 +20,9 @@ use crate::tensor::Workspace;
 /// Of its settings only the [`Seed`] affects the bytes of a frame.
 #[derive(Debug)]
 pub struct Context {
-    pub(crate) level: Level,
+    pub(crate) isa: Isa,
     pub(crate) seed: Seed,
-    pub(crate) pool: Pool,
+    pool: Pool,
     pub(crate) workspace: Workspace,
     max_bytes: u64,
 }
@@ -36,7 +38,7 @@ impl Context {
     /// Fails if that variable names an unknown level or one that this CPU lacks.
     pub fn new() -> Result<Self> {
         Ok(Self {
-            level: Level::preferred()?,
+            isa: Isa::preferred()?,
             seed: Seed::default(),
             pool: Pool::default(),
             workspace: Workspace::default(),
@@ -46,12 +48,12 @@ impl Context {
 
     /// The instruction set that kernels run on.
     pub fn simd(&self) -> SimdLevel {
-        self.level.id()
+        self.isa.id()
     }
 
     /// Forces an instruction set; one that this CPU lacks is an error.
-    pub fn set_simd(&mut self, level: SimdLevel) -> Result<()> {
-        self.level = Level::new(level)?;
+    pub fn set_simd(&mut self, isa: SimdLevel) -> Result<()> {
+        self.isa = Isa::new(isa)?;
         Ok(())
     }
 
@@ -93,7 +95,7 @@ impl Context {
         self.seed = seed;
     }
 
-    /// The arena that chunk buffers come from. Assign to it to change its cap or release its memory.
+    /// Where all scratch memory is kept. Assign to it to change its cap or release its memory.
     ///
     /// ```
     /// let mut cx = gradpack::Context::new()?;
@@ -103,5 +105,38 @@ impl Context {
     /// ```
     pub fn workspace_mut(&mut self) -> &mut Workspace {
         &mut self.workspace
+    }
+
+    /// Surrounds the work of each public call.
+    pub(crate) fn call<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
+        let result = work(self);
+        self.workspace.trim();
+        result
+    }
+
+    /// The calling thread's scratch.
+    pub(crate) fn scratch(&mut self) -> &mut Scratch {
+        &mut self.workspace.scratch(self.pool.threads())[0]
+    }
+
+    /// Lends `work` the calling thread's one `T`.
+    pub(crate) fn with_scratch<T: Default + Send + 'static, R>(
+        &mut self,
+        work: impl FnOnce(&mut T, &mut Self) -> R,
+    ) -> R {
+        let mut value = self.scratch().take();
+        let result = work(&mut value, self);
+        self.scratch().put(value);
+        result
+    }
+
+    /// As [`Pool::for_each`], on this context's threads and their scratch.
+    pub(crate) fn for_each<Job: Send, State>(
+        &mut self,
+        jobs: impl ExactSizeIterator<Item = Job> + Send,
+        start: impl Fn() -> Result<State> + Sync,
+        work: impl Fn(Job, &mut State, &mut Scratch) -> Result<()> + Sync,
+    ) -> Result<()> {
+        self.pool.for_each(self.workspace.scratch(self.pool.threads()), jobs, start, work)
     }
 }

@@ -11,10 +11,10 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// The calling thread and any helpers, each with its own scratch.
+/// The calling thread and any helpers.
 #[derive(Debug)]
 pub(crate) struct Pool {
-    scratch: Vec<Scratch>,
+    threads: usize,
     helpers: Option<Helpers>,
 }
 
@@ -64,25 +64,19 @@ impl Drop for Helpers {
 
 impl Default for Pool {
     fn default() -> Self {
-        Self { scratch: vec![Scratch::default()], helpers: None }
+        Self { threads: 1, helpers: None }
     }
 }
 
 impl Pool {
     pub(crate) fn threads(&self) -> usize {
-        self.scratch.len()
+        self.threads
     }
 
     pub(crate) fn resize(&mut self, threads: usize) {
-        if threads != self.threads() {
-            self.scratch.resize_with(threads, Scratch::default);
-            self.helpers = None;
+        if threads != self.threads {
+            *self = Self { threads, helpers: None };
         }
-    }
-
-    /// The calling thread's scratch.
-    pub(crate) fn scratch(&mut self) -> &mut Scratch {
-        &mut self.scratch[0]
     }
 
     /// Runs `work` on every job, handing them out in order. `start` makes each thread's own state.
@@ -90,6 +84,7 @@ impl Pool {
     /// After a failure no job starts, and the error is that of the earliest job, whatever the thread count.
     pub(crate) fn for_each<Job: Send, State>(
         &mut self,
+        scratch: &mut [Scratch],
         jobs: impl ExactSizeIterator<Item = Job> + Send,
         start: impl Fn() -> Result<State> + Sync,
         work: impl Fn(Job, &mut State, &mut Scratch) -> Result<()> + Sync,
@@ -97,7 +92,7 @@ impl Pool {
         let threads = self.threads().min(jobs.len());
         if threads <= 1 {
             let mut state = start()?;
-            return { jobs }.try_for_each(|job| work(job, &mut state, self.scratch()));
+            return { jobs }.try_for_each(|job| work(job, &mut state, &mut scratch[0]));
         }
         let queue = Mutex::new((jobs.enumerate(), None::<(usize, Error)>));
         let next = || match &mut *lock(&queue) {
@@ -115,8 +110,8 @@ impl Pool {
                 *earliest = earliest.take().into_iter().chain([failure]).min_by_key(|(index, _)| *index);
             }
         };
-        let helpers = Self::helpers(&mut self.helpers, self.scratch.len() - 1)?;
-        let (own, others) = self.scratch[..threads].split_at_mut(1);
+        let helpers = Self::helpers(&mut self.helpers, self.threads - 1)?;
+        let (own, others) = scratch[..threads].split_at_mut(1);
         helpers.in_place_scope(|scope| {
             others.iter_mut().for_each(|scratch| scope.spawn(|_| drain(scratch)));
             drain(&mut own[0]);
@@ -158,7 +153,7 @@ mod tests {
             MARK.set(Some(SlowToEnd));
             Ok(())
         };
-        pool.for_each(0..3, || Ok(()), mark).unwrap();
+        pool.for_each(&mut <[Scratch; 3]>::default(), 0..3, || Ok(()), mark).unwrap();
         drop(pool);
         assert_eq!(ENDED.load(SeqCst), 2);
     }

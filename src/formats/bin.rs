@@ -7,7 +7,7 @@ use super::zip::{self, Member, Zip};
 use super::{Contents, Input, Supply, about_tensor, check_count, check_data_len};
 use crate::error::{Error, Result, ensure, error};
 use crate::nd4j::{Array, Container, Era, Header, Style};
-use crate::simd::Level;
+use crate::simd::Isa;
 use crate::tensor::{Layout, TensorView};
 
 const COEFFICIENTS: &str = "coefficients.bin";
@@ -44,7 +44,7 @@ impl Entry {
     }
 
     fn read_elements(&self, data: impl Read, out: &mut [u8]) -> Result<()> {
-        Array::read_data(self.header.clone(), data)?.view()?.gather(Level::preferred()?, 0, out);
+        Array::read_data(self.header.clone(), data)?.view()?.gather(Isa::preferred()?, 0, out);
         Ok(())
     }
 }

@@ -29,8 +29,8 @@ use std::fmt;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::str::FromStr;
 
+use crate::archive::index::{MAX_TENSORS, check_name};
 use crate::error::{Error, Result, ensure, error};
-use crate::frame::archive::index::{MAX_TENSORS, check_name};
 use crate::tensor::{Layout, Storage, Tensor};
 
 /// A kind of tensor file.

@@ -7,9 +7,9 @@ use py_literal::Value;
 use serde::{Deserialize, Serialize};
 
 use super::{Contents, Input, Supply, about_tensor, check_data_len};
+use crate::archive::UNNAMED;
 use crate::element::TypeEx;
 use crate::error::{Result, ensure, error};
-use crate::frame::archive::UNNAMED;
 use crate::tensor::{Layout, TensorView};
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";

@@ -1,7 +1,7 @@
-//! A frame's blocks, as far as they can be checked without decoding.
+//! A frame's records, as far as they can be checked without decoding.
 
 use super::CompressionDescriptor;
-use super::block::{self, Block};
+use super::record::{self, Record};
 use crate::codec::{ChunkCx, Codec};
 use crate::error::{Result, ensure};
 use crate::exec::Context;
@@ -14,22 +14,21 @@ pub(crate) enum Checksums {
     Trust,
 }
 
-/// A frame that suits its codec, whose side information is intact and whose blocks are all there.
+/// A frame that suits its codec, whose side information is intact and whose records are all there.
 pub(crate) struct Body<'a> {
     pub(super) codec: &'a dyn Codec,
-    pub(super) descriptor: &'a CompressionDescriptor,
-    pub(super) side: Block<'a>,
-    blocks: Reader<'a>,
+    pub(super) header: &'a CompressionDescriptor,
+    pub(super) side: Record<'a>,
+    records: Reader<'a>,
 }
 
 impl<'a> Body<'a> {
     pub(crate) fn read(
         codec: &'a dyn Codec,
-        descriptor: &'a CompressionDescriptor,
+        header: &'a CompressionDescriptor,
         bytes: &'a [u8],
     ) -> Result<Self> {
-        let (info, payload_version, len) =
-            (codec.info(), descriptor.payload_version(), descriptor.compressed_len());
+        let (info, payload_version, len) = (codec.info(), header.payload_version(), header.compressed_len());
         ensure!(
             (1..=info.payload_version()).contains(&payload_version),
             Unsupported,
@@ -37,51 +36,51 @@ impl<'a> Body<'a> {
             info.name(),
             info.payload_version()
         );
-        info.check_type(descriptor.layout().type_ex())?;
+        info.check_type(header.layout().type_ex())?;
         ensure!(
             len <= bytes.len(),
             Corrupt,
             "the frame is cut short: {} of its {len} bytes are here",
             bytes.len()
         );
-        let mut blocks = Reader::new(&bytes[descriptor.header_len..len], "the frame's chunk list");
-        let mut side = Block::default();
-        if descriptor.has_side_info() {
-            side = Block::read(&mut blocks)?;
+        let mut records = Reader::new(&bytes[header.header_len..len], "the frame's chunk list");
+        let mut side = Record::default();
+        if header.has_side_info() {
+            side = Record::read(&mut records)?;
             side.verify(0).map_err(|error| error.about("the frame's side information"))?;
         }
-        let mut walk = blocks.clone();
-        (0..descriptor.chunks().count()).try_for_each(|_| Block::read(&mut walk).map(drop))?;
+        let mut walk = records.clone();
+        (0..header.chunks().count()).try_for_each(|_| Record::read(&mut walk).map(drop))?;
         walk.finish()?;
-        Ok(Self { codec, descriptor, side, blocks })
+        Ok(Self { codec, header, side, records })
     }
 
     /// Fails if a chunk was altered.
     pub(crate) fn verify(&self, cx: &mut Context) -> Result<()> {
-        self.for_each_block(0..self.descriptor.chunks().count(), Checksums::Verify, cx, |_, _, _| Ok(()))
+        self.for_each_record(0..self.header.chunks().count(), Checksums::Verify, cx, |_, _, _| Ok(()))
     }
 
-    pub(super) fn for_each_block<Job: Send>(
+    pub(super) fn for_each_record<Job: Send>(
         &self,
         jobs: impl ExactSizeIterator<Item = Job> + Send,
         checksums: Checksums,
         cx: &mut Context,
         visit: impl Fn(Job, &[u8], &mut ChunkCx) -> Result<()> + Sync,
     ) -> Result<()> {
-        let (chunks, level, mut blocks) = (self.descriptor.chunks(), cx.level, self.blocks.clone());
-        let jobs = jobs.enumerate().map(|(index, job)| (index, job, Block::read(&mut blocks)));
-        cx.pool.for_each(
+        let (chunks, isa, mut records) = (self.header.chunks(), cx.isa, self.records.clone());
+        let jobs = jobs.enumerate().map(|(index, job)| (index, job, Record::read(&mut records)));
+        cx.for_each(
             jobs,
             || Ok(()),
-            |(index, job, block), (), scratch| {
-                let visited = block.and_then(|block| {
+            |(index, job, record), (), scratch| {
+                let visited = record.and_then(|record| {
                     if checksums == Checksums::Verify {
-                        block.verify(block::chunk_salt(self.side.checksum, index))?;
+                        record.verify(record::chunk_salt(self.side.checksum, index))?;
                     }
-                    visit(job, block.payload, &mut chunks.cx(index, level, scratch))
+                    visit(job, record.payload, &mut chunks.cx(index, isa, scratch))
                 });
                 visited.map_err(|error| {
-                    error.about(format_args!("chunk {index} of the {} frame", self.descriptor.codec()))
+                    error.about(format_args!("chunk {index} of the {} frame", self.header.codec()))
                 })
             },
         )

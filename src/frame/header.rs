@@ -1,14 +1,15 @@
 //! The header that opens every frame.
 
-use super::block::{checksum, checksums_match};
-use crate::codec::stage::Stage;
-use crate::codec::{Chunks, Compressor, MAX_CHUNK_LEN, is_codec_name, noop};
+use super::record::{checksum, checksums_match};
+use crate::codec::{Chunks, CodecInfo, MAX_CHUNK_LEN, is_codec_name};
+use crate::codecs::byte_stage::Stage;
+use crate::codecs::noop;
 use crate::element::TypeEx;
 use crate::error::{Result, ensure, error};
 use crate::tensor::{Layout, MAX_RANK, checked_rank};
 use crate::wire::{Reader, varint_len, write_varint};
 
-pub(super) const MAGIC: [u8; 4] = *b"\x89GPF";
+pub(crate) const MAGIC: [u8; 4] = *b"\x89GPF";
 const VERSION: u8 = 1;
 /// Magic, version, flags, header length, frame length, element type and rank.
 const FIXED_LEN: usize = 16;
@@ -172,42 +173,46 @@ fn varints(chunks: Chunks<'_>) -> impl Iterator<Item = u64> {
     chunks.layout.shape().iter().copied().chain([chunks.len]).map(|field| field as u64)
 }
 
-pub(super) fn len(compressor: &Compressor, chunks: Chunks) -> usize {
-    let names = 2 + compressor.info().name().len() + usize::from(compressor.stage.is_some());
-    FIXED_LEN + varints(chunks).map(varint_len).sum::<usize>() + names + CHECKSUM_LEN
+/// What a header says that is known before the frame is written.
+#[derive(Clone, Copy)]
+pub(super) struct Fields<'a> {
+    pub(super) info: &'a CodecInfo,
+    pub(super) stage: Option<Stage>,
+    pub(super) chunks: Chunks<'a>,
 }
 
-/// Fills `header`, which is [`len`] bytes long.
-pub(super) fn write(
-    header: &mut [u8],
-    compressor: &Compressor,
-    chunks: Chunks,
-    has_side_info: bool,
-    frame_len: usize,
-) {
-    let (info, header_len) = (compressor.info(), header.len());
-    let flags =
-        [(info.is_lossy(), LOSSY), (has_side_info, HAS_SIDE_INFO), (compressor.stage.is_some(), HAS_STAGE)];
-    let mut at = 0;
-    let mut put = |bytes: &[u8]| {
-        header[at..at + bytes.len()].copy_from_slice(bytes);
-        at += bytes.len();
-    };
-    put(&MAGIC);
-    put(&[VERSION, flags.into_iter().filter(|flag| flag.0).map(|flag| flag.1).sum()]);
-    put(&(header_len as u16).to_le_bytes());
-    put(&(frame_len as u64).to_le_bytes()[..6]);
-    put(&[chunks.layout.type_ex().code(), chunks.layout.rank() as u8]);
-    for field in varints(chunks) {
-        let mut varint = [0; 10];
-        let len = write_varint(&mut varint, field);
-        put(&varint[..len]);
+impl Fields<'_> {
+    pub(super) fn len(self) -> usize {
+        let names = 2 + self.info.name().len() + usize::from(self.stage.is_some());
+        FIXED_LEN + varints(self.chunks).map(varint_len).sum::<usize>() + names + CHECKSUM_LEN
     }
-    put(&[info.payload_version(), info.name().len() as u8]);
-    put(info.name().as_bytes());
-    if let Some((stage, _)) = compressor.stage {
-        put(&[stage as u8]);
+
+    /// Fills the first [`len`](Self::len) bytes of `frame`.
+    pub(super) fn write(self, frame: &mut [u8], has_side_info: bool, frame_len: usize) {
+        let (Self { info, stage, chunks }, header_len) = (self, self.len());
+        let header = &mut frame[..header_len];
+        let flags = [(info.is_lossy(), LOSSY), (has_side_info, HAS_SIDE_INFO), (stage.is_some(), HAS_STAGE)];
+        let mut at = 0;
+        let mut put = |bytes: &[u8]| {
+            header[at..at + bytes.len()].copy_from_slice(bytes);
+            at += bytes.len();
+        };
+        put(&MAGIC);
+        put(&[VERSION, flags.into_iter().filter(|flag| flag.0).map(|flag| flag.1).sum()]);
+        put(&(header_len as u16).to_le_bytes());
+        put(&(frame_len as u64).to_le_bytes()[..6]);
+        put(&[chunks.layout.type_ex().code(), chunks.layout.rank() as u8]);
+        for field in varints(chunks) {
+            let mut varint = [0; 10];
+            let len = write_varint(&mut varint, field);
+            put(&varint[..len]);
+        }
+        put(&[info.payload_version(), info.name().len() as u8]);
+        put(info.name().as_bytes());
+        if let Some(stage) = stage {
+            put(&[stage as u8]);
+        }
+        let (fields, stored) = header.split_at_mut(header_len - CHECKSUM_LEN);
+        stored.copy_from_slice(&(checksum(fields) as u32).to_le_bytes());
     }
-    let (fields, stored) = header.split_at_mut(header_len - CHECKSUM_LEN);
-    stored.copy_from_slice(&(checksum(fields) as u32).to_le_bytes());
 }

@@ -1,11 +1,13 @@
 //! Frames: a [`CompressionDescriptor`] followed by checksummed, independent chunks.
 
-pub(crate) mod archive;
-pub(crate) mod block;
 pub(crate) mod body;
+mod chain;
 pub(crate) mod decode;
-pub(crate) mod encode;
-mod header;
+mod encode;
+pub(crate) mod header;
 mod output;
+pub(crate) mod record;
+pub(crate) mod sum;
 
+pub(crate) use chain::Chain;
 pub use header::CompressionDescriptor;

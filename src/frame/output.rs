@@ -1,11 +1,10 @@
-//! Laying blocks of unknown lengths end to end, in order, from several threads.
+//! Laying records of unknown lengths end to end, in order, from several threads.
 
 use std::sync::{Condvar, Mutex, PoisonError};
 
 use crate::error::Result;
-use crate::exec::{grown, lock};
-use crate::simd::{Level, Store, update};
-use crate::tensor::Storage;
+use crate::exec::{Buffer, grown, lock};
+use crate::simd::{Isa, Store, update};
 
 const YIELDS_BEFORE_SLEEP: usize = 100;
 
@@ -13,15 +12,15 @@ const YIELDS_BEFORE_SLEEP: usize = 100;
 pub(super) struct Output<'a> {
     state: Mutex<State<'a>>,
     turn: Condvar,
-    /// Whether a single thread writes, so that a block can be built where it will lie.
+    /// Whether a single thread writes, so that a record can be built where it will lie.
     alone: bool,
-    /// How blocks that were built elsewhere are copied in.
-    copying: (Level, Store),
+    /// How records that were built elsewhere are copied in.
+    copying: (Isa, Store),
 }
 
 struct State<'a> {
     free: &'a mut [u8],
-    /// The bytes of all blocks so far, also of those that found no room.
+    /// The bytes of all records so far, also of those that found no room.
     len: usize,
     next: usize,
     abandoned: bool,
@@ -40,41 +39,41 @@ impl<'a> State<'a> {
 }
 
 impl<'a> Output<'a> {
-    pub(super) fn new(free: &'a mut [u8], alone: bool, level: Level) -> Self {
+    pub(super) fn new(free: &'a mut [u8], alone: bool, isa: Isa) -> Self {
         Self {
-            copying: (level, Store::for_output(free.len())),
+            copying: (isa, Store::for_output(free.len())),
             state: Mutex::new(State { free, len: 0, next: 0, abandoned: false }),
             turn: Condvar::new(),
             alone,
         }
     }
 
-    /// The bytes that the blocks take. If that is more than there was room for, they are not all there.
+    /// The bytes that the records take. If that is more than there was room for, they are not all there.
     pub(super) fn len(&self) -> usize {
         lock(&self.state).len
     }
 
-    /// Adds block `index`, which `build` writes into `room` bytes. Indices must be handed out in order.
+    /// Adds record `index`, which `build` writes into `room` bytes. Indices must be handed out in order.
     pub(super) fn append(
         &self,
         index: usize,
         room: usize,
-        staging: &mut Storage<u8>,
+        staging: &mut Buffer<u8>,
         build: impl FnOnce(&mut [u8]) -> Result<usize>,
     ) -> Result<()> {
         if self.alone {
             let mut state = lock(&self.state);
-            if let Some(block) = state.free.get_mut(..room) {
-                let len = build(block)?;
+            if let Some(record) = state.free.get_mut(..room) {
+                let len = build(record)?;
                 state.claim(len);
                 return Ok(());
             }
         }
         let mut turn = Turn { output: self, taken: false };
-        let block = grown(staging, room)?;
-        let len = build(block)?;
+        let record = grown(staging, room)?;
+        let len = build(record)?;
         let waiting = |state: &mut State| state.next != index && !state.abandoned;
-        // The block before is usually moments from done, and waking from sleep takes as long as a block.
+        // The record before is usually moments from done, and waking from sleep takes as long as a record.
         for _ in (0..YIELDS_BEFORE_SLEEP).take_while(|_| waiting(&mut lock(&self.state))) {
             std::thread::yield_now();
         }
@@ -86,13 +85,13 @@ impl<'a> Output<'a> {
         turn.taken = true;
         drop(turn);
         if let Some(place) = place {
-            update::copy(self.copying.0, &block[..len], place, self.copying.1);
+            update::copy(self.copying.0, &record[..len], place, self.copying.1);
         }
         Ok(())
     }
 }
 
-/// Wakes the threads behind this one, also when its block failed or panicked and will never come.
+/// Wakes the threads behind this one, also when its record failed or panicked and will never come.
 struct Turn<'o, 'a> {
     output: &'o Output<'a>,
     taken: bool,

@@ -2,11 +2,11 @@
 
 use half::{bf16, f16};
 
+use super::dispatch::dispatch;
 use super::isa::{LANES, Simd};
-use super::level::dispatch;
 use super::store::Writer;
 use super::streams::{self, STREAMS};
-use super::{Level, Store, minifloat};
+use super::{Isa, Store, minifloat};
 use crate::element::{Minifloat, TypeEx};
 
 /// Brings values into an encoding's range before a cast.
@@ -33,22 +33,15 @@ impl Fit {
 
 /// Casts to an encoding of one or two bytes: floats round to nearest even; integers truncate and saturate,
 /// with NaN as 0.
-pub(crate) fn narrow(level: Level, src: &[f32], to: TypeEx, fit: Option<Fit>, dst: &mut [u8]) {
+pub(crate) fn narrow(isa: Isa, src: &[f32], to: TypeEx, fit: Option<Fit>, dst: &mut [u8]) {
     assert!(to.width() <= 2 && dst.len() == src.len() * to.width());
-    dispatch!(level, narrow_scalar(src, to, fit, dst), |s| narrow_vector(s, src, to, fit, dst));
+    dispatch!(isa, narrow_scalar(src, to, fit, dst), |s| narrow_vector(s, src, to, fit, dst));
 }
 
 /// Casts from an encoding of one or two bytes, which is exact, and multiplies by `scale` if there is one.
-pub(crate) fn widen(
-    level: Level,
-    src: &[u8],
-    from: TypeEx,
-    scale: Option<f32>,
-    dst: &mut [f32],
-    store: Store,
-) {
+pub(crate) fn widen(isa: Isa, src: &[u8], from: TypeEx, scale: Option<f32>, dst: &mut [f32], store: Store) {
     assert!(from.width() <= 2 && src.len() == dst.len() * from.width());
-    dispatch!(level, widen_scalar(src, from, scale, dst), |s| widen_vector(s, src, from, scale, dst, store));
+    dispatch!(isa, widen_scalar(src, from, scale, dst), |s| widen_vector(s, src, from, scale, dst, store));
 }
 
 #[inline(never)]
@@ -212,15 +205,15 @@ fn widen_vector<S: Simd>(s: S, src: &[u8], from: TypeEx, scale: Option<f32>, dst
 }
 
 #[cfg(test)]
-pub(super) fn probes(probes: &mut super::catalogue::Probes) {
+pub(crate) fn kernel_cases(cases: &mut super::kernel_case::KernelCases) {
     for &to in TypeEx::ALL.iter().filter(|t| t.width() <= 2) {
         for (label, fit) in [("", None), (", fitted", Some(Fit { scale: 4.0, limit: 100.0 }))] {
-            probes.add(format!("narrow to {to}{label}"), move |level, input, out| {
-                narrow(level, input.floats, to, fit, &mut out.bytes[..input.floats.len() * to.width()]);
+            cases.add(format!("narrow to {to}{label}"), move |isa, input, out| {
+                narrow(isa, input.floats, to, fit, &mut out.bytes[..input.floats.len() * to.width()]);
             });
-            probes.add(format!("widen from {to}{label}"), move |level, input, out| {
+            cases.add(format!("widen from {to}{label}"), move |isa, input, out| {
                 let src = &input.bytes[..input.floats.len() * to.width()];
-                widen(level, src, to, fit.map(|fit| fit.scale), out.floats, input.store);
+                widen(isa, src, to, fit.map(|fit| fit.scale), out.floats, input.store);
             });
         }
     }

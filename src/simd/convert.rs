@@ -1,8 +1,8 @@
 //! Conversion between any two element encodings.
 
 use super::cast::{self, Fit};
-use super::level::dispatch;
-use super::{Level, Store, update};
+use super::dispatch::dispatch;
+use super::{Isa, Store, update};
 use crate::element::TypeEx;
 use crate::error::{Result, ensure};
 
@@ -34,14 +34,14 @@ pub fn convert(src: &[u8], from: TypeEx, dst: &mut [u8], to: TypeEx) -> Result<(
         to.width()
     );
     let store = Store::for_output(dst.len());
-    Conversion { level: Level::preferred()?, from, to, keep_finite: false, store }.run(src, dst);
+    Conversion { isa: Isa::preferred()?, from, to, keep_finite: false, store }.run(src, dst);
     Ok(())
 }
 
 /// A conversion of bytes at any alignment.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Conversion {
-    pub(crate) level: Level,
+    pub(crate) isa: Isa,
     pub(crate) from: TypeEx,
     pub(crate) to: TypeEx,
     /// Whether finite values saturate where they would overflow to infinity.
@@ -51,14 +51,19 @@ pub(crate) struct Conversion {
 
 impl Conversion {
     /// The conversion between a tensor's own type and the one that its codec works in.
-    pub(crate) fn keeping_finite(level: Level, from: TypeEx, to: TypeEx) -> Self {
-        Self { level, from, to, keep_finite: true, store: Store::Cached }
+    pub(crate) fn keeping_finite(isa: Isa, from: TypeEx, to: TypeEx) -> Self {
+        Self { isa, from, to, keep_finite: true, store: Store::Cached }
+    }
+
+    /// Whether `elements`, as its input or its output, can stand for the other too.
+    pub(crate) fn is_needless(self, elements: &[u8]) -> bool {
+        self.from == self.to && elements.as_ptr().addr().is_multiple_of(self.to.width())
     }
 
     pub(crate) fn run(self, src: &[u8], dst: &mut [u8]) {
-        let Self { level, from, to, store, .. } = self;
+        let Self { isa, from, to, store, .. } = self;
         if from == to {
-            return update::copy(level, src, dst, store);
+            return update::copy(isa, src, dst, store);
         }
         if from.width() > 2 && from != TypeEx::Float && to.width() > 2 && to != TypeEx::Float {
             return between_wide_types(src, from, dst, to);
@@ -78,13 +83,13 @@ impl Conversion {
     }
 
     fn read_floats(self, src: &[u8], floats: &mut [f32], store: Store) {
-        let Self { level, from, to, keep_finite, .. } = self;
+        let Self { isa, from, to, keep_finite, .. } = self;
         match from {
-            _ if from.width() <= 2 => cast::widen(level, src, from, None, floats, store),
+            _ if from.width() <= 2 => cast::widen(isa, src, from, None, floats, store),
             TypeEx::Float => bytemuck::cast_slice_mut(floats).copy_from_slice(src),
             TypeEx::Double if to == TypeEx::Float => {
                 let limit = if keep_finite { f32::MAX } else { f32::INFINITY };
-                dispatch!(level, narrow_doubles(src, limit, floats), |_s| narrow_doubles(src, limit, floats));
+                dispatch!(isa, narrow_doubles(src, limit, floats), |_s| narrow_doubles(src, limit, floats));
             }
             _ => {
                 for (bytes, float) in src.chunks_exact(from.width()).zip(floats) {
@@ -96,13 +101,13 @@ impl Conversion {
     }
 
     fn write_floats(self, floats: &[f32], dst: &mut [u8]) {
-        let Self { level, to, keep_finite, .. } = self;
+        let Self { isa, to, keep_finite, .. } = self;
         match to {
             _ if to.width() <= 2 => {
-                cast::narrow(level, floats, to, keep_finite.then(|| Fit::saturating(to)), dst)
+                cast::narrow(isa, floats, to, keep_finite.then(|| Fit::saturating(to)), dst)
             }
             TypeEx::Float => dst.copy_from_slice(bytemuck::cast_slice(floats)),
-            TypeEx::Double => dispatch!(level, widen_floats(floats, dst), |_s| widen_floats(floats, dst)),
+            TypeEx::Double => dispatch!(isa, widen_floats(floats, dst), |_s| widen_floats(floats, dst)),
             _ => between_wide_types(bytemuck::cast_slice(floats), TypeEx::Float, dst, to),
         }
     }
@@ -197,15 +202,15 @@ impl Number {
 }
 
 #[cfg(test)]
-pub(super) fn probes(probes: &mut super::catalogue::Probes) {
-    probes.add("narrow from DOUBLE", |level, input, out| {
+pub(crate) fn kernel_cases(cases: &mut super::kernel_case::KernelCases) {
+    cases.add("narrow from DOUBLE", |isa, input, out| {
         let len = input.bytes.len() / 8;
-        let conversion = Conversion::keeping_finite(level, TypeEx::Double, TypeEx::Float);
+        let conversion = Conversion::keeping_finite(isa, TypeEx::Double, TypeEx::Float);
         conversion.run(&input.bytes[..8 * len], bytemuck::cast_slice_mut(&mut out.floats[..len]));
     });
-    probes.add_memory_bound("widen to DOUBLE", |level, input, out| {
+    cases.add_memory_bound("widen to DOUBLE", |isa, input, out| {
         let len = input.floats.len() / 2;
-        let conversion = Conversion::keeping_finite(level, TypeEx::Float, TypeEx::Double);
+        let conversion = Conversion::keeping_finite(isa, TypeEx::Float, TypeEx::Double);
         conversion.run(bytemuck::cast_slice(&input.floats[..len]), &mut out.bytes[..8 * len]);
     });
 }

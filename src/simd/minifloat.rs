@@ -6,7 +6,7 @@ use crate::element::Minifloat;
 
 /// The code nearest to each magnitude, which the caller has clamped to the format's range.
 #[inline(always)]
-pub(super) fn round_magnitude<S: Simd>(s: S, format: Minifloat, magnitude: S::Vector) -> S::Vector {
+pub(crate) fn round_magnitude<S: Simd>(s: S, format: Minifloat, magnitude: S::Vector) -> S::Vector {
     let dropped = 23 - format.mantissa_bits;
     let least_normal = s.splat(format.least_normal_bits());
     let exponent = s.max(s.and(magnitude, s.splat(INFINITY)), least_normal);
@@ -18,7 +18,7 @@ pub(super) fn round_magnitude<S: Simd>(s: S, format: Minifloat, magnitude: S::Ve
 
 /// [`Minifloat::encode`] of each lane.
 #[inline(always)]
-pub(super) fn encode<S: Simd>(s: S, format: Minifloat, values: S::Vector) -> S::Vector {
+pub(crate) fn encode<S: Simd>(s: S, format: Minifloat, values: S::Vector) -> S::Vector {
     let magnitude = s.magnitude(values);
     // Infinity's code follows the largest value's, so the next step up rounds to it.
     let (ceiling, is_nan) = match format.infinity {
@@ -31,7 +31,7 @@ pub(super) fn encode<S: Simd>(s: S, format: Minifloat, values: S::Vector) -> S::
 
 /// [`Minifloat::decode`] of each code, by way of an `f16` with the same mantissa and exponent fields.
 #[inline(always)]
-pub(super) fn decode<S: Simd>(s: S, format: Minifloat, codes: [u8; LANES]) -> S::Vector {
+pub(crate) fn decode<S: Simd>(s: S, format: Minifloat, codes: [u8; LANES]) -> S::Vector {
     const HALF_BIAS: u32 = 15;
     let mut halves = [0; LANES];
     // The compiler turns this into 16-bit vector operations, which are half as many.

@@ -1,43 +1,35 @@
-//! Kernels, and the one place that picks an instruction set for them.
+//! The vector operations that kernels are written in, the one place that picks an instruction set for them,
+//! and the kernels that several codecs share.
 //!
-//! A kernel is a function of a [`Level`] and slices. It has a plain scalar twin, gives the twin's bits at
-//! every level, knows nothing of codecs and never allocates.
+//! A kernel is a function of an [`Isa`] and slices. It has a plain scalar twin, gives the twin's bits on
+//! every instruction set, and never allocates.
 
 #![allow(unsafe_code)]
 
-mod ahead;
-pub(crate) mod bitmap;
+pub(crate) mod byte_split;
 pub(crate) mod cast;
-#[cfg(test)]
-pub(crate) mod catalogue;
 mod constant;
 pub(crate) mod convert;
-pub(crate) mod digits;
-pub(crate) mod exponents;
-pub(crate) mod fields;
-pub(crate) mod graded;
-pub(crate) mod integers;
-mod isa;
-mod level;
-pub(crate) mod matrix;
-mod minifloat;
-pub(crate) mod periods;
+pub(crate) mod dispatch;
+pub(crate) mod gather;
+pub(crate) mod gemm;
+pub(crate) mod isa;
+#[cfg(test)]
+pub(crate) mod kernel_case;
+pub(crate) mod minifloat;
 pub(crate) mod planes;
+mod prefetch;
 pub(crate) mod random;
-pub(crate) mod rans;
 pub(crate) mod reduce;
-pub(crate) mod scaled;
-pub(crate) mod select;
-mod store;
-mod streams;
-pub(crate) mod threshold;
+pub(crate) mod store;
+pub(crate) mod streams;
 pub(crate) mod transpose;
 pub(crate) mod update;
 
-pub(crate) use ahead::Ahead;
 pub(crate) use constant::with_constant;
-pub(crate) use level::Level;
-pub use level::SimdLevel;
+pub(crate) use dispatch::Isa;
+pub use dispatch::SimdLevel;
+pub(crate) use prefetch::Prefetcher;
 pub(crate) use store::Store;
 
 /// Clears the sign of an `f32`. What is left orders magnitudes as integers, with NaN above infinity.

@@ -1,15 +1,15 @@
 //! Byte planes: byte `p` of every element, for each `p` in turn.
 
-use super::Level;
+use super::Isa;
+use super::dispatch::dispatch;
 use super::isa::{LANES, Simd};
-use super::level::dispatch;
 
 const GROUP: usize = 4 * LANES;
 
 /// Lays the `width` planes of `elements` end to end in `planes`.
-pub(crate) fn split(level: Level, elements: &[u8], width: usize, planes: &mut [u8]) {
+pub(crate) fn split(isa: Isa, elements: &[u8], width: usize, planes: &mut [u8]) {
     assert!(elements.len() == planes.len() && elements.len().is_multiple_of(width));
-    dispatch!(level, split_scalar(elements, width, planes, 0), |s| match width {
+    dispatch!(isa, split_scalar(elements, width, planes, 0), |s| match width {
         2 => split_vector::<_, 2>(s, elements, planes),
         4 => split_vector::<_, 4>(s, elements, planes),
         _ => split_scalar(elements, width, planes, 0),
@@ -17,9 +17,9 @@ pub(crate) fn split(level: Level, elements: &[u8], width: usize, planes: &mut [u
 }
 
 /// Undoes [`split`].
-pub(crate) fn join(level: Level, planes: &[u8], width: usize, elements: &mut [u8]) {
+pub(crate) fn join(isa: Isa, planes: &[u8], width: usize, elements: &mut [u8]) {
     assert!(elements.len() == planes.len() && elements.len().is_multiple_of(width));
-    dispatch!(level, join_scalar(planes, width, elements, 0), |s| match width {
+    dispatch!(isa, join_scalar(planes, width, elements, 0), |s| match width {
         2 => join_vector::<_, 2>(s, planes, elements),
         4 => join_vector::<_, 4>(s, planes, elements),
         _ => join_scalar(planes, width, elements, 0),
@@ -97,13 +97,13 @@ fn join_vector<S: Simd, const WIDTH: usize>(s: S, planes: &[u8], elements: &mut 
 }
 
 #[cfg(test)]
-pub(super) fn probes(probes: &mut super::catalogue::Probes) {
+pub(crate) fn kernel_cases(cases: &mut super::kernel_case::KernelCases) {
     for width in [2, 4] {
-        probes.add(format!("split {width} planes"), move |level, input, out| {
-            split(level, input.bytes, width, out.bytes)
+        cases.add(format!("split {width} planes"), move |isa, input, out| {
+            split(isa, input.bytes, width, out.bytes)
         });
-        probes.add(format!("join {width} planes"), move |level, input, out| {
-            join(level, input.bytes, width, out.bytes)
+        cases.add(format!("join {width} planes"), move |isa, input, out| {
+            join(isa, input.bytes, width, out.bytes)
         });
     }
 }

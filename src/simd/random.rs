@@ -43,7 +43,7 @@ impl Random {
 
     /// [`Self::unit`] for 16 elements from `offset` on.
     #[inline(always)]
-    pub(super) fn units<S: Simd>(self, s: S, offset: usize) -> S::Vector {
+    pub(crate) fn units<S: Simd>(self, s: S, offset: usize) -> S::Vector {
         let lanes = s.load(&[0u32, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15]);
         let x = s.add(s.splat(self.counter.wrapping_add(offset as u32)), lanes);
         let x = s.xor(s.mul(s.xor(x, s.shr(x, 16)), s.splat(MULTIPLIERS[0])), s.splat(self.key));

@@ -1,17 +1,17 @@
 //! Reductions. Sums run in 16 lanes at every level, so their rounding is the same everywhere.
 
+use super::dispatch::dispatch;
 use super::isa::{LANES, Simd};
-use super::level::dispatch;
-use super::{INFINITY, Level, MAGNITUDE};
+use super::{INFINITY, Isa, MAGNITUDE};
 
 /// The largest magnitude among the finite values, or 0 if there are none.
-pub(crate) fn max_finite_magnitude(level: Level, values: &[f32]) -> f32 {
-    f32::from_bits(dispatch!(level, max_scalar::<true>(values), |s| max_vector::<_, true>(s, values)))
+pub(crate) fn max_finite_magnitude(isa: Isa, values: &[f32]) -> f32 {
+    f32::from_bits(dispatch!(isa, max_scalar::<true>(values), |s| max_vector::<_, true>(s, values)))
 }
 
 /// The bits of the largest magnitude, which are [`INFINITY`] or more if any value is not finite.
-pub(crate) fn max_magnitude_bits(level: Level, values: &[f32]) -> u32 {
-    dispatch!(level, max_scalar::<false>(values), |s| max_vector::<_, false>(s, values))
+pub(crate) fn max_magnitude_bits(isa: Isa, values: &[f32]) -> u32 {
+    dispatch!(isa, max_scalar::<false>(values), |s| max_vector::<_, false>(s, values))
 }
 
 #[inline(always)]
@@ -37,24 +37,24 @@ fn max_vector<S: Simd, const FINITE: bool>(s: S, values: &[f32]) -> u32 {
 }
 
 /// The sum of squares, which is finite exactly when every value is.
-pub(crate) fn sum_of_squares(level: Level, values: &[f32]) -> f64 {
-    squares_and_distance(level, values, values, 0.0)[0]
+pub(crate) fn sum_of_squares(isa: Isa, values: &[f32]) -> f64 {
+    squares_and_distance(isa, values, values, 0.0)[0]
 }
 
 /// The sums of squares of `a` and of `a - scale * b`, in one pass.
-pub(crate) fn squares_and_distance(level: Level, a: &[f32], b: &[f32], scale: f32) -> [f64; 2] {
+pub(crate) fn squares_and_distance(isa: Isa, a: &[f32], b: &[f32], scale: f32) -> [f64; 2] {
     assert_eq!(a.len(), b.len());
     // Short runs keep the rounding of the f32 partial sums small.
     const RUN: usize = 256 * LANES;
     let mut totals = [0.0; 2];
     for (a, b) in a.chunks(RUN).zip(b.chunks(RUN)) {
         let (a_vectors, b_vectors) = (a.as_chunks().0, b.as_chunks().0);
-        let lanes = dispatch!(level, squares_scalar(a_vectors, b_vectors, scale), |s| {
+        let lanes = dispatch!(isa, squares_scalar(a_vectors, b_vectors, scale), |s| {
             squares_vector(s, a_vectors, b_vectors, scale)
         });
         let mut sums = lanes.map(|lanes| lanes.into_iter().map(f64::from).sum::<f64>());
         let mut done = a_vectors.len() * LANES;
-        if !are_accurate(sums) && max_magnitude_bits(level, a) | max_magnitude_bits(level, b) != 0 {
+        if !are_accurate(sums) && max_magnitude_bits(isa, a) | max_magnitude_bits(isa, b) != 0 {
             (sums, done) = ([0.0; 2], 0);
         }
         for (&a, &b) in a[done..].iter().zip(&b[done..]) {
@@ -93,15 +93,13 @@ fn squares_vector<S: Simd>(s: S, a: &[[f32; LANES]], b: &[[f32; LANES]], scale: 
 }
 
 #[cfg(test)]
-pub(super) fn probes(probes: &mut super::catalogue::Probes) {
-    probes.add("largest magnitude", |level, input, out| {
-        out.word = max_magnitude_bits(level, input.floats).into()
+pub(crate) fn kernel_cases(cases: &mut super::kernel_case::KernelCases) {
+    cases.add("largest magnitude", |isa, input, out| out.word = max_magnitude_bits(isa, input.floats).into());
+    cases.add("largest finite magnitude", |isa, input, out| {
+        out.word = max_finite_magnitude(isa, input.floats).to_bits().into();
     });
-    probes.add("largest finite magnitude", |level, input, out| {
-        out.word = max_finite_magnitude(level, input.floats).to_bits().into();
-    });
-    probes.add("sums of squares", |level, input, out| {
-        let [squares, distance] = squares_and_distance(level, input.finite, out.floats, 0.9);
+    cases.add("sums of squares", |isa, input, out| {
+        let [squares, distance] = squares_and_distance(isa, input.finite, out.floats, 0.9);
         out.word = squares.to_bits() ^ distance.to_bits().rotate_left(32);
     });
 }

@@ -25,13 +25,13 @@ impl Store {
     /// How far ahead a decoder should fetch as it reads `len` bytes. A payload has been in cache since it
     /// was hashed, so for a large output it fetches the next one, and reads then overlap its writes.
     #[inline(always)]
-    pub(super) fn prefetch_distance(self, len: usize) -> usize {
+    pub(crate) fn prefetch_distance(self, len: usize) -> usize {
         if self == Self::Streamed { len } else { PREFETCH_DISTANCE }
     }
 }
 
 /// Writes vectors as a [`Store`] says, and keeps what it wrote borrowed until its drop has fenced it.
-pub(super) struct Writer<'a, S: Simd> {
+pub(crate) struct Writer<'a, S: Simd> {
     simd: S,
     store: Store,
     written: PhantomData<fn(&'a ()) -> &'a ()>,
@@ -39,13 +39,13 @@ pub(super) struct Writer<'a, S: Simd> {
 
 impl<'a, S: Simd> Writer<'a, S> {
     #[inline(always)]
-    pub(super) fn new(simd: S, store: Store) -> Self {
+    pub(crate) fn new(simd: S, store: Store) -> Self {
         Self { simd, store, written: PhantomData }
     }
 
     /// Writes any 64-byte array.
     #[inline(always)]
-    pub(super) fn put<T: Pod>(&self, to: &'a mut T, vector: S::Vector) {
+    pub(crate) fn put<T: Pod>(&self, to: &'a mut T, vector: S::Vector) {
         match self.store {
             Store::Cached => self.simd.store(to, vector),
             // SAFETY: `to` stays borrowed for as long as `self` lives, and dropping `self` fences.

@@ -5,19 +5,19 @@
 
 use super::isa::PREFETCH_DISTANCE;
 
-pub(super) const STREAMS: usize = 4;
+pub(crate) const STREAMS: usize = 4;
 /// How far to prefetch in each part, so that as many bytes are under way as for one.
-pub(super) const DISTANCE: usize = PREFETCH_DISTANCE / STREAMS;
+pub(crate) const DISTANCE: usize = PREFETCH_DISTANCE / STREAMS;
 
 /// Four equal parts, which leave out the last `items.len() % 4`.
 #[inline(always)]
-pub(super) fn parts<T>(items: &[T]) -> [&[T]; STREAMS] {
+pub(crate) fn parts<T>(items: &[T]) -> [&[T]; STREAMS] {
     let len = items.len() / STREAMS;
     [&items[..len], &items[len..][..len], &items[2 * len..][..len], &items[3 * len..][..len]]
 }
 
 #[inline(always)]
-pub(super) fn parts_mut<T>(items: &mut [T]) -> [&mut [T]; STREAMS] {
+pub(crate) fn parts_mut<T>(items: &mut [T]) -> [&mut [T]; STREAMS] {
     let len = items.len() / STREAMS;
     let (front, back) = items.split_at_mut(2 * len);
     let ((a, b), (c, d)) = (front.split_at_mut(len), back.split_at_mut(len));

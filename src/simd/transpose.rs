@@ -1,8 +1,8 @@
 //! Turning columns that lie apart in memory into rows.
 
-use super::Level;
+use super::Isa;
+use super::dispatch::dispatch;
 use super::isa::Simd;
-use super::level::dispatch;
 
 /// A cache line, which is also one vector of a row.
 const LINE: usize = 64;
@@ -23,11 +23,10 @@ pub(crate) struct Columns<'a> {
 }
 
 /// Writes row `r` of `columns`, whose elements have `WIDTH` bytes, at `out[r * pitch..]`.
-pub(crate) fn transpose<const WIDTH: usize>(level: Level, columns: Columns, out: &mut [u8], pitch: usize) {
+pub(crate) fn transpose<const WIDTH: usize>(isa: Isa, columns: Columns, out: &mut [u8], pitch: usize) {
     // With one or two columns, most of a tile would be padding.
-    let level =
-        if columns.step == WIDTH as isize && columns.starts.len() > 2 { level } else { Level::Scalar };
-    dispatch!(level, transpose_scalar::<WIDTH>(columns, out, pitch), |s| match WIDTH {
+    let isa = if columns.step == WIDTH as isize && columns.starts.len() > 2 { isa } else { Isa::Scalar };
+    dispatch!(isa, transpose_scalar::<WIDTH>(columns, out, pitch), |s| match WIDTH {
         1 => transpose_vector::<_, WIDTH, 16>(s, columns, out, pitch),
         2 => transpose_vector::<_, WIDTH, 8>(s, columns, out, pitch),
         4 => transpose_vector::<_, WIDTH, 4>(s, columns, out, pitch),
@@ -128,21 +127,21 @@ fn prefetch<S: Simd>(s: S, bytes: &[u8], starts: &[usize], distance: usize) {
 }
 
 #[cfg(test)]
-pub(super) fn probes(probes: &mut super::catalogue::Probes) {
-    fn add<const WIDTH: usize>(probes: &mut super::catalogue::Probes) {
-        probes.add(format!("transpose {WIDTH}-byte elements"), |level, input, out| {
+pub(crate) fn kernel_cases(cases: &mut super::kernel_case::KernelCases) {
+    fn add<const WIDTH: usize>(cases: &mut super::kernel_case::KernelCases) {
+        cases.add(format!("transpose {WIDTH}-byte elements"), |isa, input, out| {
             let len = input.bytes.len() / WIDTH;
             let count = len.isqrt() + 1;
             let rows = len / count;
             let starts: Vec<_> = (0..count).map(|column| column * rows * WIDTH).collect();
             if rows > 0 {
                 let columns = Columns { bytes: input.bytes, starts: &starts, step: WIDTH as isize, rows };
-                transpose::<WIDTH>(level, columns, out.bytes, count * WIDTH);
+                transpose::<WIDTH>(isa, columns, out.bytes, count * WIDTH);
             }
         });
     }
-    add::<1>(probes);
-    add::<2>(probes);
-    add::<4>(probes);
-    add::<8>(probes);
+    add::<1>(cases);
+    add::<2>(cases);
+    add::<4>(cases);
+    add::<8>(cases);
 }

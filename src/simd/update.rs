@@ -1,14 +1,34 @@
 //! Element-wise arithmetic and copies, for accumulators and residuals.
 
+use super::dispatch::dispatch;
 use super::isa::{LANES, Simd};
-use super::level::dispatch;
 use super::store::Writer;
-use super::{Level, Store};
+use super::{Isa, Store};
+
+/// The values `gain * gradient + decay * residual`, with each product rounded before the addition.
+#[derive(Clone, Copy)]
+pub struct Corrected<'a> {
+    pub(crate) gradient: &'a [f32],
+    pub(crate) gain: f32,
+    pub(crate) residual: &'a [f32],
+    pub(crate) decay: f32,
+}
+
+impl Corrected<'_> {
+    #[inline(always)]
+    pub(crate) fn at(self, index: usize) -> f32 {
+        self.gain * self.gradient[index] + self.decay * self.residual[index]
+    }
+
+    pub(crate) fn write(self, isa: Isa, out: &mut [f32]) {
+        weighted_sum(isa, (self.gradient, self.gain), (self.residual, self.decay), out);
+    }
+}
 
 /// `sum += scale * values`, with the product rounded before the addition. Returns how many values are not zero.
-pub(crate) fn add_scaled(level: Level, values: &[f32], scale: f32, sum: &mut [f32]) -> usize {
+pub(crate) fn add_scaled(isa: Isa, values: &[f32], scale: f32, sum: &mut [f32]) -> usize {
     assert!(values.len() == sum.len() && u32::try_from(values.len()).is_ok());
-    dispatch!(level, add_scaled_scalar(values, scale, sum), |s| add_scaled_vector(s, values, scale, sum))
+    dispatch!(isa, add_scaled_scalar(values, scale, sum), |s| add_scaled_vector(s, values, scale, sum))
 }
 
 #[inline(always)]
@@ -32,9 +52,9 @@ fn add_scaled_vector<S: Simd>(s: S, values: &[f32], scale: f32, sum: &mut [f32])
 }
 
 /// `out = a_scale * a + b_scale * b`, with each product rounded before the addition.
-pub(crate) fn weighted_sum(level: Level, a: (&[f32], f32), b: (&[f32], f32), out: &mut [f32]) {
+pub(crate) fn weighted_sum(isa: Isa, a: (&[f32], f32), b: (&[f32], f32), out: &mut [f32]) {
     assert!(a.0.len() == out.len() && b.0.len() == out.len());
-    dispatch!(level, weighted_sum_scalar(a, b, out), |s| weighted_sum_vector(s, a, b, out));
+    dispatch!(isa, weighted_sum_scalar(a, b, out), |s| weighted_sum_vector(s, a, b, out));
 }
 
 #[inline(always)]
@@ -62,11 +82,11 @@ fn weighted_sum_vector<S: Simd>(
 }
 
 /// Copies `src`, past the cache if `store` says so.
-pub(crate) fn copy(level: Level, src: &[u8], dst: &mut [u8], store: Store) {
+pub(crate) fn copy(isa: Isa, src: &[u8], dst: &mut [u8], store: Store) {
     assert_eq!(src.len(), dst.len());
     match store {
         Store::Cached => dst.copy_from_slice(src),
-        Store::Streamed => dispatch!(level, dst.copy_from_slice(src), |s| stream_vector(s, src, dst)),
+        Store::Streamed => dispatch!(isa, dst.copy_from_slice(src), |s| stream_vector(s, src, dst)),
     }
 }
 
@@ -84,12 +104,12 @@ fn stream_vector<S: Simd>(s: S, src: &[u8], dst: &mut [u8]) {
 }
 
 #[cfg(test)]
-pub(super) fn probes(probes: &mut super::catalogue::Probes) {
-    probes.add("add scaled", |level, input, out| {
-        out.word = add_scaled(level, input.floats, 0.3, out.floats) as u64
+pub(crate) fn kernel_cases(cases: &mut super::kernel_case::KernelCases) {
+    cases.add("add scaled", |isa, input, out| {
+        out.word = add_scaled(isa, input.floats, 0.3, out.floats) as u64
     });
-    probes.add("weighted sum", |level, input, out| {
-        weighted_sum(level, (input.finite, 0.3), (input.floats, 0.9), out.floats);
+    cases.add("weighted sum", |isa, input, out| {
+        weighted_sum(isa, (input.finite, 0.3), (input.floats, 0.9), out.floats);
     });
-    probes.add_memory_bound("copy", |level, input, out| copy(level, input.bytes, out.bytes, input.store));
+    cases.add_memory_bound("copy", |isa, input, out| copy(isa, input.bytes, out.bytes, input.store));
 }

@@ -1,7 +1,7 @@
 //! Copying a range of a strided tensor into row-major order.
 
 use super::walk::{Axis, Offsets, position_count};
-use crate::simd::Level;
+use crate::simd::Isa;
 use crate::simd::transpose::{Columns, transpose};
 
 /// How many column offsets go to the kernel at a time.
@@ -29,25 +29,25 @@ pub(super) fn memory_axis(axes: &[Axis]) -> Option<usize> {
 
 impl Strided<'_> {
     /// Fills `out` with the elements from `start` on.
-    pub(super) fn gather(&self, level: Level, start: usize, out: &mut [u8]) {
+    pub(super) fn gather(&self, isa: Isa, start: usize, out: &mut [u8]) {
         assert!(
             out.len().is_multiple_of(self.width)
                 && start + out.len() / self.width <= position_count(self.axes)
         );
         match self.width {
-            1 => self.gather_elements::<1>(level, start, out.as_chunks_mut().0),
-            2 => self.gather_elements::<2>(level, start, out.as_chunks_mut().0),
-            4 => self.gather_elements::<4>(level, start, out.as_chunks_mut().0),
-            _ => self.gather_elements::<8>(level, start, out.as_chunks_mut().0),
+            1 => self.gather_elements::<1>(isa, start, out.as_chunks_mut().0),
+            2 => self.gather_elements::<2>(isa, start, out.as_chunks_mut().0),
+            4 => self.gather_elements::<4>(isa, start, out.as_chunks_mut().0),
+            _ => self.gather_elements::<8>(isa, start, out.as_chunks_mut().0),
         }
     }
 
-    fn gather_elements<const WIDTH: usize>(&self, level: Level, start: usize, out: &mut [[u8; WIDTH]]) {
+    fn gather_elements<const WIDTH: usize>(&self, isa: Isa, start: usize, out: &mut [[u8; WIDTH]]) {
         match memory_axis(self.axes) {
             Some(axis) => {
                 let mut starts = [0; BATCH];
                 self.for_each_tad(axis, start, out, |offset, first, part| {
-                    self.transpose_slab(level, offset, &self.axes[axis..], first, part, &mut starts);
+                    self.transpose_slab(isa, offset, &self.axes[axis..], first, part, &mut starts);
                 });
             }
             None => {
@@ -86,7 +86,7 @@ impl Strided<'_> {
     /// Copies positions `first..` of a slab, whose first axis gives its rows and whose others its columns.
     fn transpose_slab<const WIDTH: usize>(
         &self,
-        level: Level,
+        isa: Isa,
         offset: usize,
         slab: &[Axis],
         first: usize,
@@ -119,7 +119,7 @@ impl Strided<'_> {
                     rows: rows.len(),
                 };
                 let corner = out[rows.start * columns + column - first..].as_flattened_mut();
-                transpose::<WIDTH>(level, source, corner, columns * WIDTH);
+                transpose::<WIDTH>(isa, source, corner, columns * WIDTH);
             }
         }
     }

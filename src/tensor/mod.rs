@@ -11,7 +11,6 @@ mod storage;
 mod tad;
 mod view;
 mod walk;
-mod workspace;
 
 pub use buffer::{DataBuffer, DataBufferMut, FloatBuffer, FloatBufferMut};
 pub(crate) use layout::checked_rank;
@@ -20,8 +19,8 @@ pub use owned::Tensor;
 pub(crate) use panel::Panel;
 pub use shape_info::{Order, ShapeInfo};
 pub use storage::Storage;
-pub(crate) use storage::{cast_aligned_mut, checked_range};
+pub(crate) use storage::{ALIGNMENT, cast_aligned_mut, checked_range};
+pub(crate) use tad::TadCache;
 pub use tad::{Tad, TadDescriptor};
 pub use view::TensorView;
 pub(crate) use view::check_within;
-pub use workspace::{Scope, Workspace};

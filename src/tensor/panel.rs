@@ -2,13 +2,10 @@
 
 use std::ops::Range;
 
-use super::buffer::DataBufferMut;
 use super::gather::memory_axis;
 use super::view::TensorView;
 use super::walk::position_count;
-use super::workspace::Scope;
-use crate::error::Result;
-use crate::simd::Level;
+use crate::simd::Isa;
 
 /// How much of each column a panel should hold. With less, most of a fetched cache line goes unused.
 const COLUMN_BYTES: usize = 256;
@@ -20,15 +17,15 @@ const FEWEST_PANELS: usize = 6;
 ///
 /// One chunk of a wide transposed matrix is only a few rows, which lie a few bytes to each cache line.
 /// A reader that goes through the chunks in order therefore gathers several of them at once.
-pub(crate) struct Panel<'a, 's> {
+pub(crate) struct Panel<'a> {
     view: &'a TensorView<'a>,
-    bytes: DataBufferMut<'s, u8>,
+    byte_len: usize,
     held: Range<usize>,
 }
 
-impl<'a, 's> Panel<'a, 's> {
+impl<'a> Panel<'a> {
     /// A panel for runs of at most `longest` elements, which is at least 1.
-    pub(crate) fn new(view: &'a TensorView, longest: usize, scope: &Scope<'s>) -> Result<Self> {
+    pub(crate) fn new(view: &'a TensorView, longest: usize) -> Self {
         let (layout, axes) = (view.layout(), view.merged_axes());
         let run_bytes = longest * layout.type_ex().width();
         let wanted = memory_axis(&axes).map_or(0, |axis| {
@@ -37,22 +34,24 @@ impl<'a, 's> Panel<'a, 's> {
         });
         let allowed = LARGEST_PANEL_BYTES.min(layout.byte_len() / FEWEST_PANELS);
         let runs = (wanted.min(allowed) / run_bytes).max(1);
-        Ok(Self { view, bytes: scope.take(runs * run_bytes)?, held: 0..0 })
+        Self { view, byte_len: runs * run_bytes, held: 0..0 }
     }
 
-    /// The elements of `range`, packed and aligned.
-    pub(crate) fn read(&mut self, level: Level, range: Range<usize>) -> &[u8] {
+    /// The length of the buffer that [`read`](Self::read) needs.
+    pub(crate) fn byte_len(&self) -> usize {
+        self.byte_len
+    }
+
+    /// The elements of `range`, packed. `bytes` must be as the last read left it.
+    pub(crate) fn read<'b>(&mut self, isa: Isa, range: Range<usize>, bytes: &'b mut [u8]) -> &'b [u8] {
         let (width, len) = (self.view.layout().type_ex().width(), self.view.layout().len());
         if range.start < self.held.start || range.end > self.held.end {
             // A gap means that other threads take chunks too, and would take those gathered ahead.
             let in_order = range.start == self.held.end;
-            self.held = range.start..if in_order {
-                len.min(range.start + self.bytes.len() / width)
-            } else {
-                range.end
-            };
-            self.view.gather(level, range.start, &mut self.bytes[..self.held.len() * width]);
+            self.held =
+                range.start..if in_order { len.min(range.start + bytes.len() / width) } else { range.end };
+            self.view.gather(isa, range.start, &mut bytes[..self.held.len() * width]);
         }
-        &self.bytes[(range.start - self.held.start) * width..][..range.len() * width]
+        &bytes[(range.start - self.held.start) * width..][..range.len() * width]
     }
 }

@@ -8,7 +8,7 @@ use crate::element::{Element, elements_of, elements_of_mut};
 use crate::error::{Result, error};
 
 /// A cache line, and the widest vector.
-pub(super) const ALIGNMENT: usize = 64;
+pub(crate) const ALIGNMENT: usize = 64;
 
 /// Elements on the heap, aligned to 64 bytes: the counterpart of BigDL's `ArrayStorage`.
 ///

@@ -119,12 +119,12 @@ const CACHED_PLANS: usize = 128;
 
 /// The most recently used plans, latest first.
 #[derive(Debug, Default)]
-pub(super) struct TadCache {
+pub(crate) struct TadCache {
     plans: Vec<Arc<Tad>>,
 }
 
 impl TadCache {
-    pub(super) fn plan(&mut self, descriptor: TadDescriptor) -> Result<Arc<Tad>> {
+    pub(crate) fn plan(&mut self, descriptor: TadDescriptor) -> Result<Arc<Tad>> {
         if let Some(position) = self.plans.iter().position(|plan| plan.descriptor == descriptor) {
             self.plans[..=position].rotate_right(1);
         } else {

@@ -11,7 +11,7 @@ use super::tad::Tad;
 use super::walk::{Merged, merged};
 use crate::element::{Element, TypeEx, bytes_of};
 use crate::error::{Result, ensure, error};
-use crate::simd::Level;
+use crate::simd::Isa;
 
 /// Little-endian elements in someone else's memory, at any alignment and with any strides.
 #[derive(Clone)]
@@ -126,7 +126,7 @@ impl<'a> TensorView<'a> {
     /// A row-major copy.
     pub fn to_tensor(&self) -> Result<Tensor> {
         let mut tensor = Tensor::zeros(self.layout.clone())?;
-        self.gather(Level::preferred()?, 0, tensor.as_bytes_mut());
+        self.gather(Isa::preferred()?, 0, tensor.as_bytes_mut());
         Ok(tensor)
     }
 
@@ -135,13 +135,13 @@ impl<'a> TensorView<'a> {
     }
 
     /// Fills `out` with the elements from `start` on, in row-major order.
-    pub(crate) fn gather(&self, level: Level, start: usize, out: &mut [u8]) {
+    pub(crate) fn gather(&self, isa: Isa, start: usize, out: &mut [u8]) {
         let width = self.layout.type_ex().width();
         if let Some(packed) = self.as_bytes() {
             return out.copy_from_slice(&packed[start * width..][..out.len()]);
         }
         let axes = self.merged_axes();
-        Strided { bytes: self.bytes, width, offset: self.offset, axes: &axes }.gather(level, start, out);
+        Strided { bytes: self.bytes, width, offset: self.offset, axes: &axes }.gather(isa, start, out);
     }
 }
 

@@ -9,13 +9,9 @@ const GRADIENT_TYPES: [TypeEx; 4] = [TypeEx::Float, TypeEx::Bfloat16, TypeEx::Fl
 
 /// The lossy codecs with a scale or a selection. The plain casts follow IEEE or ND4J instead.
 fn scaled_compressors() -> Vec<Compressor> {
-    let is_plain_cast = |compressor: &Compressor| {
-        ["FLOAT16", "BFLOAT16", "FLOAT8", "INT8", "UINT8", "INT16"].contains(&compressor.info().name())
-            && !compressor.to_string().contains("scale=auto")
-    };
     every_compressor()
         .into_iter()
-        .filter(|compressor| compressor.is_lossy() && !is_plain_cast(compressor))
+        .filter(|compressor| compressor.is_lossy() && compressor.policy().keeps_finiteness)
         .collect()
 }
 

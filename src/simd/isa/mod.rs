@@ -4,7 +4,7 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
-mod coding;
+mod byte_ops;
 mod narrow;
 #[cfg(target_arch = "aarch64")]
 mod neon;
@@ -13,10 +13,10 @@ mod neon;
 pub(crate) use avx2::Avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use avx512::Avx512;
-use bytemuck::Pod;
 #[cfg(target_arch = "x86_64")]
-pub(crate) use coding::Vbmi2;
-pub(crate) use coding::{BYTES, Coding, Moves};
+pub(crate) use byte_ops::Vbmi2;
+pub(crate) use byte_ops::{BYTES, ByteOps, CompressExpand};
+use bytemuck::Pod;
 pub(crate) use narrow::Narrow;
 #[cfg(target_arch = "aarch64")]
 pub(crate) use neon::Neon;

@@ -2,9 +2,9 @@
 
 use bytemuck::cast;
 
-use super::super::avx2::{Pair, on_both_registers};
-use super::super::{Avx2, Coding, LANES, Simd};
 use super::Narrow;
+use crate::simd::isa::avx2::{Pair, on_both_registers};
+use crate::simd::isa::{Avx2, ByteOps, LANES, Simd};
 
 impl Narrow for Avx2 {
     type ByteMask = Pair;

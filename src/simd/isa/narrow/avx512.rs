@@ -1,8 +1,8 @@
 //! Narrow lanes on AVX-512.
 
-use super::super::avx512::{Register, one_instruction};
-use super::super::{Avx512, LANES};
 use super::Narrow;
+use crate::simd::isa::avx512::{Register, one_instruction};
+use crate::simd::isa::{Avx512, LANES};
 
 impl Narrow for Avx512 {
     type ByteMask = u64;

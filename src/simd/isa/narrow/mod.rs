@@ -7,10 +7,10 @@ mod avx512;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 
-use super::{Coding, LANES};
+use super::{ByteOps, LANES};
 
 /// Operations named `_u8` or `_i8` read a vector as 64 bytes, and those named `_u16` as 32 pairs of them.
-pub(crate) trait Narrow: Coding {
+pub(crate) trait Narrow: ByteOps {
     type ByteMask: Copy;
 
     fn greater_i8(self, a: Self::Vector, b: Self::Vector) -> Self::ByteMask;

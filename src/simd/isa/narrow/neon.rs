@@ -4,9 +4,9 @@ use std::arch::aarch64::{int8x8_t, uint32x4_t};
 
 use bytemuck::cast;
 
-use super::super::neon::quad;
-use super::super::{Coding, LANES, Neon, Simd};
 use super::Narrow;
+use crate::simd::isa::neon::quad;
+use crate::simd::isa::{ByteOps, LANES, Neon, Simd};
 
 type Quad = [uint32x4_t; 4];
 

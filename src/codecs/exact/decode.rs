@@ -1,0 +1,178 @@
+//! Reading chunks.
+
+use super::block::{BLOCK_LEN, Buffers, Header, Memory, Mode, Zeros};
+use super::patterns;
+use super::scheme::{Coder, Scheme};
+use crate::codec::{ChunkCx, ChunkDecoder, Domain, ValuesMut};
+use crate::entropy::byte_rans::{self, DecodeTable};
+use crate::entropy::{Bitmap, PrefixCode, bit_planes, bitmap};
+use crate::error::{Result, ensure, error};
+use crate::exec::grown;
+use crate::simd::byte_split::{self, MAX_FIELDS};
+use crate::simd::{Isa, Prefetcher, Store, update};
+use crate::wire::Reader;
+
+pub(super) struct Decoder {
+    scheme: Scheme,
+    /// For each field that rANS codes.
+    tables: Vec<Option<DecodeTable>>,
+}
+
+impl Decoder {
+    pub(super) fn new(scheme: Scheme) -> Self {
+        Self { tables: scheme.models().map(|model| model.map(DecodeTable::new)).collect(), scheme }
+    }
+
+    /// Decodes the rANS streams into `room`, and returns them with the part of `payload` that holds blocks.
+    fn read_streams<'a>(
+        &self,
+        isa: Isa,
+        payload: &'a [u8],
+        len: usize,
+        room: &'a mut [u8],
+    ) -> Result<([&'a [u8]; MAX_FIELDS], &'a [u8])> {
+        let mut streams = [&[][..]; MAX_FIELDS];
+        if room.is_empty() {
+            return Ok((streams, payload));
+        }
+        let mut reader = Reader::new(payload, "the payload");
+        let blocks_end = reader.u32()? as usize;
+        let blocks = reader.take(blocks_end.wrapping_sub(size_of::<u32>()))?;
+        let coded = streams
+            .iter_mut()
+            .zip(&self.tables)
+            .filter_map(|(stream, tables)| Some((stream, tables.as_ref()?)));
+        for ((stream, tables), room) in coded.zip(room.chunks_exact_mut(len)) {
+            let count = reader.varint()?;
+            ensure!(count <= len, Corrupt, "a stream has {count} symbols for {len} elements");
+            if count > 0 {
+                byte_rans::decode(isa, tables, &mut reader, &mut room[..count])?;
+            }
+            *stream = &room[..count];
+        }
+        reader.finish()?;
+        Ok((streams, blocks))
+    }
+
+    fn decode_blocks(&self, payload: &[u8], out: &mut [u8], memory: &mut Memory, cx: &ChunkCx) -> Result<()> {
+        let (cut, range) = (self.scheme.cut, cx.range());
+        let room = grown(&mut memory.streams, self.tables.iter().flatten().count() * range.len())?;
+        let (streams, blocks) = self.read_streams(cx.isa, payload, range.len(), room)?;
+        let mut reader = BlockReader {
+            scheme: &self.scheme,
+            isa: cx.isa,
+            buffers: Buffers::new(&mut memory.buffers, cut, range.len())?,
+            streams: streams.map(|stream| Reader::new(stream, "a stream of symbols")),
+            blocks: Reader::new(blocks, "the payload"),
+            ahead: Prefetcher::after(
+                payload,
+                PrefixCode::steps(range.len()) + out.len() / byte_split::BYTES_PER_STEP,
+            ),
+        };
+        for (start, out) in range.step_by(BLOCK_LEN).zip(out.chunks_mut(BLOCK_LEN * cut.width())) {
+            reader.read(start, out, cx.store)?;
+        }
+        reader.streams.into_iter().try_for_each(Reader::finish)?;
+        reader.blocks.finish()
+    }
+}
+
+impl ChunkDecoder for Decoder {
+    fn domain(&self) -> Domain {
+        Domain::Elements
+    }
+
+    fn decode(&self, payload: &[u8], out: ValuesMut, cx: &mut ChunkCx) -> Result<()> {
+        let out = out.bytes();
+        if payload.len() == out.len() {
+            update::copy(cx.isa, payload, out, cx.store);
+            return Ok(());
+        }
+        let mut reader = Reader::new(payload, "the payload");
+        match reader.u8()? {
+            patterns::BLOCKS => {
+                cx.scratch(|memory: &mut Memory, cx| self.decode_blocks(reader.rest(), out, memory, cx))
+            }
+            tag => patterns::decode(tag, reader.rest(), out, cx),
+        }
+    }
+}
+
+struct BlockReader<'a> {
+    scheme: &'a Scheme,
+    isa: Isa,
+    buffers: Buffers<'a>,
+    streams: [Reader<'a>; MAX_FIELDS],
+    blocks: Reader<'a>,
+    /// What is likely to be the next chunk.
+    ahead: Prefetcher,
+}
+
+impl<'a> BlockReader<'a> {
+    /// Decodes the next block, whose first element is the tensor's `start`th.
+    fn read(&mut self, start: usize, out: &mut [u8], store: Store) -> Result<()> {
+        let (isa, cut) = (self.isa, self.scheme.cut);
+        let (len, top) = (out.len() / cut.width(), cut.field_count() - 1);
+        let header = Header(
+            self.blocks.take(Header::len(cut))?.iter().rfold(0, |word, &byte| word << 8 | u32::from(byte)),
+        );
+        let zeros = header.omits_zeros().then(|| self.read_zeros(len)).transpose()?;
+        let kept = zeros.as_ref().map(|zeros| zeros.all.inverted());
+        let count = kept.as_ref().map_or(len, |kept| kept.count(isa));
+
+        // A field that needs no work is read where it lies.
+        let mut in_place = [None; MAX_FIELDS];
+        for (field, bytes) in in_place.iter_mut().enumerate().take(top + 1) {
+            *bytes =
+                if count > 0 { self.read_field(field, header.mode(field), count)? } else { Some(&[][..]) };
+            if let Some(kept) = &kept {
+                let Buffers { fields, spares } = &mut self.buffers;
+                bitmap::expand(isa, bytes.take().unwrap_or(fields[field]), kept.words(), spares[0]);
+                self.buffers.adopt_spare(field);
+            }
+        }
+        if let Some((rows, start)) = self.scheme.sections.find(start).filter(|_| count > 0) {
+            let Buffers { fields, spares } = &mut self.buffers;
+            if let Some(bytes) = in_place[top].take() {
+                fields[top][..len].copy_from_slice(bytes);
+            }
+            rows.add(isa, (start, len), &mut self.blocks, fields[top], spares[0])?;
+            zeros.iter().for_each(|zeros| bitmap::fill(isa, zeros.all.words(), 0, spares[0]));
+            self.buffers.adopt_spare(top);
+        }
+        if let (Some(Zeros { negative: Some(negative), .. }), Some(sign)) = (&zeros, cut.sign_bit()) {
+            bitmap::fill(isa, negative.words(), sign, self.buffers.fields[top - 1]);
+        }
+        let sources = std::array::from_fn(|field| in_place[field].unwrap_or(self.buffers.fields[field]));
+        byte_split::join(isa, cut, &sources, out, store, &mut self.ahead);
+        Ok(())
+    }
+
+    fn read_zeros(&mut self, len: usize) -> Result<Zeros> {
+        let all = Bitmap::read(&mut self.blocks, len)?;
+        let negative = self.scheme.cut.sign_bit().map(|_| Bitmap::read(&mut self.blocks, len)).transpose()?;
+        Ok(Zeros { all, negative })
+    }
+
+    /// Decodes `len` bytes into the field's buffer, or returns them if they are there to be had.
+    fn read_field(&mut self, field: usize, mode: Mode, len: usize) -> Result<Option<&'a [u8]>> {
+        let (isa, reader, buffer) = (self.isa, &mut self.blocks, &mut *self.buffers.fields[field]);
+        match (mode, &self.scheme.coders[field]) {
+            (Mode::Raw, _) => return reader.take(len).map(Some),
+            (Mode::Coded, Coder::Rans(_)) => return self.streams[field].take(len).map(Some),
+            (Mode::Coded, Coder::PrefixCode(cascade)) => {
+                cascade.decode(isa, reader, len, buffer, self.buffers.spares[0], &mut self.ahead)?
+            }
+            (Mode::Coded, Coder::None) => {
+                return Err(error!(Corrupt, "field {field} is coded, but has no coder"));
+            }
+            (Mode::Packed, _) => bit_planes::unpack(isa, reader, len, buffer)?,
+            (Mode::Sparse, _) => {
+                let filled = Bitmap::read(reader, len)?;
+                bit_planes::unpack(isa, reader, filled.count(isa), self.buffers.spares[0])?;
+                bitmap::expand(isa, self.buffers.spares[0], filled.words(), buffer);
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,62 @@
+//! `EXACT`: every bit back, in fewer bytes. `docs/format/exact.md` has the layout.
+//!
+//! Elements are cut into fields a block at a time. Zeros are taken out, exponents lose what their row and
+//! column predict, and each field is then coded, packed or left as it is.
+
+mod block;
+mod columns;
+mod decode;
+mod encode;
+pub(crate) mod kernels;
+mod patterns;
+mod periods;
+mod planner;
+mod rows;
+mod sample;
+mod scheme;
+mod sections;
+mod transform;
+
+use crate::codec::{ChunkDecoder, ChunkEncoder, Codec, CodecInfo, DecodeCx, Parameter, Params, PlanCx};
+use crate::error::Result;
+use crate::tensor::{Layout, TensorView};
+use planner::Effort;
+use scheme::Scheme;
+
+pub(super) struct Exact(CodecInfo);
+
+impl Exact {
+    pub(super) fn new() -> Self {
+        let help = "small takes the slower coder wherever it saves bytes, and fast only where it saves 2%";
+        let info = CodecInfo::lossless(
+            "EXACT",
+            "Every bit back: exponents predicted and entropy-coded, zeros left out",
+        )
+        .with_parameter(Parameter::choice("mode", &["fast", "small"], help).with_default("fast"));
+        Self(info.with_example("EXACT").with_example("EXACT:mode=small"))
+    }
+}
+
+impl Codec for Exact {
+    fn info(&self) -> &CodecInfo {
+        &self.0
+    }
+
+    fn chunk_len(&self, _: &Params, layout: &Layout) -> usize {
+        (1 << 18) / layout.type_ex().width().min(4)
+    }
+
+    fn max_encoded_len(&self, _: &Params, layout: &Layout) -> Result<usize> {
+        Ok(layout.byte_len().saturating_add(planner::max_side_info_len(layout)))
+    }
+
+    fn plan(&self, params: &Params, input: &TensorView, cx: &mut PlanCx) -> Result<Box<dyn ChunkEncoder>> {
+        let effort = if params.choice("mode") == Some("small") { Effort::Small } else { Effort::Fast };
+        Ok(Box::new(planner::plan(input, effort, cx)?))
+    }
+
+    fn open<'a>(&self, cx: &DecodeCx<'a>) -> Result<Box<dyn ChunkDecoder + 'a>> {
+        let scheme = Scheme::read(Scheme::cut(cx.layout().type_ex()), cx.layout().len(), cx.side_info())?;
+        Ok(Box::new(decode::Decoder::new(scheme)))
+    }
+}

@@ -1,0 +1,194 @@
+//! Choosing a tensor's [`Scheme`] from a sample of it.
+
+use super::block::Memory;
+use super::columns::{self, Matrix};
+use super::encode::{Encoder, Plan};
+use super::rows::Rows;
+use super::sample::{Sample, Sampler, Survey};
+use super::scheme::{Coder, Scheme};
+use super::sections::Sections;
+use super::{patterns, periods};
+use crate::codec::{PlanCx, RECORD_OVERHEAD};
+use crate::entropy::byte_rans::Model;
+use crate::entropy::{Bitmap, Histogram, PrefixCode};
+use crate::error::Result;
+use crate::simd::byte_split::{FieldLayout, MAX_FIELDS};
+use crate::tensor::{Layout, TensorView};
+
+/// Floats that are fewer than this gain less from a scheme of their own than it takes to store one.
+const MIN_PLANNED_FLOATS: usize = 2048;
+const MIN_PLANNED_OTHERS: usize = 64;
+/// What the standard scheme spends on an exponent.
+const STANDARD_EXPONENT_BITS: f32 = 2.7;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Effort {
+    Fast,
+    Small,
+}
+
+impl Effort {
+    /// The share of a tensor's coded size that a slower coder has to save.
+    fn least_gain(self) -> f64 {
+        if self == Self::Fast { 0.02 } else { 0.0005 }
+    }
+}
+
+/// A scheme that would take more is not used.
+pub(super) fn max_side_info_len(layout: &Layout) -> usize {
+    (layout.byte_len() / 4).min(4096 + layout.len() / 16).min(1 << 19)
+}
+
+/// Chooses a scheme and writes it to the side information, unless it is the standard one.
+pub(super) fn plan(input: &TensorView, effort: Effort, cx: &mut PlanCx) -> Result<Encoder> {
+    let (layout, isa) = (input.layout(), cx.isa());
+    let cut = Scheme::cut(layout.type_ex());
+    if layout.len() >= if cut.has_exponent() { MIN_PLANNED_FLOATS } else { MIN_PLANNED_OTHERS } {
+        let sections = if cut.has_exponent() { fit_sections(input, cx)? } else { Sections::default() };
+        let plan = cx.scratch(|memory: &mut Memory, _| {
+            Sampler::new(input, isa, memory)
+                .map(|sampler| Planner { sampler, layout, cut, effort }.fit(sections))
+        })?;
+        let mut encoder = Encoder::new(plan);
+        encoder.pattern = patterns::find(input, &encoder, cx)?;
+        if encoder.scheme().is_standard() {
+            return Ok(encoder);
+        }
+        encoder.scheme().write(cx.side_info());
+        if cx.side_info().len() <= max_side_info_len(layout) {
+            return Ok(encoder);
+        }
+        cx.side_info().clear();
+    }
+    Ok(Encoder::new(standard(cut)))
+}
+
+fn standard(cut: FieldLayout) -> Plan {
+    let coded_bits = [STANDARD_EXPONENT_BITS; MAX_FIELDS];
+    Plan { scheme: Scheme::standard(cut), omits_zeros: cut.has_exponent(), coded_bits }
+}
+
+fn fit_sections(input: &TensorView, cx: &mut PlanCx) -> Result<Sections> {
+    let (len, isa) = (input.layout().len(), cx.isa());
+    let (matrices, least_rows) = match row_len(input.layout()) {
+        Some(row_len) => (vec![Matrix { range: 0..len, row_len }], 2 * columns::FEW_ROWS),
+        None => {
+            let found = cx.scratch(|memory: &mut Memory, _| {
+                Sampler::new(input, isa, memory).map(|mut sampler| periods::find_matrices(&mut sampler, len))
+            })?;
+            (found, columns::FEW_ROWS)
+        }
+    };
+    let rows = columns::fit(input, &matrices, least_rows, cx)?;
+    Ok(Sections::with_gaps(matrices.into_iter().map(|matrix| matrix.range).zip(rows), len))
+}
+
+/// The length of a matrix's rows: the fewest last dimensions that make a row worth a scale, or else
+/// several short rows together.
+fn row_len(layout: &Layout) -> Option<usize> {
+    let sizes = layout.shape().iter().rev().scan(1, |size, dimension| {
+        *size *= dimension;
+        Some(*size)
+    });
+    let sizes = sizes.take_while(|size| size <= Rows::LENS.end() && *size < layout.len());
+    let len = sizes.reduce(|fewer, more| if Rows::LENS.contains(&fewer) { fewer } else { more })?;
+    (len > 1).then(|| if Rows::LENS.contains(&len) { len } else { Rows::FLAT_LEN.next_multiple_of(len) })
+}
+
+struct Planner<'a> {
+    sampler: Sampler<'a>,
+    layout: &'a Layout,
+    cut: FieldLayout,
+    effort: Effort,
+}
+
+impl Planner<'_> {
+    fn fit(mut self, sections: Sections) -> Plan {
+        if self.cut.has_exponent() {
+            return self.fit_with(sections, true).0;
+        }
+        // An integer's zero may well cost less than marking it would.
+        let whole = self.fit_with(Sections::default(), false);
+        let without_zeros = (self.cut.width() > 1).then(|| self.fit_with(Sections::default(), true));
+        without_zeros.filter(|(_, bits)| *bits < 0.99 * whole.1).unwrap_or(whole).0
+    }
+
+    /// A plan, and the bits that it should spend on an element.
+    fn fit_with(&mut self, mut sections: Sections, omits_zeros: bool) -> (Plan, f64) {
+        let (total, fast) = (self.layout.len(), self.effort == Effort::Fast);
+        let len = if fast { (total / 64).clamp(2048, 1 << 14) } else { 1 << 18 };
+        let survey = Survey { len, sections: &sections, omits_zeros, brief: fast && self.cut.has_exponent() };
+        let Sample { mut fields, residuals, seen, kept } = self.sampler.sample(survey);
+        if kept == 0 {
+            return (Plan { omits_zeros, ..standard(self.cut) }, 0.0);
+        }
+        if let (Some((rows, _)), Some(exponents)) = (sections.find(0), fields.last_mut()) {
+            // A row costs a bit even if it is all zeros, and about three if not.
+            let row_count = seen as f64 / rows.len() as f64;
+            let scale_bits = row_count + 2.0 * row_count.min(kept as f64);
+            match residuals.entropy_bits() + scale_bits < exponents.entropy_bits() {
+                true => *exponents = residuals,
+                false => sections = Sections::default(),
+            }
+        }
+        let share = kept as f64 / seen as f64;
+        let symbol_count = ((total as f64 * share) as usize).max(1);
+        let floors: Vec<f64> = fields.iter().map(|field| least_bits(field, symbol_count)).collect();
+        let least_gain = self.effort.least_gain() * floors.iter().sum::<f64>();
+        let (mut coders, mut coded_bits) = (Vec::new(), [0.0; MAX_FIELDS]);
+        for ((field, floor), coded_bits) in fields.iter().zip(floors).zip(&mut coded_bits) {
+            let (coder, bits) = choose_coder(field, floor, symbol_count, least_gain);
+            coders.push(coder);
+            *coded_bits = bits as f32;
+        }
+        let bits = Bitmap::cost_bits(share) + share * f64::from(coded_bits.iter().sum::<f32>());
+        (Plan { scheme: Scheme { cut: self.cut, sections, coders }, omits_zeros, coded_bits }, bits)
+    }
+}
+
+fn present(histogram: &Histogram) -> impl Iterator<Item = u8> + Clone {
+    (0..=255u8).filter(|&symbol| histogram.0[usize::from(symbol)] > 0)
+}
+
+/// What an ideal coder would spend on each of the `symbol_count` symbols that `histogram` samples.
+fn least_bits(histogram: &Histogram, symbol_count: usize) -> f64 {
+    let counted = histogram.total().max(1) as f64;
+    let bits = histogram.entropy_bits() / counted;
+    if counted >= symbol_count as f64 {
+        return bits;
+    }
+    // A sample looks less random than its source, and far less if many of its symbols came only once.
+    let lone_share = histogram.0.iter().filter(|&&count| count == 1).count() as f64 / counted;
+    bits + 0.72 * present(histogram).count() as f64 / counted + 8.0 * lone_share * lone_share
+}
+
+/// What a symbol costs without a coder: packed, or sparse.
+fn plain_bits(histogram: &Histogram) -> f64 {
+    let width = |least: u8| {
+        let symbols = present(histogram).filter(|&symbol| symbol >= least);
+        let (any, all) = symbols.fold((0, 0xFF), |(any, all), symbol| (any | symbol, all & symbol));
+        f64::from((any & !all).count_ones())
+    };
+    let filled = 1.0 - f64::from(histogram.0[0]) / histogram.total().max(1) as f64;
+    // Blocks try the sparse mode only where zeros come in runs.
+    if filled < 0.125 { width(0).min(Bitmap::cost_bits(filled) + filled * width(1)) } else { width(0) }
+}
+
+/// The fastest coder that no slower one beats by `least_gain` bits a symbol, and what it spends on one.
+fn choose_coder(histogram: &Histogram, floor: f64, symbol_count: usize, least_gain: f64) -> (Coder, f64) {
+    let stored = |bytes: usize| 8.0 * (RECORD_OVERHEAD + bytes) as f64 / symbol_count as f64;
+    let (mut coder, mut best) = (Coder::None, plain_bits(histogram));
+    if floor + least_gain < best {
+        let cascade = PrefixCode::fit(histogram);
+        let cost = cascade.cost_bits(histogram) / histogram.total() as f64 + stored(8);
+        if cost + least_gain < best {
+            (coder, best) = (Coder::PrefixCode(cascade), cost);
+        }
+    }
+    // The last term stands for the states of the streams.
+    let cost = floor + stored(16 + present(histogram).count()) + 0.01;
+    if cost + least_gain < best {
+        (coder, best) = (Coder::Rans(Model::fit(histogram, symbol_count)), cost);
+    }
+    (coder, best)
+}

@@ -1,0 +1,107 @@
+//! What is decided once for a tensor, and its stored form.
+
+use super::rows::Rows;
+use super::sections::Sections;
+use crate::element::TypeEx;
+use crate::entropy::PrefixCode;
+use crate::entropy::bits::{self, BitReader, BitWriter};
+use crate::entropy::byte_rans::Model;
+use crate::error::{Result, ensure, error};
+use crate::simd::byte_split::FieldLayout;
+
+/// The entropy coder that blocks may use for a field.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Coder {
+    None,
+    PrefixCode(PrefixCode),
+    Rans(Model),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Scheme {
+    pub(super) cut: FieldLayout,
+    /// Predicts the top field.
+    pub(super) sections: Sections,
+    /// One for each field.
+    pub(super) coders: Vec<Coder>,
+}
+
+impl Scheme {
+    pub(super) fn cut(type_ex: TypeEx) -> FieldLayout {
+        let width = type_ex.width();
+        match type_ex {
+            TypeEx::Float | TypeEx::Bfloat16 | TypeEx::Double => FieldLayout::Float(width),
+            TypeEx::Float16 => FieldLayout::Half,
+            TypeEx::Int16 | TypeEx::Int32 | TypeEx::Int64 => FieldLayout::Signed(width),
+            _ => FieldLayout::Bytes(width),
+        }
+    }
+
+    /// The scheme of a frame without side information. For floats it suits any bell-shaped distribution.
+    pub(super) fn standard(cut: FieldLayout) -> Self {
+        let mut scheme =
+            Self { cut, sections: Sections::default(), coders: vec![Coder::None; cut.field_count()] };
+        if cut.has_exponent() {
+            const ROW_LEN: usize = 128;
+            const BASE: i8 = -9;
+            let residuals = [1, 0, 2, -1, 3, -2, -3, 4, -4, -5, 5, -6, -7, -8, 6, -9];
+            let cascade = PrefixCode::new(
+                BASE as u8,
+                &[2, 2, 2, 3],
+                &residuals.map(|residual| (residual - BASE) as u8),
+            );
+            scheme.sections = Sections::whole(Rows::plain(ROW_LEN));
+            scheme.coders[cut.field_count() - 1] = Coder::PrefixCode(cascade);
+        }
+        scheme
+    }
+
+    pub(super) fn is_standard(&self) -> bool {
+        *self == Self::standard(self.cut)
+    }
+
+    pub(super) fn models(&self) -> impl Iterator<Item = Option<&Model>> {
+        self.coders.iter().map(|coder| if let Coder::Rans(model) = coder { Some(model) } else { None })
+    }
+
+    /// Replaces the contents of `out`.
+    pub(super) fn write(&self, out: &mut Vec<u8>) {
+        let coder_room = 1 + PrefixCode::MAX_STORED_LEN.max(Model::MAX_STORED_LEN);
+        out.resize(self.sections.room() + self.coders.len() * coder_room + bits::SLACK, 0);
+        let mut writer = BitWriter::new(out);
+        self.sections.write(&mut writer);
+        for coder in &self.coders {
+            match coder {
+                Coder::None => writer.put(0, 2),
+                Coder::PrefixCode(cascade) => {
+                    writer.put(1, 2);
+                    cascade.write(&mut writer);
+                }
+                Coder::Rans(model) => {
+                    writer.put(2, 2);
+                    model.write(&mut writer);
+                }
+            }
+        }
+        let len = writer.len();
+        out.truncate(len);
+    }
+
+    pub(super) fn read(cut: FieldLayout, element_count: usize, side_info: &[u8]) -> Result<Self> {
+        if side_info.is_empty() {
+            return Ok(Self::standard(cut));
+        }
+        let mut reader = BitReader::new(side_info);
+        let sections = Sections::read(&mut reader, element_count)?;
+        let coders = (0..cut.field_count()).map(|_| match reader.get(2) {
+            0 => Ok(Coder::None),
+            1 => Ok(Coder::PrefixCode(PrefixCode::read(&mut reader))),
+            2 => Model::read(&mut reader).map(Coder::Rans),
+            _ => Err(error!(Corrupt, "the side information names an unknown coder")),
+        });
+        let coders = coders.collect::<Result<_>>()?;
+        let rest = reader.finish("the side information")?;
+        ensure!(rest.is_empty(), Corrupt, "the side information has {} bytes too many", rest.len());
+        Ok(Self { cut, sections, coders })
+    }
+}

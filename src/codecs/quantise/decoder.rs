@@ -1,0 +1,113 @@
+//! Reading the chunks of any quantiser.
+
+use super::Family;
+use super::encoder::Buffers;
+use super::format::Format;
+use super::kernels::{self, Runs, Sink};
+use crate::codec::with_decoded_floats;
+use crate::codec::{ChunkCx, ChunkDecoder, DecodeCx, ValuesMut};
+use crate::element::TypeEx;
+use crate::error::{Result, ensure};
+use crate::exec::grown;
+use crate::simd::update::add_scaled;
+use crate::tensor::Storage;
+use crate::wire::Reader;
+
+pub(super) struct Decoder {
+    family: Family,
+    /// The side information, if there is any. Without it each chunk has a heading and scales of its own.
+    channels: Option<Channels>,
+}
+
+struct Channels {
+    format: Format,
+    run: usize,
+    factors: Storage<f32>,
+}
+
+/// A payload of the right length.
+struct Chunk<'a> {
+    format: Format,
+    run: usize,
+    /// The codes, and then `scales`.
+    body: &'a [u8],
+    scales: &'a [u8],
+}
+
+impl Decoder {
+    pub(super) fn open(family: Family, cx: &DecodeCx) -> Result<Self> {
+        if cx.side_info().is_empty() {
+            return Ok(Self { family, channels: None });
+        }
+        let mut reader = Reader::new(cx.side_info(), "the table of scales");
+        let (format, run) = Format::read_heading(&mut reader, family)?;
+        let (stored, width, chunk_len) = (reader.rest(), format.scale.width(), cx.chunk_len());
+        let whole = !stored.is_empty() && stored.len().is_multiple_of(width);
+        ensure!(whole, Corrupt, "{} bytes are not a table of {width}-byte scales", stored.len());
+        let aligned = chunk_len.is_multiple_of(16) || chunk_len == cx.layout().len();
+        ensure!(aligned, Corrupt, "chunks of {chunk_len} values cannot share a table of scales");
+        let mut factors = Storage::zeros(stored.len() / width)?;
+        format.read_scales(cx.isa, stored, &mut factors);
+        Ok(Self { family, channels: Some(Channels { format, run, factors }) })
+    }
+
+    fn parse<'a>(&self, payload: &'a [u8], len: usize) -> Result<Chunk<'a>> {
+        let mut reader = Reader::new(payload, "the payload");
+        let (format, run) = match &self.channels {
+            Some(channels) => (channels.format, channels.run),
+            None => Format::read_heading(&mut reader, self.family)?,
+        };
+        let (body, count) = (reader.rest(), if self.channels.is_some() { 0 } else { len.div_ceil(run) });
+        reader.take(format.grid.packed_len(len))?;
+        let scales = reader.take(count * format.scale.width())?;
+        reader.finish()?;
+        Ok(Chunk { format, run, body, scales })
+    }
+
+    /// Returns how many of the values that it added are not zero.
+    fn decode_to(&self, payload: &[u8], sink: Sink, out: &mut [f32], cx: &mut ChunkCx) -> Result<usize> {
+        let Chunk { format, run, body, scales } = self.parse(payload, out.len())?;
+        cx.scratch(|buffers: &mut Buffers, cx| {
+            let (runs, skew) = match &self.channels {
+                Some(channels) => (Runs::new(&channels.factors, run), cx.range().start),
+                None => {
+                    let factors = grown(&mut buffers.blocks, scales.len() / format.scale.width())?;
+                    format.read_scales(cx.isa, scales, factors);
+                    (Runs::new(factors, run), 0)
+                }
+            };
+            let (room, mut added) = (grown(&mut buffers.spread, Runs::ROOM)?, 0);
+            for (at, out) in (0..).step_by(runs.reach()).zip(out.chunks_mut(runs.reach())) {
+                let factors = runs.spread(cx.isa, at + skew, out.len(), room);
+                added += kernels::decode(
+                    cx.isa,
+                    format.grid,
+                    &body[format.grid.packed_len(at)..],
+                    factors,
+                    sink,
+                    out,
+                );
+            }
+            Ok(added)
+        })
+    }
+}
+
+impl ChunkDecoder for Decoder {
+    fn decode(&self, payload: &[u8], out: ValuesMut, cx: &mut ChunkCx) -> Result<()> {
+        self.decode_to(payload, Sink::Write(cx.store), out.floats(), cx).map(drop)
+    }
+
+    fn check(&self, payload: &[u8], cx: &mut ChunkCx) -> Result<()> {
+        self.parse(payload, cx.range().len()).map(drop)
+    }
+
+    fn accumulate(&self, payload: &[u8], scale: f32, sum: &mut [f32], cx: &mut ChunkCx) -> Result<usize> {
+        if cx.layout().type_ex() == TypeEx::Float {
+            return self.decode_to(payload, Sink::Add(scale), sum, cx);
+        }
+        // What is added must first be rounded to the tensor's own type.
+        let isa = cx.isa;
+        with_decoded_floats(self, payload, cx, |values| add_scaled(isa, values, scale, sum))
+    }
+}

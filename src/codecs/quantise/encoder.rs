@@ -1,0 +1,112 @@
+//! Writing the chunks of any quantiser.
+
+use super::channels::scale_channels;
+use super::format::{Format, LONGEST_HEADING};
+use super::kernels::scales::Scale;
+use super::kernels::{self, Factors, Grid, Runs, TILE};
+use super::sharing::Sharing;
+use crate::codec::{ChunkCx, ChunkEncoder, PlanCx, Values};
+use crate::error::Result;
+use crate::exec::{Buffer, grown};
+use crate::simd::random::Random;
+use crate::tensor::{Storage, TensorView};
+
+/// One thread's memory, for encoding and decoding alike.
+#[derive(Default)]
+pub(super) struct Buffers {
+    /// A factor for each block of a chunk.
+    pub(super) blocks: Buffer<f32>,
+    /// Where [`Runs::spread`] writes.
+    pub(super) spread: Buffer<f32>,
+}
+
+pub(super) struct Encoder {
+    format: Format,
+    sharing: Sharing,
+    /// For [`Sharing::Channels`], their factors and how many consecutive values lie in one.
+    channels: (Storage<f32>, usize),
+    random_key: Option<u64>,
+}
+
+impl Encoder {
+    pub(super) fn plan(
+        format: Format,
+        sharing: Sharing,
+        input: &TensorView,
+        cx: &mut PlanCx,
+    ) -> Result<Self> {
+        let mut channels = (Storage::default(), 0);
+        if let Sharing::Channels { axis, count } = sharing {
+            let run = axis.map_or(1, |axis| input.layout().shape()[axis + 1..].iter().product());
+            channels = (Storage::zeros(count)?, run);
+            let mut side_info = std::mem::take(cx.side_info());
+            side_info.resize(LONGEST_HEADING, 0);
+            let heading = format.write_heading(run, &mut side_info);
+            side_info.resize(heading + count * format.scale.width(), 0);
+            scale_channels(format, input, axis, &mut side_info[heading..], &mut channels.0, cx)?;
+            *cx.side_info() = side_info;
+        }
+        let random_key = (format.scale == Scale::Covering).then(|| cx.random_key());
+        Ok(Self { format, sharing, channels, random_key })
+    }
+
+    /// Packs the codes of the tile that starts at value `at` of the chunk, and at value `at + skew` of `runs`.
+    fn encode_tile(
+        &self,
+        tile: &[f32],
+        at: usize,
+        (runs, skew): (Runs, usize),
+        room: &mut [f32],
+        codes: &mut [u8],
+        cx: &ChunkCx,
+    ) {
+        let grid = self.format.grid;
+        let factors = match grid {
+            Grid::Sign => Factors::PerVector(&[]),
+            _ => runs.spread(cx.isa, at + skew, tile.len(), room),
+        };
+        let random = self.random_key.map(|key| Random::new(key, cx.range().start + at));
+        kernels::encode(cx.isa, grid, random, tile, factors, &mut codes[grid.packed_len(at)..]);
+    }
+}
+
+impl ChunkEncoder for Encoder {
+    fn max_len(&self, len: usize) -> usize {
+        let scales = match self.sharing {
+            Sharing::Channels { .. } => 0,
+            blocks => LONGEST_HEADING + blocks.most_scales(len) * self.format.scale.width(),
+        };
+        self.format.grid.packed_len(len) + scales
+    }
+
+    fn encode(&self, values: Values, out: &mut [u8], cx: &mut ChunkCx) -> Result<usize> {
+        let (values, format) = (values.floats(), self.format);
+        let (codes_len, width) = (format.grid.packed_len(values.len()), format.scale.width());
+        let tiles = |from: usize| (from..).step_by(TILE).zip(values[from..].chunks(TILE));
+        cx.scratch(|buffers: &mut Buffers, cx| {
+            let room = grown(&mut buffers.spread, Runs::ROOM)?;
+            let Some(block) = self.sharing.block(values) else {
+                let runs = (Runs::new(&self.channels.0, self.channels.1), cx.range().start);
+                tiles(0).for_each(|(at, tile)| self.encode_tile(tile, at, runs, room, out, cx));
+                return Ok(codes_len);
+            };
+            let (heading, count) = (format.write_heading(block, out), values.len().div_ceil(block));
+            let (codes, stored) = out[heading..].split_at_mut(codes_len);
+            let done =
+                kernels::encode_blocks(cx.isa, (format.scale, format.grid), values, block, stored, codes);
+            let (factors, mut scaled) = (grown(&mut buffers.blocks, count)?, done / block);
+            for (at, tile) in tiles(done) {
+                // Blocks are measured just before their values are needed, which finds those in cache.
+                let due = scaled..(at + tile.len()).div_ceil(block);
+                if !due.is_empty() {
+                    scaled = due.end;
+                    let blocks = &values[due.start * block..values.len().min(due.end * block)];
+                    let stored = &mut stored[due.start * width..due.end * width];
+                    format.scale_blocks(cx.isa, blocks, block, stored, &mut factors[due]);
+                }
+                self.encode_tile(tile, at, (Runs::new(factors, block), 0), room, codes, cx);
+            }
+            Ok(heading + codes_len + count * width)
+        })
+    }
+}

@@ -1,0 +1,106 @@
+//! From tops and bit planes to values.
+
+use super::{BLOCK, Grade, Plane, bias};
+use crate::simd::dispatch::dispatch;
+use crate::simd::isa::{LANES, Narrow};
+use crate::simd::store::Writer;
+use crate::simd::{Isa, Store};
+
+/// Turns integers back into values.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Dequantiser {
+    pub(crate) step: f32,
+    /// Added to the magnitude of every value but zero.
+    pub(crate) offset: f32,
+}
+
+impl Dequantiser {
+    #[inline(always)]
+    fn value(self, integer: i32) -> f32 {
+        let outward = if integer < 0 { -self.offset } else { self.offset };
+        if integer == 0 { 0.0 } else { integer as f32 * self.step + outward }
+    }
+}
+
+/// The inverse of [`quantise`](super::quantise()), which fills empty blocks with zeros.
+pub(crate) fn dequantise(
+    isa: Isa,
+    dequantiser: Dequantiser,
+    grades: &[Grade],
+    (tops, planes): (&[[i8; BLOCK]], &[Plane]),
+    out: &mut [[f32; BLOCK]],
+    store: Store,
+) {
+    assert_eq!(grades.len(), out.len());
+    dispatch!(isa, dequantise_scalar(dequantiser, grades, tops, planes, out), |s| {
+        dequantise_vector(s, dequantiser, grades, tops, planes, out, store)
+    });
+}
+
+fn dequantise_scalar(
+    dequantiser: Dequantiser,
+    grades: &[Grade],
+    mut tops: &[[i8; BLOCK]],
+    mut planes: &[Plane],
+    out: &mut [[f32; BLOCK]],
+) {
+    for (grade, out) in grades.iter().zip(out) {
+        if grade.is_empty() {
+            out.fill(0.0);
+            continue;
+        }
+        let shift = grade.shift;
+        let mut biased = tops[0].map(i32::from);
+        for plane in planes[..shift.into()].iter().rev() {
+            for (i, biased) in biased.iter_mut().enumerate() {
+                *biased = *biased << 1 | i32::from(plane[i / 8] >> (i % 8) & 1);
+            }
+        }
+        *out = biased.map(|biased| dequantiser.value(biased - bias(shift)));
+        (tops, planes) = (&tops[1..], &planes[shift.into()..]);
+    }
+}
+
+#[inline(always)]
+fn dequantise_vector<S: Narrow>(
+    s: S,
+    Dequantiser { step, offset }: Dequantiser,
+    grades: &[Grade],
+    mut tops: &[[i8; BLOCK]],
+    mut planes: &[Plane],
+    out: &mut [[f32; BLOCK]],
+    store: Store,
+) {
+    let lane_bits = s.load(&std::array::from_fn::<u32, LANES, _>(|lane| 1 << lane));
+    let writer = Writer::new(s, store);
+    for (grade, out) in grades.iter().zip(out) {
+        let outs = out.as_chunks_mut::<LANES>().0;
+        if grade.is_empty() {
+            for out in outs {
+                writer.put(out, s.splat(0));
+            }
+            continue;
+        }
+        let shift = grade.shift;
+        let mut biased = [lane_bits; 4];
+        for (biased, tops) in biased.iter_mut().zip(tops[0].as_chunks::<LANES>().0) {
+            *biased = s.widen_i8(*tops);
+        }
+        for plane in planes[..shift.into()].iter().rev() {
+            for (biased, bits) in biased.iter_mut().zip(plane.as_chunks::<2>().0) {
+                let bit = s.min(s.and(s.splat(u16::from_le_bytes(*bits).into()), lane_bits), s.splat(1));
+                *biased = s.add(s.add(*biased, *biased), bit);
+            }
+        }
+        for (out, biased) in outs.iter_mut().zip(biased) {
+            let integer = s.sub(biased, s.splat(bias(shift) as u32));
+            let outward = s.xor(s.splat_f32(offset), s.sign(integer));
+            let whole = s.mul_f32(s.i32_to_f32(integer), s.splat_f32(step));
+            writer.put(
+                out,
+                s.add_f32(whole, s.select(s.greater(s.magnitude(whole), s.splat(0)), outward, s.splat(0))),
+            );
+        }
+        (tops, planes) = (&tops[1..], &planes[shift.into()..]);
+    }
+}

@@ -1,0 +1,190 @@
+//! From values to tops and bit planes.
+
+use super::{BLOCK, Grade, Plane, bias};
+use crate::entropy::context_rans::shared_context;
+use crate::simd::Isa;
+use crate::simd::dispatch::dispatch;
+use crate::simd::isa::{LANES, Narrow, Simd};
+use crate::simd::random::Random;
+
+/// What is added to a magnitude, counted in steps, before it is rounded down.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Rounding {
+    /// One half.
+    Nearest,
+    /// Less than one half, and the less the quieter the context: there, small integers save more bits.
+    DeadZone,
+    /// A uniform deviate.
+    Stochastic(Random),
+}
+
+/// The bits of what the dead zone adds to one half in context 0. Two contexts up, it is half as much.
+const DEAD_ZONE_PULL: u32 = (-0.53f32).to_bits();
+const LEAST_ROUNDING: f32 = 0.25;
+
+/// What [`Rounding::DeadZone`] adds.
+#[inline(always)]
+fn dead_zone_rounding(context: u8, shift: u8) -> f32 {
+    let pull = f32::from_bits(DEAD_ZONE_PULL - (u32::from(context + 2 * shift) << 22));
+    (0.5 + pull).max(LEAST_ROUNDING)
+}
+
+/// The largest magnitude, in steps, that a block of this shift holds. Larger ones and NaN are cut to it.
+#[inline(always)]
+pub(crate) fn capacity(shift: u8) -> f32 {
+    ((127 << shift) - 1) as f32
+}
+
+/// Turns values into integers.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Quantiser {
+    /// The inverse of the step as two factors, since that of a subnormal step is no `f32`.
+    inverse: [f32; 2],
+    rounding: Rounding,
+}
+
+impl Quantiser {
+    pub(crate) fn new(step: f32, rounding: Rounding) -> Self {
+        let first = if step < f32::MIN_POSITIVE { (1u64 << 40) as f32 } else { 1.0 };
+        Self { inverse: [first, 1.0 / (step * first)], rounding }
+    }
+
+    /// The magnitude of `value` in steps.
+    #[inline(always)]
+    pub(crate) fn steps(&self, value: f32) -> f32 {
+        (value * self.inverse[0] * self.inverse[1]).abs()
+    }
+
+    /// `level`, unless the step is subnormal: vector kernels leave out the factor that only it needs.
+    pub(super) fn isa(&self, isa: Isa) -> Isa {
+        if self.inverse[0] == 1.0 { isa } else { Isa::Scalar }
+    }
+
+    #[inline(always)]
+    pub(super) fn steps_of<S: Simd>(&self, s: S, values: S::Vector) -> S::Vector {
+        s.mul_f32(s.magnitude(values), s.splat_f32(self.inverse[1]))
+    }
+
+    /// The integer of the value at `position`, whose magnitude counts as at most `cap` steps.
+    #[inline(always)]
+    fn integer(&self, value: f32, cap: f32, position: usize, context: u8, shift: u8) -> i32 {
+        let added = match self.rounding {
+            Rounding::Nearest => 0.5,
+            Rounding::DeadZone => dead_zone_rounding(context, shift),
+            Rounding::Stochastic(random) => random.unit(position),
+        };
+        let magnitude = (f32::from_bits(self.steps(value).to_bits().min(cap.to_bits())) + added) as i32;
+        if value.is_sign_negative() { -magnitude } else { magnitude }
+    }
+}
+
+/// The coded blocks of a run, to be written.
+pub(crate) struct Codes<'a> {
+    pub(crate) tops: &'a mut [[i8; BLOCK]],
+    pub(crate) planes: &'a mut [Plane],
+}
+
+/// Quantises the blocks that are not graded empty, for which `contexts` has an entry each. Returns the
+/// number of planes.
+pub(crate) fn quantise(
+    isa: Isa,
+    quantiser: &Quantiser,
+    blocks: &[[f32; BLOCK]],
+    grades: &[Grade],
+    contexts: &[[u8; BLOCK]],
+    out: Codes,
+) -> usize {
+    assert_eq!(blocks.len(), grades.len());
+    dispatch!(quantiser.isa(isa), quantise_scalar(quantiser, blocks, grades, contexts, out), |s| {
+        quantise_vector(s, quantiser, blocks, grades, contexts, out)
+    })
+}
+
+fn quantise_scalar(
+    quantiser: &Quantiser,
+    blocks: &[[f32; BLOCK]],
+    grades: &[Grade],
+    contexts: &[[u8; BLOCK]],
+    out: Codes,
+) -> usize {
+    let (mut coded, mut planes) = (0, 0);
+    for (index, (block, grade)) in blocks.iter().zip(grades).enumerate() {
+        if grade.is_empty() {
+            continue;
+        }
+        let shift = grade.shift;
+        let biased: [i32; BLOCK] = std::array::from_fn(|i| {
+            let position = index * BLOCK + i;
+            quantiser.integer(block[i], capacity(shift), position, contexts[coded][i], shift) + bias(shift)
+        });
+        out.tops[coded] = biased.map(|value| (value >> shift) as i8);
+        coded += 1;
+        for bit in 0..shift {
+            let plane = biased.iter().rev().fold(0, |plane, value| plane << 1 | (value >> bit & 1) as u64);
+            out.planes[planes] = plane.to_le_bytes();
+            planes += 1;
+        }
+    }
+    planes
+}
+
+#[inline(always)]
+fn quantise_vector<S: Narrow>(
+    s: S,
+    quantiser: &Quantiser,
+    blocks: &[[f32; BLOCK]],
+    grades: &[Grade],
+    contexts: &[[u8; BLOCK]],
+    out: Codes,
+) -> usize {
+    let quantiser = *quantiser;
+    let (mut coded, mut planes) = (0, 0);
+    for (index, (block, grade)) in blocks.iter().zip(grades).enumerate() {
+        if grade.is_empty() {
+            continue;
+        }
+        let (shift, contexts) = (grade.shift % 32, &contexts[coded]);
+        let cap = s.splat_f32(capacity(shift));
+        let mut biased = [cap; 4];
+        macro_rules! round {
+            (|$part:pat_param| $added:expr) => {
+                for (part, biased) in biased.iter_mut().enumerate() {
+                    let (x, $part) = (s.load(&block.as_chunks::<LANES>().0[part]), part);
+                    let magnitude = s.add_f32(s.min(quantiser.steps_of(s, x), cap), $added);
+                    *biased = s.truncate_to_i32(s.or(magnitude, s.sign(x)));
+                }
+            };
+        }
+        match (quantiser.rounding, shared_context(s, contexts)) {
+            (Rounding::Nearest, _) => round!(|_| s.splat_f32(0.5)),
+            (Rounding::DeadZone, Some(context)) => {
+                round!(|_| s.splat_f32(dead_zone_rounding(context, shift)))
+            }
+            (Rounding::DeadZone, None) => round!(|part| {
+                let halvings = s.shl(s.widen_u8(contexts.as_chunks().0[part]), 22);
+                let pull = s.sub(s.splat(DEAD_ZONE_PULL - (u32::from(shift) << 23)), halvings);
+                s.max(s.add_f32(s.splat_f32(0.5), pull), s.splat_f32(LEAST_ROUNDING))
+            }),
+            (Rounding::Stochastic(random), _) => round!(|part| random.units(s, index * BLOCK + part * LANES)),
+        }
+        if shift > 0 {
+            for biased in &mut biased {
+                *biased = s.add(*biased, s.splat(bias(shift) as u32));
+            }
+            for bit in 0..u32::from(shift) {
+                let mut set = [s.greater(cap, cap); 4];
+                for (set, biased) in set.iter_mut().zip(biased) {
+                    *set = s.greater(s.splat(0), s.shl(biased, 31 - bit));
+                }
+                out.planes[planes] = s.mask_bits(set).to_le_bytes();
+                planes += 1;
+            }
+            for biased in &mut biased {
+                *biased = s.shr_signed(*biased, shift.into());
+            }
+        }
+        out.tops[coded] = bytemuck::cast(s.narrow_i8(biased));
+        coded += 1;
+    }
+    planes
+}

@@ -1,0 +1,225 @@
+//! The first pass over a tensor: how loud each block is, and which blocks can share a level.
+
+use std::hint::select_unpredictable;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::blocks::Rounder;
+use super::columns::Profile;
+use super::kernels::{self, BLOCK, Columns};
+use super::runs::Run;
+use super::scale::{Family, LEVEL, LEVELS, Log, log_of};
+use crate::codec::{Domain, PlanCx};
+use crate::error::Result;
+use crate::simd::Isa;
+use crate::tensor::TensorView;
+
+/// Blocks measured by one kernel call.
+const BATCH: usize = 256;
+/// Blocks above this level are never left empty: saying so would cost more than their zeros.
+const QUIET_LEVEL: u8 = 3;
+
+/// Blocks in a row that are about equally loud.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Stretch {
+    pub(super) peak: f32,
+    pub(super) log: Log,
+    pub(super) blocks: u32,
+}
+
+/// A step, as levels are worked out from it.
+#[derive(Clone, Copy)]
+pub(super) struct Grader {
+    family: Family,
+    log_step: i32,
+    silence: f32,
+    /// The bits of a magnitude that any unshifted block holds.
+    roomy: u32,
+}
+
+impl Grader {
+    pub(super) fn new(Rounder { family, step, log_step, .. }: Rounder) -> Self {
+        let roomy = (0.99 * kernels::capacity(0) * step).min(f32::MAX).to_bits();
+        Self { family, log_step, silence: family.silence() * step, roomy }
+    }
+
+    #[inline]
+    pub(super) fn level(self, stretch: &Stretch) -> u8 {
+        let level = self.family.level(i32::from(stretch.log) - self.log_step);
+        let is_empty = (stretch.peak == 0.0) | (level <= QUIET_LEVEL) & (stretch.peak < self.silence);
+        select_unpredictable(is_empty, 0, level)
+    }
+
+    /// Replaces `runs` with those of `stretches`, and tells whether a value could overflow its block.
+    pub(super) fn runs(self, stretches: &[Stretch], runs: &mut Vec<Run>) -> bool {
+        runs.resize(stretches.len(), Run::default());
+        let (mut count, mut run, mut may_overflow) = (0, Run { level: u8::MAX, blocks: 0 }, false);
+        for stretch in stretches {
+            let level = self.level(stretch);
+            count += usize::from(level != run.level);
+            run = Run {
+                level,
+                blocks: select_unpredictable(level == run.level, run.blocks, 0) + stretch.blocks,
+            };
+            runs[count - 1] = run;
+            if stretch.peak.to_bits() > self.roomy {
+                let room = f32::from_bits(self.roomy) * (1 << self.family.grade(level).shift) as f32;
+                may_overflow |= stretch.peak.to_bits() > room.min(f32::MAX).to_bits();
+            }
+        }
+        runs.truncate(count);
+        may_overflow
+    }
+}
+
+/// What one pass learnt of a tensor. Its buffers are reused from one tensor to the next.
+#[derive(Default)]
+pub(super) struct Survey {
+    pub(super) len: usize,
+    /// A whole number of blocks, unless there is only one chunk.
+    pub(super) chunk_len: usize,
+    /// Each block's largest magnitude, which may be infinite or NaN.
+    pub(super) peaks: Vec<f32>,
+    /// Of each block's mean magnitude.
+    pub(super) logs: Vec<Log>,
+    pub(super) not_finite: usize,
+    /// For each chunk; any beyond the last are left over.
+    stretches: Vec<Vec<Stretch>>,
+}
+
+impl Survey {
+    pub(super) fn chunk_count(&self) -> usize {
+        self.len.div_ceil(self.chunk_len)
+    }
+
+    pub(super) fn stretches(&self) -> &[Vec<Stretch>] {
+        &self.stretches[..self.chunk_count()]
+    }
+
+    pub(super) fn measure(
+        &mut self,
+        input: &TensorView,
+        profile: &Profile,
+        chunk_len: usize,
+        cx: &mut PlanCx,
+    ) -> Result<()> {
+        (self.len, self.chunk_len) = (input.layout().len(), chunk_len);
+        self.peaks.resize(self.len.div_ceil(BLOCK), 0.0);
+        self.logs.resize(self.peaks.len(), 0);
+        let (weights, not_finite) = (profile.weights(), AtomicUsize::new(0));
+        let run_len = 4 * BATCH * BLOCK;
+        let jobs = self.peaks.chunks_mut(run_len / BLOCK).zip(self.logs.chunks_mut(run_len / BLOCK));
+        cx.zip_chunks(input, Domain::Floats, run_len, jobs, |(peaks, logs), values, cx| {
+            let batches = values
+                .floats()
+                .chunks(BATCH * BLOCK)
+                .zip(peaks.chunks_mut(BATCH).zip(logs.chunks_mut(BATCH)));
+            for (start, (values, blocks)) in (cx.range().start..).step_by(BATCH * BLOCK).zip(batches) {
+                not_finite.fetch_add(measure_batch(cx.isa, values, &weights, start, blocks), Relaxed);
+            }
+            Ok(())
+        })?;
+        self.not_finite = not_finite.into_inner();
+        Ok(())
+    }
+
+    /// Joins blocks into stretches wherever a change of level would cost more than it saves near `step`.
+    pub(super) fn join(&mut self, family: Family, step: f32, cx: &mut PlanCx) -> Result<()> {
+        // A block coded `d` levels off wastes about 11 d^2 bits if it is fully active. A change takes 6, and
+        // often a second one to change back.
+        let tolerances: [i32; LEVELS] =
+            std::array::from_fn(|level| (f64::from(LEVEL) * 1.1 / family.activity(level).sqrt()) as i32);
+        let floor = i32::from(log_of(step)) + (1 - family.unit_level()) * LEVEL;
+        self.stretches.resize_with(self.chunk_count().max(self.stretches.len()), Vec::new);
+        let count = self.chunk_len.div_ceil(BLOCK);
+        let jobs = self.peaks.chunks(count).zip(self.logs.chunks(count)).zip(&mut self.stretches);
+        cx.context.for_each(
+            jobs,
+            || Ok(()),
+            |((peaks, logs), stretches), (), _| {
+                join_chunk(peaks, logs, floor, &tolerances, stretches);
+                Ok(())
+            },
+        )
+    }
+}
+
+/// Measures the values from element `start` on, and returns how many are not finite.
+fn measure_batch(
+    isa: Isa,
+    values: &[f32],
+    weights: &[f32],
+    start: usize,
+    (peaks, logs): (&mut [f32], &mut [Log]),
+) -> usize {
+    // A short last block keeps its NaN.
+    let (whole, sums) = (values.as_chunks::<BLOCK>().0, &mut [f32::NAN; BATCH][..peaks.len()]);
+    kernels::measure(
+        isa,
+        whole,
+        Columns::new(weights, start),
+        &mut sums[..whole.len()],
+        &mut peaks[..whole.len()],
+    );
+    let mut all_finite = true;
+    for (log, &sum) in logs.iter_mut().zip(&*sums) {
+        *log = log_of(sum).wrapping_sub(log_of(BLOCK as f32));
+        all_finite &= sum.is_finite();
+    }
+    let mut not_finite = 0;
+    for index in (0..if all_finite { 0 } else { sums.len() }).filter(|&index| !sums[index].is_finite()) {
+        let values = &values[index * BLOCK..values.len().min((index + 1) * BLOCK)];
+        let weights = Columns::new(weights, start + index * BLOCK).next_block();
+        let finite = values.iter().zip(weights).filter(|(value, _)| value.is_finite());
+        not_finite += values.len() - finite.clone().count();
+        let sum: f64 = finite.map(|(&value, &weight)| f64::from(value.abs()) * f64::from(weight)).sum();
+        peaks[index] = values.iter().map(|value| value.abs().to_bits()).max().map_or(0.0, f32::from_bits);
+        logs[index] = log_of(((sum / values.len() as f64) as f32).min(f32::MAX));
+    }
+    not_finite
+}
+
+/// Starts a stretch wherever a block is further from the mean so far than its level's tolerance.
+/// Logarithms count as at least `floor`, that of level 1.
+fn join_chunk(
+    peaks: &[f32],
+    logs: &[Log],
+    floor: i32,
+    tolerances: &[i32; LEVELS],
+    stretches: &mut Vec<Stretch>,
+) {
+    const PIECE: usize = 64;
+    /// A stretch so far: the sum of its heights above the floor, its blocks, and the bits of its peak.
+    type Open = (i64, i64, u32);
+    let close = |&(sum, blocks, peak): &Open| Stretch {
+        peak: f32::from_bits(peak),
+        log: (floor + (sum as f32 / blocks as f32 + 0.5) as i32) as Log,
+        blocks: blocks as u32,
+    };
+    stretches.clear();
+    let (mut sum, mut blocks, mut peak) = Open::default();
+    let (mut ended, mut heights, mut levels) = ([Open::default(); PIECE], [0; PIECE + 1], [0; PIECE]);
+    for (peaks, logs) in peaks.chunks(PIECE).zip(logs.chunks(PIECE)) {
+        heights[0] = heights[PIECE];
+        for (height, log) in heights[1..].iter_mut().zip(logs) {
+            *height = log.saturating_sub(floor as Log).max(0);
+        }
+        // The louder of two neighbours sets the tolerance between them.
+        for (i, level) in levels.iter_mut().enumerate() {
+            *level = ((heights[i].max(heights[i + 1]) >> LEVEL.ilog2()) + 1).min(LEVELS as Log - 1);
+        }
+        // Where stretches end is as good as random, so this loop has no branch on it.
+        let mut count = 0;
+        for ((block_peak, &height), &level) in peaks.iter().zip(&heights[1..]).zip(&levels) {
+            let (height, allowed) =
+                (i64::from(height), i64::from(tolerances[level as usize % LEVELS]) * blocks);
+            let ends = (height * blocks - sum + allowed) as u64 > 2 * allowed as u64;
+            ended[count % PIECE] = (sum, blocks, peak);
+            count += usize::from(ends);
+            let kept = i64::from(ends) - 1;
+            (sum, blocks) = ((sum & kept) + height, (blocks & kept) + 1);
+            peak = (peak & kept as u32).max(block_peak.to_bits());
+        }
+        stretches.extend(ended[..count].iter().map(close));
+    }
+    stretches.push(close(&(sum, blocks, peak)));
+}

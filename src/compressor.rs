@@ -1,0 +1,110 @@
+//! A parsed descriptor string.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use crate::codec::{CodecInfo, Policy};
+use crate::error::{Result, error};
+use crate::exec::Context;
+use crate::frame::Chain;
+use crate::tensor::{Layout, TensorView};
+
+/// A codec with its parameters and byte stage, from [`Registry::compressor`](crate::Registry::compressor).
+///
+/// It displays as its descriptor in canonical spelling.
+#[derive(Clone)]
+pub struct Compressor {
+    pub(crate) chain: Chain,
+}
+
+impl Compressor {
+    /// The codec in front of any byte stage.
+    pub fn info(&self) -> &CodecInfo {
+        self.chain.info()
+    }
+
+    /// Whether decoded values may differ from the input.
+    pub fn is_lossy(&self) -> bool {
+        self.info().is_lossy()
+    }
+
+    /// What the codec declares under this descriptor.
+    pub fn policy(&self) -> Policy {
+        self.chain.codec.policy(&self.chain.params)
+    }
+
+    /// The most bits an element, if the codec takes a budget.
+    pub fn bit_budget(&self) -> Option<f64> {
+        self.chain.params.number(self.policy().bits_key?)
+    }
+
+    /// The budgets that the codec takes.
+    pub(crate) fn bit_range(&self) -> Option<RangeInclusive<f64>> {
+        let key = self.policy().bits_key?;
+        self.info().parameters().iter().find(|parameter| parameter.key() == key)?.range().cloned()
+    }
+
+    /// This compressor with another budget from its [range](Self::bit_range).
+    pub(crate) fn with_bit_budget(&self, bits: f64) -> Self {
+        let mut changed = self.clone();
+        self.policy().bits_key.inspect(|key| changed.chain.params.set_number(key, bits));
+        changed
+    }
+
+    /// The most bytes that a frame of any tensor of this layout takes.
+    pub fn max_compressed_len(&self, layout: &Layout) -> Result<usize> {
+        self.chain.max_frame_len(layout)
+    }
+
+    /// Compresses `input` into a new frame.
+    pub fn compress(&self, input: &TensorView, cx: &mut Context) -> Result<Vec<u8>> {
+        self.allocating(input.layout(), |out| self.compress_into(input, out, cx))
+    }
+
+    /// Writes a frame at the start of `out` and returns its length.
+    ///
+    /// [`max_compressed_len`](Self::max_compressed_len) bytes always suffice; fewer do if the frame fits.
+    /// The rest of `out` is used as scratch. After an error `out` holds no frame.
+    ///
+    /// ```
+    /// use gradpack::{Context, Registry, TensorView};
+    ///
+    /// let (registry, mut cx) = (Registry::new(), Context::new()?);
+    /// let compressor = registry.compressor("FLOAT16:scale=auto")?;
+    /// let gradient = TensorView::from_slice(&[1e-9f32; 1000]);
+    /// let mut buffer = vec![0; compressor.max_compressed_len(gradient.layout())?];
+    /// let len = compressor.compress_into(&gradient, &mut buffer, &mut cx)?;
+    /// assert!(len < 2050);
+    /// # Ok::<(), gradpack::Error>(())
+    /// ```
+    pub fn compress_into(&self, input: &TensorView, out: &mut [u8], cx: &mut Context) -> Result<usize> {
+        cx.call(|cx| self.chain.encode(input, None, out, cx))
+    }
+
+    /// Lets `write` fill a buffer that is long enough for any frame of `layout`, and trims it.
+    pub(crate) fn allocating(
+        &self,
+        layout: &Layout,
+        write: impl FnOnce(&mut [u8]) -> Result<usize>,
+    ) -> Result<Vec<u8>> {
+        let bound = self.max_compressed_len(layout)?;
+        let mut frame = bytemuck::try_zeroed_vec(bound)
+            .map_err(|()| error!(Limit, "out of memory for a frame of {bound} bytes"))?;
+        let len = write(&mut frame)?;
+        frame.truncate(len);
+        frame.shrink_to_fit();
+        Ok(frame)
+    }
+}
+
+impl fmt::Display for Compressor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.chain.fmt(f)
+    }
+}
+
+impl fmt::Debug for Compressor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Compressor({self})")
+    }
+}

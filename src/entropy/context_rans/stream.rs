@@ -1,0 +1,202 @@
+//! One stream: the states, the words, and the excess of each escaped integer.
+//!
+//! A state that starts empty wastes its first 16 bits. So a short stream codes its last blocks with one
+//! state, and the words of those become the first bits of the others.
+
+use super::Tables;
+use super::kernels::{self, BLOCK, BLOCK_BYTES, Blocks, LEAST_STATE, MAX_STATES, symbol_of};
+use super::row::excess_order;
+use crate::entropy::bits::{self, BitReader, BitWriter};
+use crate::error::{Result, ensure, error};
+use crate::exec::{Buffer, grown};
+use crate::simd::Isa;
+
+const SUBJECT: &str = "an entropy stream";
+/// From here on, empty states cost at most 0.5%, and coding blocks with one state is not worth its time.
+const LONG_STREAM: usize = 24 << 10;
+const LONE_BLOCKS_ORDER: u32 = 2;
+
+/// A state costs 4.5 bits, and this keeps their share under 0.8%. Vector kernels need 32, and full speed 64.
+fn state_count(expected_bytes: usize) -> usize {
+    let most = if expected_bytes < 8192 { MAX_STATES / 2 } else { MAX_STATES };
+    1 << (expected_bytes / 72).clamp(1, most).ilog2()
+}
+
+/// About how many bytes a stream of `expected_bytes` takes beyond the bits of its integers.
+pub(crate) fn overhead(expected_bytes: usize) -> f64 {
+    let each = if expected_bytes < LONG_STREAM { 0.57 } else { 2.57 };
+    // A state that is nearly empty rounds its probabilities coarsely.
+    3.6 + each * state_count(expected_bytes) as f64 + 0.0004 * expected_bytes as f64
+}
+
+/// The room that [`Coder::finish`] needs.
+pub(crate) fn max_len(blocks: usize) -> usize {
+    5 * MAX_STATES + blocks * (BLOCK_BYTES + 2 * BLOCK) + bits::SLACK
+}
+
+/// Calls `visit` with the word and the bit of each one in `bitmap`, in order.
+#[inline(always)]
+pub(super) fn for_each_set(bitmap: &[u64], mut visit: impl FnMut(usize, usize)) {
+    for (first, words) in (0..).step_by(64).zip(bitmap.chunks(64)) {
+        // Few are set, and one loop over them all is mispredicted less than a test of each word.
+        let mut flags = [0u8; 64];
+        flags.iter_mut().zip(words).for_each(|(flag, &word)| *flag = u8::from(word != 0));
+        // The product gathers eight flags into its top byte.
+        let gather = |flags: &[u8; 8]| u64::from_le_bytes(*flags).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+        let mut occupied =
+            flags.as_chunks().0.iter().rev().fold(0, |occupied, flags| occupied << 8 | gather(flags));
+        let mut visited = 0;
+        while occupied != 0 {
+            let index = occupied.trailing_zeros() as usize;
+            let left = words[index] & !visited;
+            visit(first + index, left.trailing_zeros() as usize);
+            let is_last = u64::from(left & (left - 1) == 0);
+            visited = (left ^ (left - 1)) & is_last.wrapping_sub(1);
+            occupied &= occupied - is_last;
+        }
+    }
+}
+
+/// Writes and reads streams, with buffers that it reuses.
+#[derive(Default)]
+pub(crate) struct Coder {
+    escaped: Vec<u64>,
+    /// They fill from the back, down to `words_start`.
+    words: Buffer<u8>,
+    words_start: usize,
+    states: Vec<u32>,
+    /// The blocks not yet given.
+    remaining: usize,
+    /// The blocks that one state has coded, and whether it is still doing so.
+    lone: usize,
+    is_alone: bool,
+}
+
+impl Coder {
+    /// Starts to write a stream of `blocks` blocks. `expected_bytes` is a guess at its length.
+    pub(crate) fn start(&mut self, blocks: usize, expected_bytes: usize) -> Result<()> {
+        grown(&mut self.words, (blocks + 1) * BLOCK_BYTES)?;
+        self.escaped.resize(blocks, 0);
+        self.states.clear();
+        self.states.resize(state_count(expected_bytes), LEAST_STATE);
+        (self.words_start, self.remaining) = (self.words.len(), blocks);
+        (self.lone, self.is_alone) = (0, expected_bytes < LONG_STREAM);
+        Ok(())
+    }
+
+    /// Codes the blocks just before those given so far, and fetches `upcoming` values into the cache meanwhile.
+    pub(crate) fn prepend(
+        &mut self,
+        isa: Isa,
+        tables: &Tables,
+        (integers, contexts): (&[[i8; BLOCK]], &[[u8; BLOCK]]),
+        upcoming: &[f32],
+    ) {
+        let mut end = integers.len();
+        while end > 0 {
+            if self.is_alone && self.words.len() - self.words_start >= 2 * (self.states.len() - 1) {
+                for (state, word) in
+                    self.states[1..].iter_mut().zip(self.words[self.words_start..].as_chunks().0)
+                {
+                    *state |= u32::from(u16::from_le_bytes(*word));
+                    self.words_start += 2;
+                }
+                self.is_alone = false;
+            }
+            let (count, states) =
+                if self.is_alone { (1, &mut self.states[..1]) } else { (end, &mut self.states[..]) };
+            self.lone += usize::from(self.is_alone);
+            self.remaining -= count;
+            end -= count;
+            let escaped = &mut self.escaped[self.remaining..][..count];
+            let blocks =
+                Blocks { integers: &integers[end..][..count], contexts: &contexts[end..][..count], escaped };
+            let words = &mut self.words[..self.words_start];
+            self.words_start = kernels::encode(isa, tables, blocks, states, words, upcoming);
+        }
+    }
+
+    /// Writes the stream of all the blocks that were given at the front of `out`, and returns its length.
+    pub(crate) fn finish(
+        &self,
+        tables: &Tables,
+        (integers, contexts): (&[[i8; BLOCK]], &[[u8; BLOCK]]),
+        out: &mut [u8],
+    ) -> usize {
+        assert_eq!(self.remaining, 0, "a stream is finished before all its blocks were given");
+        let (count, words) =
+            (if self.is_alone { 1 } else { self.states.len() }, &self.words[self.words_start..]);
+        let mut writer = BitWriter::new(out);
+        writer.put(count.ilog2(), 3);
+        if count > 1 {
+            writer.put_number(self.lone as u32, LONE_BLOCKS_ORDER);
+        }
+        for state in &self.states[..count] {
+            writer.put(state.ilog2() - 16, 4);
+            writer.put(state ^ 1 << state.ilog2(), state.ilog2());
+        }
+        let len = writer.len() + words.len();
+        out[len - words.len()..len].copy_from_slice(words);
+
+        let mut writer = BitWriter::new(&mut out[len..]);
+        for_each_set(&self.escaped, |block, i| {
+            let (shift, escape) = (tables.shift(contexts[block][i]), tables.escape(contexts[block][i]));
+            writer.put_number((symbol_of(integers[block][i], shift) - escape).into(), excess_order(escape));
+        });
+        len + writer.len()
+    }
+
+    /// Fills `integers` from the stream at the front of `bytes`, and returns the bytes after it.
+    pub(crate) fn read<'a>(
+        &mut self,
+        isa: Isa,
+        tables: &Tables,
+        (integers, contexts): (&mut [[i8; BLOCK]], &[[u8; BLOCK]]),
+        bytes: &'a [u8],
+    ) -> Result<&'a [u8]> {
+        let mut reader = BitReader::new(bytes);
+        let count = 1 << reader.get(3);
+        let lone = if count > 1 { reader.get_number(LONE_BLOCKS_ORDER) as usize } else { 0 };
+        ensure!(count <= MAX_STATES && lone <= integers.len(), Corrupt, "{SUBJECT} has a damaged header");
+        let mut states = [LEAST_STATE; MAX_STATES];
+        for state in &mut states[..count] {
+            let width = 16 + reader.get(4);
+            *state = 1 << width | reader.get(width);
+        }
+        let (shared, mut words) = (integers.len() - lone, reader.finish(SUBJECT)?);
+        self.escaped.resize(integers.len(), 0);
+        let mut decode = |blocks: std::ops::Range<usize>, states: &mut [u32], words: &[u8]| {
+            let (integers, contexts) = (&mut integers[blocks.clone()], &contexts[blocks.clone()]);
+            let blocks = Blocks { integers, contexts, escaped: &mut self.escaped[blocks] };
+            kernels::decode(isa, tables, blocks, states, words)
+        };
+        let cut_short = || error!(Corrupt, "{SUBJECT} ends before its last integer");
+        words = words.get(decode(0..shared, &mut states[..count], words)..).ok_or_else(cut_short)?;
+        let mut is_spent = true;
+        if lone > 0 {
+            // The words of the lone blocks: those that the other states hold, and less than a block's more.
+            let (mut joined, held) = ([0; 2 * MAX_STATES + BLOCK_BYTES], 2 * (count - 1));
+            for (word, state) in joined.as_chunks_mut().0.iter_mut().zip(&mut states[1..count]) {
+                *word = (*state as u16).to_le_bytes();
+                *state &= !0xFFFF;
+            }
+            let more = &words[..words.len().min(BLOCK_BYTES)];
+            joined[held..][..more.len()].copy_from_slice(more);
+            let taken = decode(shared..shared + lone, &mut states[..1], &joined);
+            ensure!(taken <= held + more.len(), Corrupt, "{SUBJECT} ends before its last integer");
+            (is_spent, words) = (taken >= held, &words[taken.saturating_sub(held)..]);
+        }
+        is_spent &= states.iter().all(|&state| state == LEAST_STATE);
+        ensure!(is_spent, Corrupt, "{SUBJECT} does not end after its last integer");
+
+        let (mut reader, mut all_magnitudes) = (BitReader::new(words), 0);
+        for_each_set(&self.escaped, |block, i| {
+            let (integer, context) = (&mut integers[block][i], contexts[block][i]);
+            let excess = reader.get_number(excess_order(tables.escape(context))) << tables.shift(context);
+            all_magnitudes |= u32::from(integer.unsigned_abs()) + excess;
+            *integer = integer.wrapping_add(integer.signum().wrapping_mul(excess as i8));
+        });
+        ensure!(all_magnitudes <= i8::MAX as u32, Corrupt, "{SUBJECT} holds an integer out of range");
+        reader.finish(SUBJECT)
+    }
+}

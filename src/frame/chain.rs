@@ -1,0 +1,141 @@
+//! From a codec, its parameters and a byte stage to a frame.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::encode::{FrameWriter, Written, chunk_overhead};
+use super::header::{Fields, MAX_FRAME_LEN};
+use crate::codec::{Chunks, Codec, CodecInfo, MAX_CHUNK_LEN, Params, PlanCx, RECORD_OVERHEAD};
+use crate::codecs::byte_stage::Stage;
+use crate::codecs::noop;
+use crate::error::{Result, ensure, error};
+use crate::exec::Context;
+use crate::tensor::{Layout, TensorView};
+
+/// Stops a codec that revises its plan for ever.
+const MAX_ROUNDS: usize = 100;
+
+/// All that a descriptor string names.
+#[derive(Clone)]
+pub(crate) struct Chain {
+    pub(crate) codec: Arc<dyn Codec>,
+    pub(crate) params: Params,
+    pub(crate) stage: Option<(Stage, Params)>,
+}
+
+impl Chain {
+    pub(crate) fn info(&self) -> &CodecInfo {
+        self.codec.info()
+    }
+
+    /// The most bytes that a frame of any tensor of this layout takes.
+    pub(crate) fn max_frame_len(&self, layout: &Layout) -> Result<usize> {
+        let chunks = self.chunks(layout)?;
+        let framing = chunks
+            .count()
+            .saturating_mul(chunk_overhead(self.stage.is_some()))
+            .saturating_add(RECORD_OVERHEAD);
+        let len = self.codec.max_encoded_len(&self.params, layout)?;
+        let len = len.saturating_add(framing).saturating_add(self.fields(chunks).len());
+        ensure!(
+            len as u64 <= MAX_FRAME_LEN,
+            Limit,
+            "a frame of {} elements could pass the limit of 256 TiB",
+            layout.len()
+        );
+        Ok(len)
+    }
+
+    /// Writes a frame at the start of `out`. `memory` is what the codec keeps from step to step.
+    pub(crate) fn encode(
+        &self,
+        input: &TensorView,
+        memory: Option<&mut Vec<f32>>,
+        out: &mut [u8],
+        cx: &mut Context,
+    ) -> Result<usize> {
+        self.with_plan(input, memory, out, cx, |plan, out, cx| {
+            for _ in 0..MAX_ROUNDS {
+                let encoder = &plan.encoder;
+                let written = plan.write(input, encoder.domain(), out, cx, |values, out, cx| {
+                    encoder.encode(values, out, cx)
+                })?;
+                let (encoder, mut plan_cx) = plan.reopen(cx);
+                if !encoder.revise(written.encoded_len, input, &mut plan_cx)? {
+                    return Ok(written);
+                }
+            }
+            Err(error!(Limit, "{self} did not settle on an encoding in {MAX_ROUNDS} rounds"))
+        })
+    }
+
+    /// Plans `input`, has `write` lay out the records, and only then makes `out` a frame by adding the header.
+    pub(crate) fn with_plan(
+        &self,
+        input: &TensorView,
+        mut memory: Option<&mut Vec<f32>>,
+        out: &mut [u8],
+        cx: &mut Context,
+        write: impl FnOnce(&mut FrameWriter, &mut [u8], &mut Context) -> Result<Written>,
+    ) -> Result<usize> {
+        #[derive(Default)]
+        struct SideInfo(Vec<u8>);
+
+        out.iter_mut().take(1).for_each(|magic| *magic = 0);
+        self.max_frame_len(input.layout())?;
+        let chunks = self.chunks(input.layout())?;
+        let mut kept = cx.scratch().take::<SideInfo>();
+        let side_info = &mut kept.0;
+        side_info.clear();
+        let mut plan_cx =
+            PlanCx { context: cx, chunk_len: chunks.len, side_info, memory: memory.as_deref_mut() };
+        let encoder = self.codec.plan(&self.params, input, &mut plan_cx)?;
+        let Written { frame_len, .. } = write(
+            &mut FrameWriter {
+                codec: &*self.codec,
+                stage: self.stage.as_ref(),
+                fields: self.fields(chunks),
+                encoder,
+                side_info,
+                memory,
+            },
+            out,
+            cx,
+        )?;
+        ensure!(
+            frame_len <= out.len(),
+            InvalidInput,
+            "the frame takes {frame_len} bytes, but the buffer has {}",
+            out.len()
+        );
+        self.fields(chunks).write(out, !side_info.is_empty(), frame_len);
+        cx.scratch().put(kept);
+        Ok(frame_len)
+    }
+
+    pub(crate) fn chunks<'a>(&self, layout: &'a Layout) -> Result<Chunks<'a>> {
+        self.info().check_type(layout.type_ex())?;
+        let len = self.codec.chunk_len(&self.params, layout);
+        ensure!(
+            len <= MAX_CHUNK_LEN,
+            Limit,
+            "{self} asks for chunks of {len} elements, above the limit of {MAX_CHUNK_LEN}"
+        );
+        Ok(Chunks::new(layout, len))
+    }
+
+    fn fields<'a>(&'a self, chunks: Chunks<'a>) -> Fields<'a> {
+        Fields { info: self.info(), stage: self.stage.as_ref().map(|(stage, _)| *stage), chunks }
+    }
+}
+
+impl fmt::Display for Chain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let codec = format!("{}{}", self.info().name(), self.params);
+        match &self.stage {
+            None => f.pad(&codec),
+            Some((stage, params)) if codec == noop::NAME => f.pad(&format!("{}{params}", stage.name())),
+            Some((stage, params)) => f.pad(&format!("{codec}+{}{params}", stage.name())),
+        }
+    }
+}

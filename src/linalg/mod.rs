@@ -1,0 +1,4 @@
+//! Matrix products and subspace iteration, for the low-rank codecs.
+
+pub(crate) mod matrix;
+pub(crate) mod subspace;

@@ -1,0 +1,222 @@
+//! The codecs that a program knows, by name, and the calls that must look one up.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::codec::descriptor::{self, Part};
+use crate::codec::{Codec, CodecInfo, MAX_NAME_LEN, Params, is_codec_name};
+use crate::codecs::byte_stage::Stage;
+use crate::codecs::noop;
+use crate::compressor::Compressor;
+use crate::element::{Element, bytes_of_mut};
+use crate::error::{Result, ensure, error};
+use crate::exec::Context;
+use crate::frame::body::Body;
+use crate::frame::decode::{Frame, clear};
+use crate::frame::{Chain, CompressionDescriptor, sum};
+use crate::simd::Store;
+use crate::tensor::{Tensor, TensorView};
+
+/// Codecs by name, in any letter case. A registry is a value: there is no global one.
+///
+/// ```
+/// use gradpack::{Context, Registry, TensorView};
+///
+/// let (registry, mut cx) = (Registry::new(), Context::new()?);
+/// let gradient = TensorView::new(&[0.5f32, -1.0, 2.0, 0.0], &[2, 2])?;
+/// let frame = registry.compress(&gradient, "bfloat16 + zstd", &mut cx)?;
+/// assert_eq!(registry.decompress(&frame, &mut cx)?.as_slice::<f32>()?, [0.5, -1.0, 2.0, 0.0]);
+/// # Ok::<(), gradpack::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Registry {
+    codecs: Vec<Arc<dyn Codec>>,
+    stages: [(Stage, CodecInfo); 3],
+    default: String,
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Registry {
+    /// The built-in codecs, with `FLOAT16` as the default.
+    pub fn new() -> Self {
+        Self {
+            codecs: crate::codecs::built_in(),
+            stages: Stage::ALL.map(|stage| (stage, stage.info())),
+            default: "FLOAT16".into(),
+        }
+    }
+
+    /// Adds a codec. Its name must be new, and hold a dot, as `acme.FOO` does, so that no later built-in
+    /// codec can take it.
+    pub fn register(&mut self, codec: impl Codec + 'static) -> Result<()> {
+        let name = codec.info().name();
+        ensure!(self.info(name).is_none(), InvalidInput, "a codec named {name:?} is already registered");
+        ensure!(
+            is_codec_name(name) && name.contains('.'),
+            InvalidInput,
+            "{name:?} cannot name a codec: start with a letter, include a dot as acme.FOO does, \
+             and use at most {MAX_NAME_LEN} letters, digits, dots, hyphens and underscores"
+        );
+        ensure!(
+            codec.info().payload_version() > 0,
+            InvalidInput,
+            "the payload version of {name} must be at least 1"
+        );
+        Params::parse(codec.info(), &[])?;
+        self.codecs.push(Arc::new(codec));
+        Ok(())
+    }
+
+    /// Every name that a descriptor can start with, byte stages included.
+    pub fn codecs(&self) -> impl Iterator<Item = &CodecInfo> {
+        self.codecs.iter().map(|codec| codec.info()).chain(self.stages.iter().map(|(_, info)| info))
+    }
+
+    /// The codec or byte stage of this name.
+    pub fn info(&self, name: &str) -> Option<&CodecInfo> {
+        self.codecs().find(|info| info.name().eq_ignore_ascii_case(name.trim()))
+    }
+
+    /// The descriptor that [`compress_default`](Self::compress_default) uses.
+    pub fn default_codec(&self) -> &str {
+        &self.default
+    }
+
+    /// Sets the default descriptor, if it is valid.
+    pub fn set_default_codec(&mut self, descriptor: &str) -> Result<()> {
+        self.default = self.compressor(descriptor)?.to_string();
+        Ok(())
+    }
+
+    /// Parses `CODEC[:key=value,...][+BYTES[:key=value,...]]`, in any letter case and spacing.
+    pub fn compressor(&self, descriptor: &str) -> Result<Compressor> {
+        let (mut first, mut second) = descriptor::parse(descriptor)?;
+        if self.stage(&first.name).is_some() {
+            ensure!(second.is_none(), Descriptor, "{} is a byte stage, so it must come last", first.name);
+            second = Some(std::mem::replace(&mut first, Part { name: noop::NAME.into(), pairs: Vec::new() }));
+        }
+        let codec = self.codec(&first.name).ok_or_else(|| {
+            let names: Vec<_> = self.codecs().map(CodecInfo::name).collect();
+            error!(Descriptor, "unknown codec {:?}; the codecs are {}", first.name, names.join(", "))
+        })?;
+        let params = Params::parse(codec.info(), &first.pairs)?;
+        codec.validate(&params)?;
+        let stage = second.map(|part| {
+            let (stage, info) = self.stage(&part.name).ok_or_else(|| {
+                let names = Stage::ALL.map(Stage::name).join(", ");
+                error!(Descriptor, "{:?} is not a byte stage; the byte stages are {names}", part.name)
+            })?;
+            Params::parse(info, &part.pairs).map(|params| (*stage, params))
+        });
+        Ok(Compressor { chain: Chain { codec: Arc::clone(codec), params, stage: stage.transpose()? } })
+    }
+
+    /// Compresses `input` as `descriptor` says. In a loop, keep a [`Compressor`] instead.
+    pub fn compress(&self, input: &TensorView, descriptor: &str, cx: &mut Context) -> Result<Vec<u8>> {
+        self.compressor(descriptor)?.compress(input, cx)
+    }
+
+    /// Compresses `input` with the [default codec](Self::default_codec).
+    pub fn compress_default(&self, input: &TensorView, cx: &mut Context) -> Result<Vec<u8>> {
+        self.compress(input, self.default_codec(), cx)
+    }
+
+    /// Decodes the frame at the start of `frame`, with the codec that it names. Later bytes are ignored.
+    pub fn decompress(&self, frame: &[u8], cx: &mut Context) -> Result<Tensor> {
+        let header = CompressionDescriptor::read(frame)?;
+        let frame = Frame::open(self.body(&header, frame, cx)?, cx)?;
+        let mut tensor = Tensor::zeros(header.layout().clone())?;
+        // The kernel clears each fresh page through the cache, so streaming past it would only cost.
+        cx.call(|cx| frame.decode(tensor.as_bytes_mut(), Store::Cached, cx))?;
+        Ok(tensor)
+    }
+
+    /// Decodes a frame into `out`, which must hold exactly its elements: as their own type, or as bytes.
+    ///
+    /// A cut or foreign frame leaves `out` as it was. Chunks are checked as they are decoded, so an altered
+    /// one leaves `out` all zeros, never partly decoded.
+    pub fn decompress_into<T: Element>(&self, frame: &[u8], out: &mut [T], cx: &mut Context) -> Result<()> {
+        let header = CompressionDescriptor::read(frame)?;
+        let held = header.layout().type_ex();
+        ensure!(
+            T::TYPE == held || T::TYPE == u8::TYPE,
+            InvalidInput,
+            "the frame holds {held}, not {}",
+            T::TYPE
+        );
+        let out = bytes_of_mut(out);
+        header.layout().check_byte_len(out.len())?;
+        let frame = Frame::open(self.body(&header, frame, cx)?, cx)?;
+        cx.call(|cx| frame.decode(out, Store::for_output(out.len()), cx)).inspect_err(|_| clear(out))
+    }
+
+    /// Adds `scale` times the decoded frame to `sum`, in one pass over `sum`; a sparse frame touches only
+    /// its entries. The whole frame is checked first, so after any error `sum` is as it was.
+    ///
+    /// ```
+    /// use gradpack::{Context, Registry, TensorView};
+    ///
+    /// let (registry, mut cx) = (Registry::new(), Context::new()?);
+    /// let frame = registry.compress(&TensorView::from_slice(&[2.0f32, -4.0]), "FLOAT16", &mut cx)?;
+    /// let mut weights = [1.0, 1.0];
+    /// registry.accumulate(&frame, &mut weights, -0.25, &mut cx)?;
+    /// assert_eq!(weights, [0.5, 2.0]);
+    /// # Ok::<(), gradpack::Error>(())
+    /// ```
+    pub fn accumulate(&self, frame: &[u8], sum: &mut [f32], scale: f32, cx: &mut Context) -> Result<()> {
+        ensure!(scale.is_finite(), InvalidInput, "the scale must be finite, not {scale}");
+        let header = CompressionDescriptor::read(frame)?;
+        sum::check_len(&header, sum)?;
+        let frame = Frame::open(self.body(&header, frame, cx)?, cx)?;
+        cx.call(|cx| frame.check(cx).and_then(|()| frame.accumulate(scale, sum, cx)))
+    }
+
+    /// Writes the mean of frames of one shape to `out`, adding in `f32` in the order given, so that every
+    /// receiver of the same frames gets the same bits. Their codecs and element types may differ.
+    ///
+    /// A cut or altered frame leaves `out` as it was; a malformed one with valid checksums leaves it all zeros.
+    pub fn mean(&self, frames: &[impl AsRef<[u8]>], out: &mut [f32], cx: &mut Context) -> Result<()> {
+        ensure!(!frames.is_empty(), InvalidInput, "there is no mean of no frames");
+        let frames = || frames.iter().map(AsRef::as_ref).enumerate();
+        let headers = frames()
+            .map(|(index, frame)| CompressionDescriptor::read(frame).map_err(sum::about_frame(index)));
+        let headers = headers.collect::<Result<Vec<_>>>()?;
+        let bodies = frames()
+            .map(|(index, frame)| self.body(&headers[index], frame, cx).map_err(sum::about_frame(index)));
+        let bodies = bodies.collect::<Result<_>>()?;
+        cx.call(|cx| sum::mean(bodies, out, cx))
+    }
+
+    pub(crate) fn body<'a>(
+        &'a self,
+        header: &'a CompressionDescriptor,
+        bytes: &'a [u8],
+        cx: &Context,
+    ) -> Result<Body<'a>> {
+        let (name, len, most) = (header.codec(), header.original_len(), cx.max_bytes());
+        ensure!(len as u64 <= most, Limit, "the frame decodes to {len} bytes, above the limit of {most}");
+        let codec = self
+            .codec(name)
+            .ok_or_else(|| error!(Unsupported, "the frame's codec {name} is not registered"))?;
+        Body::read(&**codec, header, bytes)
+    }
+
+    fn codec(&self, name: &str) -> Option<&Arc<dyn Codec>> {
+        self.codecs.iter().find(|codec| codec.info().name().eq_ignore_ascii_case(name))
+    }
+
+    fn stage(&self, name: &str) -> Option<&(Stage, CodecInfo)> {
+        self.stages.iter().find(|(stage, _)| stage.name().eq_ignore_ascii_case(name))
+    }
+}
+
+impl fmt::Debug for Registry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.codecs().map(CodecInfo::name)).finish()
+    }
+}
