@@ -6,7 +6,7 @@ use super::index::{Index, check_len};
 use super::{END_MAGIC, HEADER_LEN, MAGIC, TRAILER_LEN, UNNAMED, VERSION};
 use crate::error::{Result, ensure, error};
 use crate::frame::record::{checksum, checksums_match};
-use crate::frame::{CompressionDescriptor, header};
+use crate::frame::{self, CompressionDescriptor};
 use crate::wire::Reader;
 
 /// Reads a `.gpk` archive a frame at a time, in any order.
@@ -52,7 +52,7 @@ impl<R: Read + Seek> ArchiveReader<R> {
             }
             _ => {
                 ensure!(
-                    start.starts_with(&header::MAGIC),
+                    start.starts_with(&frame::header::MAGIC),
                     Corrupt,
                     "this is not a gradpack archive or frame"
                 );
@@ -87,7 +87,7 @@ impl<R: Read + Seek> ArchiveReader<R> {
         self.index.entries().iter().map(|(name, _)| name.as_str())
     }
 
-    /// Reads one frame's descriptor and leaves its payload on disk.
+    /// Reads one frame's header and leaves its payload on disk.
     pub fn descriptor(&mut self, position: usize) -> Result<CompressionDescriptor> {
         self.read_frame(position, CompressionDescriptor::MAX_LEN as u64)
     }
@@ -105,10 +105,10 @@ impl<R: Read + Seek> ArchiveReader<R> {
         };
         let bytes =
             read_at(&mut self.input, self.frame_starts[position], stored.min(limit), &mut self.buffer)?;
-        let descriptor = CompressionDescriptor::read(bytes)?;
-        let declared = descriptor.compressed_len() as u64;
+        let header = CompressionDescriptor::read(bytes)?;
+        let declared = header.compressed_len() as u64;
         ensure!(declared == stored, Corrupt, "the frame declares {declared} bytes but has {stored}");
-        Ok(descriptor)
+        Ok(header)
     }
 }
 

@@ -1,10 +1,10 @@
 //! `gradpack codecs`.
 
-use gradpack::{CodecInfo, Parameter, Registry};
+use gradpack::{CodecInfo, Parameter};
 use serde_json::{Value, json};
 
 use crate::failure::Result;
-use crate::terminal;
+use crate::{REGISTRY, terminal};
 
 const GRAMMAR: &str =
     "A descriptor is CODEC[:key=value,...][+BYTES[:key=value,...]], as in BFLOAT16+ZSTD:level=1.\n";
@@ -17,11 +17,10 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let registry = Registry::new();
     if options.json {
-        return terminal::print_json(&json!({"codecs": registry.codecs().map(to_json).collect::<Vec<_>>()}));
+        return terminal::print_json(&json!({"codecs": REGISTRY.codecs().map(to_json).collect::<Vec<_>>()}));
     }
-    let paragraphs: Vec<_> = registry.codecs().map(to_text).chain([GRAMMAR.to_owned()]).collect();
+    let paragraphs: Vec<_> = REGISTRY.codecs().map(to_text).chain([GRAMMAR.to_owned()]).collect();
     terminal::print(&paragraphs.join("\n"))
 }
 

@@ -2,13 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use gradpack::Registry;
 use gradpack::formats::Format;
 
 use crate::failure::{About, Failure, Result};
 use crate::input::{Input, is_standard_stream};
 use crate::output::Output;
-use crate::{Resources, terminal};
+use crate::{REGISTRY, Resources, terminal};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -61,10 +60,10 @@ pub fn run(options: &Options) -> Result<()> {
         )));
     }
     let mut output = Output::create(&path, options.force, std::slice::from_ref(&options.input))?;
-    let (registry, progress) = (Registry::new(), terminal::byte_progress(&tensors));
+    let progress = terminal::byte_progress(&tensors);
     format.write(&mut output, &tensors, &metadata, |nth, elements| {
         let frame = archive.frame(positions[nth]);
-        let decoded = frame.and_then(|frame| registry.decompress_into(frame, elements, &mut cx));
+        let decoded = frame.and_then(|frame| REGISTRY.decompress_into(frame, elements, &mut cx));
         progress.inc(elements.len() as u64);
         decoded.about_tensor(&tensors[nth].0).about(&input.name)
     })?;

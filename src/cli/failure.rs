@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::Write;
 use std::process::ExitCode;
 
-use crate::terminal::printable;
+use crate::escape::printable;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 

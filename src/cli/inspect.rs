@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use gradpack::{CompressionDescriptor, Layout};
 use serde_json::{Value, json};
 
+use crate::escape::printable;
 use crate::failure::{About, Result};
 use crate::input::Input;
 use crate::table::{self, Cell, Row};
-use crate::terminal::{self, printable};
+use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -31,7 +32,7 @@ struct Listing {
 struct Entry {
     name: String,
     layout: Layout,
-    frame: Option<CompressionDescriptor>,
+    header: Option<CompressionDescriptor>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -49,8 +50,8 @@ fn list_archive(input: &Input) -> Result<Listing> {
     let names: Vec<_> = archive.names().map(str::to_owned).collect();
     let mut entries = Vec::new();
     for (position, name) in names.into_iter().enumerate() {
-        let frame = archive.descriptor(position).about_tensor(&name).about(&input.name)?;
-        entries.push(Entry { name, layout: frame.layout().clone(), frame: Some(frame) });
+        let header = archive.descriptor(position).about_tensor(&name).about(&input.name)?;
+        entries.push(Entry { name, layout: header.layout().clone(), header: Some(header) });
     }
     let source_format = Some(archive.source_format().to_owned()).filter(|name| !name.is_empty());
     Ok(Listing { format: "gpk", source_format, metadata: archive.metadata().to_vec(), entries })
@@ -59,7 +60,7 @@ fn list_archive(input: &Input) -> Result<Listing> {
 fn list_tensor_file(input: &Input) -> Result<Listing> {
     let reader = input.tensor_file(u64::MAX)?;
     let entries =
-        reader.tensors().iter().cloned().map(|(name, layout)| Entry { name, layout, frame: None }).collect();
+        reader.tensors().iter().cloned().map(|(name, layout)| Entry { name, layout, header: None }).collect();
     Ok(Listing {
         format: reader.format().name(),
         source_format: None,
@@ -81,8 +82,8 @@ impl Listing {
     fn totals(&self) -> (usize, Option<usize>) {
         let original =
             self.entries.iter().map(|entry| entry.layout.byte_len()).fold(0, usize::saturating_add);
-        let frames = self.entries.iter().filter_map(|entry| entry.frame.as_ref());
-        (original, frames.map(CompressionDescriptor::compressed_len).reduce(usize::saturating_add))
+        let headers = self.entries.iter().filter_map(|entry| entry.header.as_ref());
+        (original, headers.map(CompressionDescriptor::compressed_len).reduce(usize::saturating_add))
     }
 
     /// The metadata, where its format keeps it as JSON.
@@ -97,15 +98,15 @@ impl Listing {
     }
 
     fn to_json(&self, file: &str) -> Value {
-        let tensor = |Entry { name, layout, frame }: &Entry| {
+        let tensor = |Entry { name, layout, header }: &Entry| {
             json!({
                 "name": name,
                 "type": layout.type_ex().name(),
                 "shape": layout.shape(),
                 "original_bytes": layout.byte_len(),
-                "compressed_bytes": frame.as_ref().map(CompressionDescriptor::compressed_len),
-                "codec": frame.as_ref().map(CompressionDescriptor::full_name),
-                "lossy": frame.as_ref().map(CompressionDescriptor::is_lossy),
+                "compressed_bytes": header.as_ref().map(CompressionDescriptor::compressed_len),
+                "codec": header.as_ref().map(CompressionDescriptor::full_name),
+                "lossy": header.as_ref().map(CompressionDescriptor::is_lossy),
             })
         };
         let (original, compressed) = self.totals();
@@ -152,12 +153,12 @@ impl Entry {
             ("shape", Cell::shape(&self.layout)),
             ("size", Cell::bytes(original)),
         ];
-        if let Some(frame) = &self.frame {
+        if let Some(header) = &self.header {
             row.extend([
-                ("compressed", Cell::bytes(frame.compressed_len())),
-                ("ratio", Cell::decimal(original as f64 / frame.compressed_len() as f64, 3)),
-                ("codec", Cell::text(frame.full_name())),
-                ("loss", Cell::text(if frame.is_lossy() { "lossy" } else { "lossless" })),
+                ("compressed", Cell::bytes(header.compressed_len())),
+                ("ratio", Cell::decimal(original as f64 / header.compressed_len() as f64, 3)),
+                ("codec", Cell::text(header.full_name())),
+                ("loss", Cell::text(if header.is_lossy() { "lossy" } else { "lossless" })),
             ]);
         }
         row

@@ -4,6 +4,7 @@ mod bench;
 mod codecs;
 mod compress;
 mod decompress;
+mod escape;
 mod failure;
 mod input;
 mod inspect;
@@ -14,11 +15,14 @@ mod table;
 mod terminal;
 
 use std::process::ExitCode;
+use std::sync::LazyLock;
 
 use clap::{Args, Parser};
 use gradpack::{Compressor, Context, Registry};
 
 use failure::{Failure, Result};
+
+static REGISTRY: LazyLock<Registry> = LazyLock::new(Registry::new);
 
 /// Lower than the limit on frames, since a zip of a few megabytes can inflate to this much.
 const DEFAULT_MAX_INFLATED_BYTES: u64 = 4 << 30;
@@ -69,7 +73,7 @@ impl Resources {
 }
 
 fn parse_codec(descriptor: &str) -> gradpack::Result<Compressor> {
-    Registry::new().compressor(descriptor)
+    REGISTRY.compressor(descriptor)
 }
 
 fn run() -> Result<()> {

@@ -1,7 +1,8 @@
 //! Which codec each tensor of a file gets.
 
-use gradpack::{Compressor, Context, Layout, Registry, Result, Seed, TensorView};
+use gradpack::{Compressor, Context, Layout, Result, Seed, TensorView};
 
+use crate::REGISTRY;
 use crate::failure::About;
 
 /// The default codec, and the one for tensors that must not lose anything.
@@ -16,7 +17,7 @@ pub struct Packer {
 
 impl Packer {
     pub fn new(chosen: Option<&Compressor>, seed: u64) -> Result<Self> {
-        let lossless = Registry::new().compressor(LOSSLESS)?;
+        let lossless = REGISTRY.compressor(LOSSLESS)?;
         Ok(Self { chosen: chosen.unwrap_or(&lossless).clone(), lossless, seed })
     }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::terminal::printable;
+use crate::escape::printable;
 
 /// A column is no wider than this, so that one long name does not push every row aside.
 const MAX_PADDED_WIDTH: usize = 72;

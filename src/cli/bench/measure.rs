@@ -3,10 +3,11 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use gradpack::{Compressor, Context, Error, ErrorKind, Layout, Registry, Result, Storage, Tensor};
+use gradpack::{Compressor, Context, Error, ErrorKind, Layout, Result, Storage, Tensor};
 
 use super::distortion::Distortion;
 use super::sample::Sample;
+use crate::REGISTRY;
 use crate::failure::About;
 use crate::packer::Packer;
 
@@ -69,7 +70,6 @@ impl Measurement {
 /// A sample with the buffers that every codec reuses.
 pub struct Rig<'a> {
     sample: &'a Sample,
-    registry: Registry,
     /// What the first round trip gave, which every timed one must give again.
     expected: Vec<Tensor>,
     /// The destination of the copy and of the decoder alike.
@@ -84,14 +84,7 @@ impl<'a> Rig<'a> {
         let buffers =
             || sample.entries.iter().map(|(_, layout)| Tensor::zeros(layout.clone())).collect::<Result<_>>();
         let (wire, frame_ends) = (Storage::default(), Vec::new());
-        Ok(Self {
-            sample,
-            registry: Registry::new(),
-            expected: buffers()?,
-            outputs: buffers()?,
-            wire,
-            frame_ends,
-        })
+        Ok(Self { sample, expected: buffers()?, outputs: buffers()?, wire, frame_ends })
     }
 
     /// The inner error says why the codec cannot take this sample; the outer one is a failed round trip.
@@ -183,7 +176,7 @@ impl<'a> Rig<'a> {
     fn decode(&mut self, cx: &mut Context) -> Result<()> {
         let mut start = 0;
         for (output, &end) in self.outputs.iter_mut().zip(&self.frame_ends) {
-            self.registry.decompress_into(&self.wire[start..end], output.as_bytes_mut(), cx)?;
+            REGISTRY.decompress_into(&self.wire[start..end], output.as_bytes_mut(), cx)?;
             start = end;
         }
         Ok(())

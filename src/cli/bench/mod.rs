@@ -11,12 +11,13 @@ mod sample;
 use std::io::Write;
 use std::path::PathBuf;
 
-use gradpack::{Compressor, Context, Registry};
+use gradpack::{Compressor, Context};
 
+use crate::escape::printable;
 use crate::failure::{About, Failure, Result};
 use crate::input::{Input, is_standard_stream};
 use crate::output::Output;
-use crate::{Resources, quantity, terminal};
+use crate::{REGISTRY, Resources, quantity, terminal};
 use measure::Rig;
 use report::{FileReport, Report};
 use sample::Sample;
@@ -87,8 +88,7 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn example_codecs() -> gradpack::Result<Vec<Compressor>> {
-    let registry = Registry::new();
-    registry.codecs().flat_map(|info| info.examples()).map(|example| registry.compressor(example)).collect()
+    REGISTRY.codecs().flat_map(|info| info.examples()).map(|example| REGISTRY.compressor(example)).collect()
 }
 
 fn measure_sample(sample: Sample, codecs: &[Compressor], cx: &mut Context) -> Result<FileReport> {
@@ -96,7 +96,7 @@ fn measure_sample(sample: Sample, codecs: &[Compressor], cx: &mut Context) -> Re
     let mut rig = Rig::new(&sample).about(&sample.name)?;
     let progress = terminal::progress(codecs.len() as u64, "{pos} of {len}, {wide_msg}");
     for codec in codecs {
-        progress.set_message(terminal::printable(&format!("{codec} on {}", sample.name)));
+        progress.set_message(printable(&format!("{codec} on {}", sample.name)));
         match rig.measure(codec, cx).about(codec).about(&sample.name)? {
             Ok(measurement) => measurements.push(measurement),
             Err(refusal) => refusals.push((codec.to_string(), refusal.to_string())),

@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use super::link::{Recommendation, recommend};
 use super::measure::{Measurement, Outcome};
+use crate::escape::printable;
 use crate::quantity::{format_link, format_seconds};
 use crate::table::{self, Cell, Row};
-use crate::terminal::printable;
 
 pub const UNCOMPRESSED: &str = "uncompressed";
 
