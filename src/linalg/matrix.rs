@@ -19,7 +19,7 @@ pub(crate) fn add_product(
     start: usize,
     sum: &mut [f32],
 ) {
-    let (rank, end) = (right.len() / columns, start + sum.len());
+    let (count, end) = (right.len() / columns, start + sum.len());
     // Less than a row shares no columns, and must not cost a walk over all the strips.
     let width = if sum.len() <= columns { columns } else { STRIP };
     for strip in (0..columns).step_by(width) {
@@ -27,7 +27,7 @@ pub(crate) fn add_product(
             let origin = row * columns;
             let (from, to) = (start.max(origin + strip), end.min(origin + columns.min(strip + width)));
             if from < to {
-                let terms = Terms { weights: &left[row * rank..][..rank], right, columns, sign };
+                let terms = Terms { weights: &left[row * count..][..count], right, columns, sign };
                 let (first, sum) = (from - origin, &mut sum[from - start..to - start]);
                 dispatch!(isa, terms.add_scalar(first, sum), |s| terms.add_vector(s, first, sum));
             }

@@ -2,8 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::kernels::escape_of;
-use super::{Row, SYMBOLS};
+use super::kernels::{Row, SYMBOLS, escape_of};
 use crate::entropy::bits::{BitReader, BitWriter, number_bits};
 use crate::error::{Result, ensure};
 

@@ -3,8 +3,7 @@
 //! A state that starts empty wastes its first 16 bits. So a short stream codes its last blocks with one
 //! state, and the words of those become the first bits of the others.
 
-use super::Tables;
-use super::kernels::{self, BLOCK, BLOCK_BYTES, Blocks, LEAST_STATE, MAX_STATES, symbol_of};
+use super::kernels::{self, BLOCK, BLOCK_BYTES, Blocks, LEAST_STATE, MAX_STATES, Tables, symbol_of};
 use super::row::excess_order;
 use crate::entropy::bits::{self, BitReader, BitWriter};
 use crate::error::{Result, ensure, error};
@@ -16,20 +15,28 @@ const SUBJECT: &str = "an entropy stream";
 const LONG_STREAM: usize = 24 << 10;
 const LONE_BLOCKS_ORDER: u32 = 2;
 
-/// A state costs 4.5 bits, and this keeps their share under 0.8%. Vector kernels need 32, and full speed 64.
+/// A state costs 4.5 bits, so one for each this many bytes keeps their share under 0.8%.
+const BYTES_PER_STATE: usize = 72;
+/// Vector kernels need 32 states. The 64 of full speed are worth their bytes from here on.
+const FULL_SPEED_STREAM: usize = 8192;
+
 fn state_count(expected_bytes: usize) -> usize {
-    let most = if expected_bytes < 8192 { MAX_STATES / 2 } else { MAX_STATES };
-    1 << (expected_bytes / 72).clamp(1, most).ilog2()
+    let most = if expected_bytes < FULL_SPEED_STREAM { MAX_STATES / 2 } else { MAX_STATES };
+    1 << (expected_bytes / BYTES_PER_STATE).clamp(1, most).ilog2()
 }
 
 /// About how many bytes a stream of `expected_bytes` takes beyond the bits of its integers.
 pub(crate) fn overhead(expected_bytes: usize) -> f64 {
+    /// The stream's own fields and padding, and the first state's empty bits.
+    const FIXED: f64 = 3.6;
+    /// What rANS loses to rounding, as a share.
+    const ROUNDING: f64 = 0.0004;
+    // A state takes its 4.5 bits, and 16 more if it starts empty.
     let each = if expected_bytes < LONG_STREAM { 0.57 } else { 2.57 };
-    // A state that is nearly empty rounds its probabilities coarsely.
-    3.6 + each * state_count(expected_bytes) as f64 + 0.0004 * expected_bytes as f64
+    FIXED + each * state_count(expected_bytes) as f64 + ROUNDING * expected_bytes as f64
 }
 
-/// The room that [`Coder::finish`] needs.
+/// The room that [`StreamCoder::finish`] needs.
 pub(crate) fn max_len(blocks: usize) -> usize {
     5 * MAX_STATES + blocks * (BLOCK_BYTES + 2 * BLOCK) + bits::SLACK
 }
@@ -59,7 +66,7 @@ pub(super) fn for_each_set(bitmap: &[u64], mut visit: impl FnMut(usize, usize)) 
 
 /// Writes and reads streams, with buffers that it reuses.
 #[derive(Default)]
-pub(crate) struct Coder {
+pub(crate) struct StreamCoder {
     escaped: Vec<u64>,
     /// They fill from the back, down to `words_start`.
     words: Buffer<u8>,
@@ -72,7 +79,7 @@ pub(crate) struct Coder {
     is_alone: bool,
 }
 
-impl Coder {
+impl StreamCoder {
     /// Starts to write a stream of `blocks` blocks. `expected_bytes` is a guess at its length.
     pub(crate) fn start(&mut self, blocks: usize, expected_bytes: usize) -> Result<()> {
         grown(&mut self.words, (blocks + 1) * BLOCK_BYTES)?;

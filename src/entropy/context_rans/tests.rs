@@ -1,4 +1,4 @@
-use super::kernels::BLOCK;
+use super::kernels::{BLOCK, SYMBOLS};
 use super::*;
 use crate::entropy::bits::{BitReader, BitWriter};
 use crate::simd::Isa;
@@ -6,12 +6,12 @@ use crate::simd::random::Random;
 
 const SHIFTS: [u8; CONTEXTS] = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 2, 3, 3];
 
-/// Two-sided geometric integers, louder from context to context, and a few of any size.
-fn sample(blocks: usize, loudness: f32) -> (Vec<[i8; BLOCK]>, Vec<[u8; BLOCK]>) {
+/// Two-sided geometric integers, larger from context to context, and a few of any size.
+fn sample(blocks: usize, scale: f32) -> (Vec<[i8; BLOCK]>, Vec<[u8; BLOCK]>) {
     let random = Random::new(blocks as u64, 0);
     let context = |i: usize| (random.bits(3 * i) % CONTEXTS as u32) as u8;
     let integer = |i: usize| {
-        let mean = loudness * (f32::from(context(i)) / 2.0 - 3.0).exp2();
+        let mean = scale * (f32::from(context(i)) / 2.0 - 3.0).exp2();
         let magnitude = (0.5 - mean * (1.0 - random.unit(3 * i + 1)).ln()) as i8;
         let bits = random.bits(3 * i + 2);
         (if bits % 5000 < 2 { (bits >> 25) as i8 } else { magnitude }) * [1, -1][bits as usize % 2]
@@ -34,7 +34,7 @@ fn fit(integers: &[[i8; BLOCK]], contexts: &[[u8; BLOCK]]) -> ([Row; CONTEXTS], 
 
 fn write(isa: Isa, tables: &Tables, input: (&[[i8; BLOCK]], &[[u8; BLOCK]]), expected: usize) -> Vec<u8> {
     let mut out = vec![0xA5; max_len(input.0.len())];
-    let mut coder = Coder::default();
+    let mut coder = StreamCoder::default();
     coder.start(input.0.len(), expected).unwrap();
     for piece in input.0.chunks(37).zip(input.1.chunks(37)).rev() {
         coder.prepend(isa, tables, piece, &[]);
@@ -45,19 +45,19 @@ fn write(isa: Isa, tables: &Tables, input: (&[[i8; BLOCK]], &[[u8; BLOCK]]), exp
 
 #[test]
 fn streams_come_back_whatever_the_tables_and_the_guess() {
-    let fitted = |loudness| {
-        let (integers, contexts) = sample(200, loudness);
+    let fitted = |scale| {
+        let (integers, contexts) = sample(200, scale);
         Tables::new(fit(&integers, &contexts).0, SHIFTS)
     };
     for tables in [0.0, 1.0, 1000.0].map(fitted) {
-        for (blocks, loudness) in [(1, 1.0), (3, 1000.0), (40, 0.0), (150, 0.02), (150, 1.0)] {
-            let (integers, contexts) = sample(blocks, loudness);
+        for (blocks, scale) in [(1, 1.0), (3, 1000.0), (40, 0.0), (150, 0.02), (150, 1.0)] {
+            let (integers, contexts) = sample(blocks, scale);
             for expected in [0, 200, 600, 3000, 1 << 20] {
                 let stream = write(Isa::Scalar, &tables, (&integers, &contexts), expected);
                 for isa in Isa::available() {
                     assert_eq!(write(isa, &tables, (&integers, &contexts), expected), stream);
                     let (mut decoded, bytes) = (vec![[9; BLOCK]; blocks], [&stream[..], &[1, 2, 3]].concat());
-                    let rest = Coder::default().read(isa, &tables, (&mut decoded, &contexts), &bytes);
+                    let rest = StreamCoder::default().read(isa, &tables, (&mut decoded, &contexts), &bytes);
                     assert!(rest.unwrap() == [1, 2, 3] && decoded == integers);
                 }
             }
@@ -67,8 +67,8 @@ fn streams_come_back_whatever_the_tables_and_the_guess() {
 
 #[test]
 fn counts_predict_the_length() {
-    for (blocks, loudness) in [(10, 1.0), (200, 0.1), (200, 1.0), (4000, 0.1), (4000, 1.0)] {
-        let (integers, contexts) = sample(blocks, loudness);
+    for (blocks, scale) in [(10, 1.0), (200, 0.1), (200, 1.0), (4000, 0.1), (4000, 1.0)] {
+        let (integers, contexts) = sample(blocks, scale);
         let (rows, bits) = fit(&integers, &contexts);
         let expected = bits as usize / 8;
         let len = write(Isa::Scalar, &Tables::new(rows, SHIFTS), (&integers, &contexts), expected).len();
@@ -81,10 +81,11 @@ fn counts_predict_the_length() {
 fn a_cut_stream_is_an_error_and_a_changed_one_no_panic() {
     let (integers, contexts) = sample(12, 1.0);
     let (tables, mut decoded) = (Tables::new(fit(&integers, &contexts).0, SHIFTS), integers.clone());
-    for (isa, expected) in Isa::available().zip([0, 3000, 1 << 20]) {
+    for (isa, expected) in Isa::available().flat_map(|isa| [0, 3000, 1 << 20].map(|expected| (isa, expected)))
+    {
         let mut stream = write(isa, &tables, (&integers, &contexts), expected);
         let mut read = |bytes: &[u8]| {
-            let rest = Coder::default().read(isa, &tables, (&mut decoded, &contexts), bytes);
+            let rest = StreamCoder::default().read(isa, &tables, (&mut decoded, &contexts), bytes);
             rest.is_ok_and(|rest| rest.is_empty())
         };
         assert!((0..stream.len()).all(|len| !read(&stream[..len])));

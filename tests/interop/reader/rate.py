@@ -41,20 +41,20 @@ def apply_patches(payload, elements):
     return elements
 
 
-class Coding:
+class QuantiserHeader:
     def __init__(self, source, mode):
-        shape, family = mode & 3, mode >> 2 & 3
-        assert mode & CODED and family != 3
-        self.unit, self.lowered, self.coarse = (21, 0, 2) if family == 2 else (9, 3, 1)
+        shape, rounding = mode & 3, mode >> 2 & 3
+        assert mode & CODED and rounding != 3
+        self.unit, self.lowered, self.coarse = (21, 0, 2) if rounding == 2 else (9, 3, 1)
         self.step = source.array("f4", 1)[0]
         assert 0 < self.step < np.inf
         self.outward = np.float32(source.array("i1", 1)[0]) / 256 * self.step
         self.offsets = read_offsets(source) if mode & HAS_PROFILE else np.array([0])
         self.rows, bits = [], Bits(source)
         for context in range(16):
-            shift = max(context, 12) - 12 if family == 2 else max(context, 8) // 2 - 4
+            shift = max(context, 12) - 12 if rounding == 2 else max(context, 8) // 2 - 4
             stored = mode & HAS_ROWS and bits.take(1)
-            counts = read_counts(bits) if stored else built_in_counts(shape, family, context, shift)
+            counts = read_counts(bits) if stored else built_in_counts(shape, rounding, context, shift)
             self.rows.append(Row(counts, shift))
 
     def read_values(self, payload, start, count):
@@ -69,11 +69,11 @@ class Coding:
         offsets = self.offsets[(start + np.arange(len(levels))) % len(self.offsets)]
         contexts = np.minimum(15, np.maximum(0, levels - 2 * planes - self.lowered + offsets) // self.coarse)
         contexts[count:] = 0
-        tops = np.zeros_like(levels)
+        high = np.zeros_like(levels)
         if levels.any():
-            tops[levels > 0] = read_integers(payload, [self.rows[it] for it in contexts[levels > 0]])
+            high[levels > 0] = read_integers(payload, [self.rows[it] for it in contexts[levels > 0]])
 
-        q = (((tops << planes) - (1 << planes) // 2)[:count] + np.concatenate(lows)).astype("f4")
+        q = (((high << planes) - (1 << planes) // 2)[:count] + np.concatenate(lows)).astype("f4")
         values = q * self.step + np.where(q > 0, self.outward, -self.outward)
         return saturate(np.where(q == 0, 0, values))
 
@@ -84,7 +84,7 @@ def read_product(source, size):
     assert count <= 2**26
     gains = read_values(source, "BFLOAT16", rank)
     coded = Cursor(source.take(source.varint()))
-    values = Coding(coded, coded.uint()).read_values(coded, 0, count)
+    values = QuantiserHeader(coded, coded.uint()).read_values(coded, 0, count)
     vectors = apply_patches(coded, values).reshape(rank, rows + columns)
     return lowrank.product(vectors[:, :rows] * gains[:, None], vectors[:, rows:])
 
@@ -96,11 +96,11 @@ def read_header(frame, source):
     if mode in (ZEROS, NANS):
         value = 0 if mode == ZEROS else np.nan
         return lambda payload, start, count: to_elements(np.full(count, value, "f4"), frame.kind)
-    coding = Coding(source, mode)
+    quantiser = QuantiserHeader(source, mode)
     product = read_product(source, frame.size) if mode & HAS_FACTORS else None
 
     def decode(payload, start, count):
-        values = coding.read_values(payload, start, count)
+        values = quantiser.read_values(payload, start, count)
         if product is not None:
             values += product[start : start + count]
         return apply_patches(payload, to_elements(values, frame.kind))

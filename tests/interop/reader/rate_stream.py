@@ -28,8 +28,8 @@ def read_counts(bits):
     return [*counts, spare + 1]
 
 
-def built_in_counts(shape, family, context, shift):
-    a, b, squarings = (STOCHASTIC_TAILS if family == 2 else TAILS)[shape]
+def built_in_counts(shape, rounding, context, shift):
+    a, b, squarings = (STOCHASTIC_TAILS if rounding == 2 else TAILS)[shape]
 
     def tail(u):
         y = 1 + (a * u + b * u * u) / 2**squarings
@@ -38,11 +38,11 @@ def built_in_counts(shape, family, context, shift):
         return 1 / y
 
     def chance(magnitude):
-        if family == 2:
+        if rounding == 2:
             mean = 0.84 * 2**context / 1024
             return mean * (tail((magnitude - 1) / mean) - tail(magnitude / mean))
         mean = 2 ** (context // 2) / 8 * (math.sqrt(2) if context % 2 else 1)
-        return tail((magnitude - (0.5 if family == 1 else max(0.5 - 0.07 / mean, 0.25))) / mean)
+        return tail((magnitude - (0.5 if rounding == 1 else max(0.5 - 0.07 / mean, 0.25))) / mean)
 
     above = [math.floor(256 * chance((k << shift) + 1) + 0.5) for k in range(15)]
     escape = max(1, [*above, 0].index(0))

@@ -49,7 +49,7 @@ fn factors_give_the_same_bytes_and_values_at_every_level() {
             snr_db(&values, &decoded) > snr_at(4.0, "", &values, &shape) + 3.0,
             "the factors were not used"
         );
-        for (level, threads) in SimdLevel::available().zip([3, 2, 1]) {
+        for (level, threads) in SimdLevel::available().flat_map(|level| [(level, 1), (level, 3)]) {
             let mut cx = context();
             cx.set_simd(level).unwrap();
             cx.set_threads(threads).unwrap();

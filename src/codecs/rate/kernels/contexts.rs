@@ -1,6 +1,6 @@
 //! Which entropy table each value gets.
 
-use super::{BLOCK, Columns, Grade};
+use super::block::{BLOCK, BlockClass, Columns};
 use crate::entropy::context_rans::CONTEXTS;
 use crate::simd::Isa;
 use crate::simd::dispatch::dispatch;
@@ -9,34 +9,34 @@ use crate::simd::dispatch::dispatch;
 /// those are.
 pub(crate) fn contexts(
     isa: Isa,
-    grades: &[Grade],
+    classes: &[BlockClass],
     offsets: Columns<i8>,
     coarse: bool,
     out: &mut [[u8; BLOCK]],
 ) -> usize {
-    dispatch!(isa, contexts_plain(grades, offsets, coarse, out), |_s| contexts_plain(
-        grades, offsets, coarse, out
+    dispatch!(isa, contexts_plain(classes, offsets, coarse, out), |_s| contexts_plain(
+        classes, offsets, coarse, out
     ))
 }
 
 /// The compiler vectorises this.
 #[inline(always)]
 fn contexts_plain(
-    grades: &[Grade],
+    classes: &[BlockClass],
     mut offsets: Columns<i8>,
     coarse: bool,
     out: &mut [[u8; BLOCK]],
 ) -> usize {
     const LAST: u8 = CONTEXTS as u8 - 1;
     let mut coded = 0;
-    for grade in grades {
+    for class in classes {
         let offsets = offsets.next_block();
-        if grade.is_empty() {
+        if class.is_empty() {
             continue;
         }
         let mut block = [0; BLOCK];
         for (context, offset) in block.iter_mut().zip(offsets) {
-            let sum = grade.base.wrapping_add(*offset).max(0) as u8;
+            let sum = class.base.wrapping_add(*offset).max(0) as u8;
             *context = if coarse { sum / 2 } else { sum }.min(LAST);
         }
         out[coded] = block;

@@ -1,6 +1,6 @@
-//! From tops and bit planes to values.
+//! From high parts and bit planes to values.
 
-use super::{BLOCK, Grade, Plane, bias};
+use super::block::{BLOCK, BlockClass, Plane, bias};
 use crate::simd::dispatch::dispatch;
 use crate::simd::isa::{LANES, Narrow};
 use crate::simd::store::Writer;
@@ -26,38 +26,38 @@ impl Dequantiser {
 pub(crate) fn dequantise(
     isa: Isa,
     dequantiser: Dequantiser,
-    grades: &[Grade],
-    (tops, planes): (&[[i8; BLOCK]], &[Plane]),
+    classes: &[BlockClass],
+    (high_parts, planes): (&[[i8; BLOCK]], &[Plane]),
     out: &mut [[f32; BLOCK]],
     store: Store,
 ) {
-    assert_eq!(grades.len(), out.len());
-    dispatch!(isa, dequantise_scalar(dequantiser, grades, tops, planes, out), |s| {
-        dequantise_vector(s, dequantiser, grades, tops, planes, out, store)
+    assert_eq!(classes.len(), out.len());
+    dispatch!(isa, dequantise_scalar(dequantiser, classes, high_parts, planes, out), |s| {
+        dequantise_vector(s, dequantiser, classes, high_parts, planes, out, store)
     });
 }
 
 fn dequantise_scalar(
     dequantiser: Dequantiser,
-    grades: &[Grade],
-    mut tops: &[[i8; BLOCK]],
+    classes: &[BlockClass],
+    mut high_parts: &[[i8; BLOCK]],
     mut planes: &[Plane],
     out: &mut [[f32; BLOCK]],
 ) {
-    for (grade, out) in grades.iter().zip(out) {
-        if grade.is_empty() {
+    for (class, out) in classes.iter().zip(out) {
+        if class.is_empty() {
             out.fill(0.0);
             continue;
         }
-        let shift = grade.shift;
-        let mut biased = tops[0].map(i32::from);
+        let shift = class.shift;
+        let mut biased = high_parts[0].map(i32::from);
         for plane in planes[..shift.into()].iter().rev() {
             for (i, biased) in biased.iter_mut().enumerate() {
                 *biased = *biased << 1 | i32::from(plane[i / 8] >> (i % 8) & 1);
             }
         }
         *out = biased.map(|biased| dequantiser.value(biased - bias(shift)));
-        (tops, planes) = (&tops[1..], &planes[shift.into()..]);
+        (high_parts, planes) = (&high_parts[1..], &planes[shift.into()..]);
     }
 }
 
@@ -65,26 +65,26 @@ fn dequantise_scalar(
 fn dequantise_vector<S: Narrow>(
     s: S,
     Dequantiser { step, offset }: Dequantiser,
-    grades: &[Grade],
-    mut tops: &[[i8; BLOCK]],
+    classes: &[BlockClass],
+    mut high_parts: &[[i8; BLOCK]],
     mut planes: &[Plane],
     out: &mut [[f32; BLOCK]],
     store: Store,
 ) {
     let lane_bits = s.load(&std::array::from_fn::<u32, LANES, _>(|lane| 1 << lane));
     let writer = Writer::new(s, store);
-    for (grade, out) in grades.iter().zip(out) {
+    for (class, out) in classes.iter().zip(out) {
         let outs = out.as_chunks_mut::<LANES>().0;
-        if grade.is_empty() {
+        if class.is_empty() {
             for out in outs {
                 writer.put(out, s.splat(0));
             }
             continue;
         }
-        let shift = grade.shift;
+        let shift = class.shift;
         let mut biased = [lane_bits; 4];
-        for (biased, tops) in biased.iter_mut().zip(tops[0].as_chunks::<LANES>().0) {
-            *biased = s.widen_i8(*tops);
+        for (biased, high_parts) in biased.iter_mut().zip(high_parts[0].as_chunks::<LANES>().0) {
+            *biased = s.widen_i8(*high_parts);
         }
         for plane in planes[..shift.into()].iter().rev() {
             for (biased, bits) in biased.iter_mut().zip(plane.as_chunks::<2>().0) {
@@ -101,6 +101,6 @@ fn dequantise_vector<S: Narrow>(
                 s.add_f32(whole, s.select(s.greater(s.magnitude(whole), s.splat(0)), outward, s.splat(0))),
             );
         }
-        (tops, planes) = (&tops[1..], &planes[shift.into()..]);
+        (high_parts, planes) = (&high_parts[1..], &planes[shift.into()..]);
     }
 }

@@ -1,6 +1,7 @@
-//! Sums over blocks: how loud they are, and how far a quantiser misses them.
+//! Sums over blocks: their magnitudes, and how far a quantiser misses them.
 
-use super::{BLOCK, Columns, Quantiser};
+use super::block::{BLOCK, Columns};
+use super::quantise::Quantiser;
 use crate::simd::dispatch::dispatch;
 use crate::simd::isa::{LANES, Simd};
 use crate::simd::{Isa, MAGNITUDE};

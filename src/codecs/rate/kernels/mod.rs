@@ -1,90 +1,33 @@
-//! A uniform quantiser over blocks of 64 values, each of which is graded by how loud it is.
+//! A uniform quantiser over blocks of 64 values, each of which is classified by its magnitude.
 //!
 //! In a block of shift `k`, an integer plus half of `1 << k` is split in two. Its low `k` bits go to `k` bit
-//! planes of one `u64` each, and its *top* is left as a signed byte for the entropy coder.
+//! planes of one `u64` each, and its *high part* is left as a signed byte for the entropy coder.
 
+mod block;
 mod contexts;
 mod dequantise;
 mod measure;
 mod quantise;
 
+pub(crate) use block::{BLOCK, BlockClass, Columns, MAX_SHIFT, Plane};
 pub(crate) use contexts::contexts;
 pub(crate) use dequantise::{Dequantiser, dequantise};
 pub(crate) use measure::{measure, misses};
 pub(crate) use quantise::{Codes, Quantiser, Rounding, capacity, quantise};
-
-pub(crate) use crate::entropy::context_rans::BLOCK;
-
-/// The largest shift, at which integers still convert to `f32` exactly.
-pub(crate) const MAX_SHIFT: u8 = 16;
-
-/// One bit of every value in a block, little-endian.
-pub(crate) type Plane = [u8; BLOCK / 8];
-
-/// How one block is coded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(align(2))]
-pub(crate) struct Grade {
-    /// This plus a column's offset gives a value's context.
-    pub(crate) base: i8,
-    pub(crate) shift: u8,
-}
-
-impl Grade {
-    /// All zeros, with no tops, contexts or planes.
-    pub(crate) const EMPTY: Self = Self { base: i8::MIN, shift: 0 };
-
-    #[inline(always)]
-    pub(crate) fn is_empty(self) -> bool {
-        self.base == Self::EMPTY.base
-    }
-}
-
-/// A value for each column of a matrix, read a block at a time in row-major order.
-#[derive(Clone, Copy)]
-pub(crate) struct Columns<'a, T> {
-    /// One period, continued for `BLOCK - 1` more so that no block wraps.
-    values: &'a [T],
-    at: usize,
-}
-
-impl<'a, T> Columns<'a, T> {
-    /// Starts at element `start` of the matrix. The period must be at least a block.
-    pub(crate) fn new(values: &'a [T], start: usize) -> Self {
-        assert!(values.len() >= 2 * BLOCK - 1);
-        Self { values, at: start % (values.len() + 1 - BLOCK) }
-    }
-
-    #[inline(always)]
-    pub(crate) fn next_block(&mut self) -> &'a [T; BLOCK] {
-        let block = self.values[self.at..].first_chunk().expect("a block starts within the period");
-        let period = self.values.len() + 1 - BLOCK;
-        self.at += BLOCK;
-        if self.at >= period {
-            self.at -= period;
-        }
-        block
-    }
-}
-
-#[inline(always)]
-fn bias(shift: u8) -> i32 {
-    1 << shift >> 1
-}
 
 #[cfg(test)]
 pub(crate) fn kernel_cases(cases: &mut crate::simd::kernel_case::KernelCases) {
     use crate::entropy::context_rans::CONTEXTS;
     use crate::simd::random::Random;
 
-    /// A piece of a run: every third grade is shifted, and one in sixteen is empty.
+    /// A piece of a run: every third class is shifted, and one in sixteen is empty.
     const PIECE: usize = 64;
-    fn grades(count: usize) -> ([Grade; PIECE], usize) {
-        let grade = |index: usize| match index % 16 {
-            5 => Grade::EMPTY,
-            phase => Grade { base: phase as i8 - 2, shift: [0, 0, index % 5][index % 3] as u8 },
+    fn classes(count: usize) -> ([BlockClass; PIECE], usize) {
+        let class = |index: usize| match index % 16 {
+            5 => BlockClass::EMPTY,
+            phase => BlockClass { base: phase as i8 - 2, shift: [0, 0, index % 5][index % 3] as u8 },
         };
-        (std::array::from_fn(grade), count.min(PIECE))
+        (std::array::from_fn(class), count.min(PIECE))
     }
 
     cases.add("measure blocks", |isa, input, out| {
@@ -104,37 +47,40 @@ pub(crate) fn kernel_cases(cases: &mut crate::simd::kernel_case::KernelCases) {
         let offsets = std::array::from_fn::<_, 163, _>(|i| (i % 25) as i8 - 12);
         let blocks = &mut out.bytes.as_chunks_mut().0[..input.floats.len() / BLOCK];
         for (index, piece) in blocks.chunks_mut(PIECE).enumerate() {
-            let (grades, count) = grades(piece.len());
+            let (classes, count) = classes(piece.len());
             out.word +=
-                contexts(isa, &grades[..count], Columns::new(&offsets, 7), index % 2 == 1, piece) as u64;
+                contexts(isa, &classes[..count], Columns::new(&offsets, 7), index % 2 == 1, piece) as u64;
         }
     });
     let stochastic = Rounding::Stochastic(Random::new(5, 0));
     for (name, rounding) in
         [("nearest", Rounding::Nearest), ("dead zone", Rounding::DeadZone), ("stochastic", stochastic)]
     {
-        cases.add(format!("graded quantise, {name}"), move |isa, input, out| {
+        cases.add(format!("RATE quantise, {name}"), move |isa, input, out| {
             let context = |block: usize, i: usize| ((block + i * (2 * block / PIECE)) % CONTEXTS) as u8;
             let contexts: [_; PIECE] =
                 std::array::from_fn(|block| std::array::from_fn(|i| context(block, i)));
             let outs = out.bytes.chunks_mut(4 * PIECE * BLOCK);
             for (blocks, bytes) in input.floats.as_chunks().0.chunks(PIECE).zip(outs) {
-                let ((grades, count), (tops, planes)) =
-                    (grades(blocks.len()), bytes.split_at_mut(blocks.len() * BLOCK));
-                let codes = Codes { tops: bytemuck::cast_slice_mut(tops), planes: planes.as_chunks_mut().0 };
+                let ((classes, count), (high_parts, planes)) =
+                    (classes(blocks.len()), bytes.split_at_mut(blocks.len() * BLOCK));
+                let codes = Codes {
+                    high_parts: bytemuck::cast_slice_mut(high_parts),
+                    planes: planes.as_chunks_mut().0,
+                };
                 let quantiser = Quantiser::new(0.3, rounding);
-                out.word += quantise(isa, &quantiser, blocks, &grades[..count], &contexts, codes) as u64;
+                out.word += quantise(isa, &quantiser, blocks, &classes[..count], &contexts, codes) as u64;
             }
         });
     }
-    cases.add("graded dequantise", |isa, input, out| {
+    cases.add("RATE dequantise", |isa, input, out| {
         let codes = (bytemuck::cast_slice(input.bytes).as_chunks().0, input.bytes.as_chunks().0);
         for blocks in out.floats.as_chunks_mut().0.chunks_mut(PIECE) {
-            let (grades, count) = grades(blocks.len());
+            let (classes, count) = classes(blocks.len());
             dequantise(
                 isa,
                 Dequantiser { step: 0.3, offset: -0.01 },
-                &grades[..count],
+                &classes[..count],
                 codes,
                 blocks,
                 input.store,

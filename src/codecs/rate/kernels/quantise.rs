@@ -1,6 +1,6 @@
-//! From values to tops and bit planes.
+//! From values to high parts and bit planes.
 
-use super::{BLOCK, Grade, Plane, bias};
+use super::block::{BLOCK, BlockClass, Plane, bias};
 use crate::entropy::context_rans::shared_context;
 use crate::simd::Isa;
 use crate::simd::dispatch::dispatch;
@@ -12,7 +12,7 @@ use crate::simd::random::Random;
 pub(crate) enum Rounding {
     /// One half.
     Nearest,
-    /// Less than one half, and the less the quieter the context: there, small integers save more bits.
+    /// Less than one half, and less still in low contexts, where small integers save more bits.
     DeadZone,
     /// A uniform deviate.
     Stochastic(Random),
@@ -20,6 +20,7 @@ pub(crate) enum Rounding {
 
 /// The bits of what the dead zone adds to one half in context 0. Two contexts up, it is half as much.
 const DEAD_ZONE_PULL: u32 = (-0.53f32).to_bits();
+/// A wider dead zone than this gives loses more than its zeros save.
 const LEAST_ROUNDING: f32 = 0.25;
 
 /// What [`Rounding::DeadZone`] adds.
@@ -55,7 +56,7 @@ impl Quantiser {
         (value * self.inverse[0] * self.inverse[1]).abs()
     }
 
-    /// `level`, unless the step is subnormal: vector kernels leave out the factor that only it needs.
+    /// `isa`, unless the step is subnormal: vector kernels leave out the factor that only it needs.
     pub(super) fn isa(&self, isa: Isa) -> Isa {
         if self.inverse[0] == 1.0 { isa } else { Isa::Scalar }
     }
@@ -80,44 +81,44 @@ impl Quantiser {
 
 /// The coded blocks of a run, to be written.
 pub(crate) struct Codes<'a> {
-    pub(crate) tops: &'a mut [[i8; BLOCK]],
+    pub(crate) high_parts: &'a mut [[i8; BLOCK]],
     pub(crate) planes: &'a mut [Plane],
 }
 
-/// Quantises the blocks that are not graded empty, for which `contexts` has an entry each. Returns the
+/// Quantises the blocks that are not empty, for which `contexts` has an entry each. Returns the
 /// number of planes.
 pub(crate) fn quantise(
     isa: Isa,
     quantiser: &Quantiser,
     blocks: &[[f32; BLOCK]],
-    grades: &[Grade],
+    classes: &[BlockClass],
     contexts: &[[u8; BLOCK]],
     out: Codes,
 ) -> usize {
-    assert_eq!(blocks.len(), grades.len());
-    dispatch!(quantiser.isa(isa), quantise_scalar(quantiser, blocks, grades, contexts, out), |s| {
-        quantise_vector(s, quantiser, blocks, grades, contexts, out)
+    assert_eq!(blocks.len(), classes.len());
+    dispatch!(quantiser.isa(isa), quantise_scalar(quantiser, blocks, classes, contexts, out), |s| {
+        quantise_vector(s, quantiser, blocks, classes, contexts, out)
     })
 }
 
 fn quantise_scalar(
     quantiser: &Quantiser,
     blocks: &[[f32; BLOCK]],
-    grades: &[Grade],
+    classes: &[BlockClass],
     contexts: &[[u8; BLOCK]],
     out: Codes,
 ) -> usize {
     let (mut coded, mut planes) = (0, 0);
-    for (index, (block, grade)) in blocks.iter().zip(grades).enumerate() {
-        if grade.is_empty() {
+    for (index, (block, class)) in blocks.iter().zip(classes).enumerate() {
+        if class.is_empty() {
             continue;
         }
-        let shift = grade.shift;
+        let shift = class.shift;
         let biased: [i32; BLOCK] = std::array::from_fn(|i| {
             let position = index * BLOCK + i;
             quantiser.integer(block[i], capacity(shift), position, contexts[coded][i], shift) + bias(shift)
         });
-        out.tops[coded] = biased.map(|value| (value >> shift) as i8);
+        out.high_parts[coded] = biased.map(|value| (value >> shift) as i8);
         coded += 1;
         for bit in 0..shift {
             let plane = biased.iter().rev().fold(0, |plane, value| plane << 1 | (value >> bit & 1) as u64);
@@ -133,17 +134,17 @@ fn quantise_vector<S: Narrow>(
     s: S,
     quantiser: &Quantiser,
     blocks: &[[f32; BLOCK]],
-    grades: &[Grade],
+    classes: &[BlockClass],
     contexts: &[[u8; BLOCK]],
     out: Codes,
 ) -> usize {
     let quantiser = *quantiser;
     let (mut coded, mut planes) = (0, 0);
-    for (index, (block, grade)) in blocks.iter().zip(grades).enumerate() {
-        if grade.is_empty() {
+    for (index, (block, class)) in blocks.iter().zip(classes).enumerate() {
+        if class.is_empty() {
             continue;
         }
-        let (shift, contexts) = (grade.shift % 32, &contexts[coded]);
+        let (shift, contexts) = (class.shift % 32, &contexts[coded]);
         let cap = s.splat_f32(capacity(shift));
         let mut biased = [cap; 4];
         macro_rules! round {
@@ -183,7 +184,7 @@ fn quantise_vector<S: Narrow>(
                 *biased = s.shr_signed(*biased, shift.into());
             }
         }
-        out.tops[coded] = bytemuck::cast(s.narrow_i8(biased));
+        out.high_parts[coded] = bytemuck::cast(s.narrow_i8(biased));
         coded += 1;
     }
     planes

@@ -2,10 +2,11 @@
 
 use std::hint::select_unpredictable;
 
-use super::{
-    BLOCK, BLOCK_BYTES, BLOCK_STATES, Blocks, CONTEXTS, LEAST_STATE, MAX_STATES, States, TILE, TOP_BIT,
-    Tables, halves, isa_for, trade_places,
+use super::block::{
+    BLOCK, BLOCK_BYTES, BLOCK_STATES, Blocks, CONTEXTS, LEAST_STATE, MAX_STATES, TILE, halves,
 };
+use super::states::{States, isa_for, trade_places};
+use super::tables::{TOP_BIT, Tables};
 use crate::simd::Isa;
 use crate::simd::dispatch::dispatch;
 use crate::simd::isa::{LANES, Narrow};

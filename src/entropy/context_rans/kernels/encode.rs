@@ -1,9 +1,8 @@
 //! From integers to words.
 
-use super::{
-    BLOCK, BLOCK_BYTES, BLOCK_STATES, Blocks, CONTEXTS, MAX_STATES, SYMBOLS, States, TILE, TOP_BIT, Tables,
-    halves, isa_for, shared_context, symbol_of, trade_places,
-};
+use super::block::{BLOCK, BLOCK_BYTES, BLOCK_STATES, Blocks, CONTEXTS, MAX_STATES, SYMBOLS, TILE, halves};
+use super::states::{States, isa_for, trade_places};
+use super::tables::{TOP_BIT, Tables, shared_context, symbol_of};
 use crate::simd::Isa;
 use crate::simd::dispatch::dispatch;
 use crate::simd::isa::{BYTES, LANES, Narrow};

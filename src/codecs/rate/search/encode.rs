@@ -2,13 +2,12 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::chunk::{self, Chunk};
-use super::draft::{Draft, Goal, Verdict};
-use super::plan::{Brief, framing_len};
-use super::rough::Measure;
-use super::{Request, Settings, coding, decode, quality};
+use super::candidate::{Candidate, Verdict};
+use super::quality;
+use super::target::{Measure, SearchConfig, Settings, TensorTarget, UserTarget, budget, framing_len};
 use crate::codec::{ChunkCx, ChunkEncoder, Domain, PlanCx, Values};
 use crate::codecs::noop::Verbatim;
+use crate::codecs::rate::format::{self, Chunk, chunk, header};
 use crate::element::TypeEx;
 use crate::error::Result;
 use crate::exec::{Buffer, grown};
@@ -23,74 +22,76 @@ struct Stages {
     decoded: Buffer<u8>,
 }
 
-pub(super) struct Encoder {
-    goal: Goal,
+pub(crate) struct Encoder {
+    target: TensorTarget,
     type_ex: TypeEx,
     /// `None` while the header is one of the single bytes.
-    draft: Option<Draft>,
+    candidate: Option<Candidate>,
     header: Vec<u8>,
     /// The bits of each chunk's sum of squared errors, where those are measured.
     noise: Vec<AtomicU64>,
 }
 
 impl Encoder {
-    pub(super) fn plan(settings: Settings, input: &TensorView, cx: &mut PlanCx) -> Result<Self> {
+    pub(crate) fn plan(settings: Settings, input: &TensorView, cx: &mut PlanCx) -> Result<Self> {
         let (layout, chunk_len) = (input.layout(), cx.chunk_len());
         let (type_ex, chunks) = (layout.type_ex(), layout.len().div_ceil(chunk_len));
-        let goal = match settings.request {
-            Request::Bits(bits) => Goal::Limit(Measure::Bytes, super::budget(bits, layout) as f64),
-            Request::Snr(db) => {
-                Goal::Limit(Measure::Noise, quality::energy(input, cx)? / 10f64.powf(db / 10.0))
+        let target = match settings.target {
+            UserTarget::Bits(bits) => TensorTarget::Limit(Measure::Bytes, budget(bits, layout) as f64),
+            UserTarget::Snr(db) => {
+                TensorTarget::Limit(Measure::Noise, quality::energy(input, cx)? / 10f64.powf(db / 10.0))
             }
             // The margin is for those who check the bound in `f32`.
-            Request::MaxError(bound) => Goal::MaxError(bound * (1.0 - 1e-6)),
+            UserTarget::MaxError(bound) => TensorTarget::MaxError(bound * (1.0 - 1e-6)),
         };
         let noise = std::iter::repeat_with(AtomicU64::default).take(chunks).collect();
-        let mut encoder = Self { goal, type_ex, draft: None, header: Vec::new(), noise };
-        let budget = if let Goal::Limit(Measure::Bytes, budget) = goal { Some(budget) } else { None };
+        let mut encoder = Self { target, type_ex, candidate: None, header: Vec::new(), noise };
+        let budget =
+            if let TensorTarget::Limit(Measure::Bytes, budget) = target { Some(budget) } else { None };
         let stored_len = (layout.byte_len() + 1 + framing_len(chunks)) as f64;
         if layout.is_empty() || budget.is_some_and(|budget| stored_len <= budget) {
-            encoder.settle_for(coding::STORED, cx);
+            encoder.settle_for(header::STORED, cx);
             return Ok(encoder);
         }
-        let (family, bits) = (settings.family(), settings.request.rough_bits());
-        let brief = Brief {
-            family,
+        let (mode, bits) = (settings.mode(), settings.target.estimated_bits());
+        let config = SearchConfig {
+            mode,
             key: cx.random_key(),
             chunk_len,
             literal_len: type_ex.width(),
             bits,
             shrinks: false,
         };
-        let draft = Draft::new(input, (goal, type_ex), brief, 0.0, cx)?;
-        let mut draft = draft.or_factored(input, goal, settings.rank, cx)?.or_thinned(input, goal, cx)?;
-        draft.try_signs(cx.isa(), goal)?;
-        let patch_bytes = (draft.plan.survey().not_finite * (2 + type_ex.width())) as f64;
-        encoder.draft = Some(draft);
+        let candidate = Candidate::new(input, (target, type_ex), config, 0.0, cx)?;
+        let mut candidate =
+            candidate.or_factored(input, target, settings.components, cx)?.or_thinned(input, target, cx)?;
+        candidate.try_signs(cx.isa(), target)?;
+        let patch_bytes = (candidate.search.stats().not_finite * (2 + type_ex.width())) as f64;
+        encoder.candidate = Some(candidate);
         match budget.is_some_and(|budget| patch_bytes > budget / 2.0) {
-            true => encoder.settle_for(coding::NOT_FINITE, cx),
-            false => encoder.publish_draft(cx),
+            true => encoder.settle_for(header::NOT_FINITE, cx),
+            false => encoder.publish_candidate(cx),
         }
         Ok(encoder)
     }
 
-    fn drop_draft(&mut self, cx: &mut PlanCx) {
-        if let Some(draft) = self.draft.take() {
-            draft.plan.recycle(cx);
+    fn drop_candidate(&mut self, cx: &mut PlanCx) {
+        if let Some(candidate) = self.candidate.take() {
+            candidate.search.recycle(cx);
         }
     }
 
     /// Switches to a header of the one byte `mode`.
     fn settle_for(&mut self, mode: u8, cx: &mut PlanCx) {
-        self.drop_draft(cx);
+        self.drop_candidate(cx);
         self.header = vec![mode];
         self.publish(cx);
     }
 
-    fn publish_draft(&mut self, cx: &mut PlanCx) {
-        let Some(Draft { choice, factors, .. }) = &self.draft else { return };
+    fn publish_candidate(&mut self, cx: &mut PlanCx) {
+        let Some(Candidate { choice, factors, .. }) = &self.candidate else { return };
         self.header.clear();
-        choice.coding.write(if factors.is_some() { coding::HAS_FACTORS } else { 0 }, &mut self.header);
+        choice.quantiser.write(if factors.is_some() { header::HAS_FACTORS } else { 0 }, &mut self.header);
         self.header.extend(factors.iter().flat_map(|factors| &factors.stored));
         self.publish(cx);
     }
@@ -105,15 +106,15 @@ impl Encoder {
         if self.noise.len() > 1 { &[] } else { &self.header }
     }
 
-    fn encode_draft(
+    fn encode_candidate(
         &self,
-        draft: &Draft,
+        candidate: &Candidate,
         elements: &[u8],
         out: &mut [u8],
         cx: &mut ChunkCx,
     ) -> Result<usize> {
         let (isa, type_ex, range) = (cx.isa, self.type_ex, cx.range());
-        let (coding, factors) = (&draft.choice.coding, draft.factors.as_ref());
+        let (quantiser, factors) = (&candidate.choice.quantiser, candidate.factors.as_ref());
         cx.scratch(|(chunk, stages): &mut (Chunk, Stages), cx| {
             let conversion = Conversion::keeping_finite(isa, type_ex, TypeEx::Float);
             let mut values = Values(stages.floats.converted(conversion, elements)?).floats();
@@ -123,15 +124,16 @@ impl Encoder {
                 factors.subtract(isa, range.start, values, rest, &mut chunk.patches);
                 values = rest;
             }
-            chunk.code(isa, (draft.plan.survey(), &draft.choice), cx.index(), values)?;
-            if !matches!(self.goal, Goal::Limit(Measure::Bytes, _)) {
-                let bound = if let Goal::MaxError(bound) = self.goal { bound } else { f64::INFINITY };
+            chunk.code(isa, (candidate.search.stats(), &candidate.choice), cx.index(), values)?;
+            if !matches!(self.target, TensorTarget::Limit(Measure::Bytes, _)) {
+                let bound =
+                    if let TensorTarget::MaxError(bound) = self.target { bound } else { f64::INFINITY };
                 let decoded = grown(&mut stages.decoded, elements.len())?;
-                decode::render(chunk, coding, factors.map(|factors| &factors.product), decoded, cx)?;
+                format::render(chunk, quantiser, factors.map(|factors| &factors.product), decoded, cx)?;
                 let noise = quality::compare(isa, type_ex, (elements, decoded), bound, &mut chunk.patches);
                 self.noise[cx.index()].store(noise.to_bits(), Relaxed);
             }
-            Ok(chunk.write(coding, (elements, type_ex.width()), out))
+            Ok(chunk.write(quantiser, (elements, type_ex.width()), out))
         })
     }
 }
@@ -148,36 +150,39 @@ impl ChunkEncoder for Encoder {
     fn encode(&self, values: Values, out: &mut [u8], cx: &mut ChunkCx) -> Result<usize> {
         let (header, out) = out.split_at_mut(self.inline_header().len());
         header.copy_from_slice(self.inline_header());
-        let len = match &self.draft {
-            Some(draft) => self.encode_draft(draft, values.bytes(), out, cx)?,
-            None if self.header == [coding::STORED] => Verbatim(self.type_ex).encode(values, out, cx)?,
+        let len = match &self.candidate {
+            Some(candidate) => self.encode_candidate(candidate, values.bytes(), out, cx)?,
+            None if self.header == [header::STORED] => Verbatim(self.type_ex).encode(values, out, cx)?,
             None => 0,
         };
         Ok(header.len() + len)
     }
 
     fn revise(&mut self, encoded_len: usize, input: &TensorView, cx: &mut PlanCx) -> Result<bool> {
-        let Some(draft) = &mut self.draft else { return Ok(false) };
+        let Some(candidate) = &mut self.candidate else { return Ok(false) };
         let bytes = (encoded_len + framing_len(self.noise.len())) as f64;
-        let (verdict, last_resort) = match self.goal {
-            Goal::Limit(Measure::Bytes, limit) => {
+        let (verdict, last_resort) = match self.target {
+            TensorTarget::Limit(Measure::Bytes, limit) => {
                 let blank =
-                    if draft.plan.survey().not_finite > 0 { coding::NOT_FINITE } else { coding::ZEROS };
-                (draft.steer(cx.isa(), Measure::Bytes, limit, bytes)?, blank)
+                    if candidate.search.stats().not_finite > 0 { header::NOT_FINITE } else { header::ZEROS };
+                (candidate.steer(cx.isa(), Measure::Bytes, limit, bytes)?, blank)
             }
-            _ if encoded_len > input.layout().byte_len() => (Verdict::GiveUp, coding::STORED),
-            Goal::Limit(Measure::Noise, limit) => {
+            _ if encoded_len > input.layout().byte_len() => (Verdict::GiveUp, header::STORED),
+            TensorTarget::Limit(Measure::Noise, limit) => {
                 let noise = self.noise.iter().map(|bits| f64::from_bits(bits.load(Relaxed))).sum();
-                (draft.steer(cx.isa(), Measure::Noise, limit, noise)?, coding::STORED)
+                (candidate.steer(cx.isa(), Measure::Noise, limit, noise)?, header::STORED)
             }
-            Goal::MaxError(_) => (Verdict::Keep, coding::STORED),
+            TensorTarget::MaxError(_) => (Verdict::Keep, header::STORED),
         };
         match verdict {
-            Verdict::Keep => self.drop_draft(cx),
+            Verdict::Keep => self.drop_candidate(cx),
             Verdict::Again => {
-                self.draft =
-                    self.draft.take().map(|draft| draft.or_thinned(input, self.goal, cx)).transpose()?;
-                self.publish_draft(cx);
+                self.candidate = self
+                    .candidate
+                    .take()
+                    .map(|candidate| candidate.or_thinned(input, self.target, cx))
+                    .transpose()?;
+                self.publish_candidate(cx);
             }
             Verdict::GiveUp => self.settle_for(last_resort, cx),
         }

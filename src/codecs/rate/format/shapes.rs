@@ -5,10 +5,10 @@
 use std::f64::consts::SQRT_2;
 use std::sync::OnceLock;
 
-use super::scale::Family;
+use super::levels::RoundingMode;
 use crate::entropy::context_rans::{CONTEXTS, Prices, Row, Tables, row_of};
 
-pub(super) const SHAPES: u8 = 4;
+pub(crate) const SHAPES: u8 = 4;
 
 /// `(1 + (linear * u + square * u^2) / n)^-n`, with `n` two to the power of `squarings`.
 #[derive(Clone, Copy)]
@@ -42,33 +42,32 @@ impl Tail {
 }
 
 /// The chance that an integer's magnitude is `least` or more, which is at least 1.
-fn chance_of_at_least(family: Family, shape: usize, context: usize, least: usize) -> f64 {
+fn chance_of_at_least(mode: RoundingMode, shape: usize, context: usize, least: usize) -> f64 {
     let least = least as f64;
-    if family == Family::Stochastic {
+    if mode == RoundingMode::Stochastic {
         let (mean, tail) = (0.84 * f64::from(1 << context) / 1024.0, INTEGRATED_TAILS[shape]);
         return mean * (tail.at((least - 1.0) / mean) - tail.at(least / mean));
     }
     let mean = f64::from(1 << (context / 2)) / 8.0 * [1.0, SQRT_2][context % 2];
-    let rounding = if family == Family::DeadZone { (0.5 - 0.07 / mean).max(0.25) } else { 0.5 };
+    let rounding = if mode == RoundingMode::DeadZone { (0.5 - 0.07 / mean).max(0.25) } else { 0.5 };
     TAILS[shape].at((least - rounding) / mean)
 }
 
-/// The tables of every context, for one family and shape.
-pub(super) struct BuiltIn {
-    pub(super) rows: [Row; CONTEXTS],
-    pub(super) tables: Tables,
-    pub(super) prices: Prices,
+/// The tables of every context, for one rounding mode and shape.
+pub(crate) struct BuiltIn {
+    pub(crate) rows: [Row; CONTEXTS],
+    pub(crate) tables: Tables,
+    pub(crate) prices: Prices,
 }
 
 impl BuiltIn {
-    pub(super) fn get(family: Family, shape: u8) -> &'static Self {
+    pub(crate) fn get(mode: RoundingMode, shape: u8) -> &'static Self {
         static ALL: [[OnceLock<BuiltIn>; SHAPES as usize]; 3] = [const { [const { OnceLock::new() }; _] }; _];
-        ALL[family as usize][usize::from(shape)].get_or_init(|| {
-            let shifts = family.top_shifts();
+        ALL[mode as usize][usize::from(shape)].get_or_init(|| {
+            let shifts = mode.context_shifts();
             let rows = std::array::from_fn(|context| {
-                let above = |symbol| {
-                    chance_of_at_least(family, shape.into(), context, (symbol << shifts[context]) + 1)
-                };
+                let above =
+                    |symbol| chance_of_at_least(mode, shape.into(), context, (symbol << shifts[context]) + 1);
                 row_of(std::array::from_fn(above))
             });
             Self { rows, tables: Tables::new(rows, shifts), prices: Prices::new(&rows) }
@@ -78,7 +77,7 @@ impl BuiltIn {
 
 #[test]
 fn the_tables_never_change() {
-    let of_family = |family| (0..SHAPES).flat_map(move |shape| BuiltIn::get(family, shape).rows).flatten();
-    let bytes = Family::ALL.into_iter().flat_map(of_family);
+    let of_mode = |mode| (0..SHAPES).flat_map(move |shape| BuiltIn::get(mode, shape).rows).flatten();
+    let bytes = RoundingMode::ALL.into_iter().flat_map(of_mode);
     assert_eq!(bytes.fold(0u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into())), 0x571E_27C6);
 }

@@ -1,33 +1,33 @@
 //! Decoding, and the last steps of it that an encoder repeats to check its work.
 
-use super::chunk::{self, Chunk};
-use super::coding::{self, Coding};
-use super::factors;
+use super::chunk::Chunk;
+use super::header::{self, QuantiserHeader};
+use super::{factors, patches};
 use crate::codec::{ChunkCx, ChunkDecoder, DecodeCx, Domain, ValuesMut};
-use crate::codecs::lowrank::Product;
 use crate::codecs::noop::Verbatim;
 use crate::element::TypeEx;
 use crate::error::{Result, ensure};
+use crate::linalg::product::Product;
 use crate::simd::{Isa, Store};
 use crate::tensor::Layout;
 use crate::wire::Reader;
 
-enum Header {
+enum TensorHeader {
     Stored,
     Filled(f32),
-    Coded(Box<Coding>, Option<Product>),
+    Coded(Box<QuantiserHeader>, Option<Product>),
 }
 
-impl Header {
+impl TensorHeader {
     fn read(isa: Isa, reader: &mut Reader, layout: &Layout) -> Result<Self> {
         Ok(match reader.u8()? {
-            coding::STORED => Self::Stored,
-            coding::ZEROS => Self::Filled(0.0),
-            coding::NOT_FINITE => Self::Filled(f32::NAN),
+            header::STORED => Self::Stored,
+            header::ZEROS => Self::Filled(0.0),
+            header::NOT_FINITE => Self::Filled(f32::NAN),
             first => {
-                let coding = Coding::read(first, reader, layout.len())?;
-                let product = (first & coding::HAS_FACTORS != 0).then(|| factors::read(isa, reader, layout));
-                Self::Coded(Box::new(coding), product.transpose()?)
+                let quantiser = QuantiserHeader::read(first, reader, layout.len())?;
+                let product = (first & header::HAS_FACTORS != 0).then(|| factors::read(isa, reader, layout));
+                Self::Coded(Box::new(quantiser), product.transpose()?)
             }
         })
     }
@@ -38,9 +38,9 @@ impl Header {
         match self {
             Self::Stored => Verbatim(type_ex).check(payload, cx),
             Self::Filled(_) => Reader::new(payload, "the payload").finish(),
-            Self::Coded(coding, _) => cx.scratch(|chunk: &mut Chunk, cx| {
-                let patches = chunk.read(cx.isa, coding, (range.start, range.len()), payload)?;
-                chunk::for_each_patch(patches, range.len(), type_ex.width(), |_, _| ())
+            Self::Coded(quantiser, _) => cx.scratch(|chunk: &mut Chunk, cx| {
+                let patches = chunk.read(cx.isa, quantiser, (range.start, range.len()), payload)?;
+                patches::for_each(patches, range.len(), type_ex.width(), |_, _| ())
             }),
         }
     }
@@ -56,19 +56,19 @@ impl Header {
                     Ok(())
                 })
             }
-            Self::Coded(coding, product) => cx.scratch(|chunk: &mut Chunk, cx| {
-                let patches = chunk.read(cx.isa, coding, (range.start, range.len()), payload)?;
-                render(chunk, coding, product.as_ref(), out, cx)?;
-                chunk::patch(patches, out, type_ex.width())
+            Self::Coded(quantiser, product) => cx.scratch(|chunk: &mut Chunk, cx| {
+                let patches = chunk.read(cx.isa, quantiser, (range.start, range.len()), payload)?;
+                render(chunk, quantiser, product.as_ref(), out, cx)?;
+                patches::apply(patches, out, type_ex.width())
             }),
         }
     }
 }
 
 /// Writes a chunk's elements as they are before its patches.
-pub(super) fn render(
+pub(crate) fn render(
     chunk: &Chunk,
-    coding: &Coding,
+    quantiser: &QuantiserHeader,
     product: Option<&Product>,
     out: &mut [u8],
     cx: &mut ChunkCx,
@@ -76,7 +76,7 @@ pub(super) fn render(
     let (isa, start) = (cx.isa, cx.range().start);
     cx.write_as(TypeEx::Float, out, |floats, cx| {
         let floats = floats.floats();
-        chunk.dequantise(isa, coding, floats, if product.is_some() { Store::Cached } else { cx.store });
+        chunk.dequantise(isa, quantiser, floats, if product.is_some() { Store::Cached } else { cx.store });
         if let Some(product) = product {
             product.add_to(isa, 1.0, start, floats);
         }
@@ -85,16 +85,16 @@ pub(super) fn render(
 }
 
 /// The header of a frame, unless its one chunk starts with it.
-pub(super) struct Decoder(Option<Header>);
+pub(crate) struct Decoder(Option<TensorHeader>);
 
 impl Decoder {
-    pub(super) fn open(cx: &DecodeCx) -> Result<Self> {
+    pub(crate) fn open(cx: &DecodeCx) -> Result<Self> {
         if cx.side_info().is_empty() {
             ensure!(cx.chunks.count() <= 1, Corrupt, "the side information is missing");
             return Ok(Self(None));
         }
         let mut reader = Reader::new(cx.side_info(), "the side information");
-        let header = Header::read(cx.isa, &mut reader, cx.layout())?;
+        let header = TensorHeader::read(cx.isa, &mut reader, cx.layout())?;
         reader.finish()?;
         Ok(Self(Some(header)))
     }
@@ -104,13 +104,13 @@ impl Decoder {
         &self,
         payload: &[u8],
         cx: &mut ChunkCx,
-        work: impl FnOnce(&Header, &[u8], &mut ChunkCx) -> Result<()>,
+        work: impl FnOnce(&TensorHeader, &[u8], &mut ChunkCx) -> Result<()>,
     ) -> Result<()> {
         if let Some(header) = &self.0 {
             return work(header, payload, cx);
         }
         let mut reader = Reader::new(payload, "the payload");
-        work(&Header::read(cx.isa, &mut reader, cx.layout())?, reader.rest(), cx)
+        work(&TensorHeader::read(cx.isa, &mut reader, cx.layout())?, reader.rest(), cx)
     }
 }
 
@@ -124,6 +124,6 @@ impl ChunkDecoder for Decoder {
     }
 
     fn check(&self, payload: &[u8], cx: &mut ChunkCx) -> Result<()> {
-        self.with_header(payload, cx, Header::check)
+        self.with_header(payload, cx, TensorHeader::check)
     }
 }

@@ -1,16 +1,14 @@
 //! A sample of blocks, coded for real at each step that a search tries.
 //!
-//! Blocks are drawn level by level, the loud ones more often, and each stands for its share of its level.
+//! Blocks are drawn level by level, those that take more bits more often, and each stands for its share of its level.
 
-use super::blocks::{Blocks, Overflows, Rounder};
-use super::columns::Profile;
-use super::kernels::{self, BLOCK, Columns, Dequantiser, Grade};
-use super::model::Model;
-use super::rough::Rough;
-use super::runs::Run;
-use super::scale::{Family, LEVELS, Log, log_of};
-use super::survey::{Grader, Stretch, Survey};
+use super::block_stats::{BlockClassifier, BlockStats, Segment};
+use super::log::{Log, log_of};
+use super::quantise::{Overflows, Rounder};
+use super::rate_distortion::RateDistortionModel;
 use crate::codec::PlanCx;
+use crate::codecs::rate::format::{Blocks, LEVELS, Model, Profile, RoundingMode, Run};
+use crate::codecs::rate::kernels::{self, BLOCK, BlockClass, Columns, Dequantiser};
 use crate::entropy::context_rans::Counts;
 use crate::error::Result;
 use crate::exec::{Buffer, grown};
@@ -18,13 +16,13 @@ use crate::simd::random::mix;
 use crate::simd::{Isa, Store};
 use crate::tensor::TensorView;
 
-/// Of the bits of a fully active block, among those of its level.
+/// The variance of the bits that a fully active block takes, among blocks of its level.
 const BLOCK_VARIANCE: f64 = 3.0 * BLOCK as f64;
 
 #[derive(Clone, Copy)]
 struct Pick {
     index: usize,
-    stretch: Stretch,
+    segment: Segment,
     stratum: u8,
 }
 
@@ -56,17 +54,23 @@ pub(super) struct Sample {
     runs: Vec<Run>,
     blocks: Blocks,
     overflows: Vec<u32>,
-    /// The weights of the picks that are not graded empty, as integers.
+    /// The weights of the picks that are not empty, as integers.
     coded_weights: Vec<u32>,
 }
 
 /// For each level near `step`, the blocks that one pick stands for, so that about `wanted` values are picked.
-fn strides(survey: &Survey, rough: &Rough, family: Family, step: f32, wanted: usize) -> [usize; LEVELS] {
-    let level = |log: Log| usize::from(family.level(i32::from(log) - i32::from(log_of(step))));
-    let importance = |level: usize| family.activity(level).sqrt();
-    // Blocks without a finite value are in no class, yet they are picked from, as the quietest.
-    let classes = rough.classes().chain([(log_of(0.0), survey.not_finite as f64)]);
-    let all: f64 = classes.map(|(log, elements)| elements * importance(level(log))).sum();
+fn strides(
+    stats: &BlockStats,
+    estimate: &RateDistortionModel,
+    mode: RoundingMode,
+    step: f32,
+    wanted: usize,
+) -> [usize; LEVELS] {
+    let level = |log: Log| usize::from(mode.level(i32::from(log) - i32::from(log_of(step))));
+    let importance = |level: usize| mode.activity(level).sqrt();
+    // Blocks without a finite value are not in the histogram, yet they are picked from, at the lowest level.
+    let histogram = estimate.histogram().chain([(log_of(0.0), stats.not_finite as f64)]);
+    let all: f64 = histogram.map(|(log, elements)| elements * importance(level(log))).sum();
     std::array::from_fn(|level| (all / (wanted as f64 * importance(level))).round().max(1.0) as usize)
 }
 
@@ -84,20 +88,27 @@ impl Sample {
     }
 
     /// Picks about `wanted` values, given that the step will be near `step`.
-    pub(super) fn pick(&mut self, survey: &Survey, rough: &Rough, family: Family, step: f32, wanted: usize) {
+    pub(super) fn pick(
+        &mut self,
+        stats: &BlockStats,
+        estimate: &RateDistortionModel,
+        mode: RoundingMode,
+        step: f32,
+        wanted: usize,
+    ) {
         let strides =
-            if survey.len <= wanted { [1; LEVELS] } else { strides(survey, rough, family, step, wanted) };
+            if stats.len <= wanted { [1; LEVELS] } else { strides(stats, estimate, mode, step, wanted) };
         // `next` is the place of a level's next pick among its blocks: anywhere in its next stride.
         let (mut seen, mut picked, mut next) = ([0; LEVELS], [0; LEVELS], [0; LEVELS]);
         let (mut first, log_step) = (0, i32::from(log_of(step)));
         self.picks.clear();
-        for &stretch in survey.stretches().iter().flatten() {
-            let stratum = family.level(i32::from(stretch.log) - log_step);
-            let (level, blocks) = (usize::from(stratum), stretch.blocks as usize);
-            if stretch.peak != 0.0 {
+        for &segment in stats.segments().iter().flatten() {
+            let stratum = mode.level(i32::from(segment.log) - log_step);
+            let (level, blocks) = (usize::from(stratum), segment.blocks as usize);
+            if segment.peak != 0.0 {
                 while next[level] < seen[level] + blocks {
                     let index = first + next[level] - seen[level];
-                    self.picks.push(Pick { index, stretch, stratum });
+                    self.picks.push(Pick { index, segment, stratum });
                     picked[level] += 1;
                     next[level] =
                         picked[level] * strides[level] + mix(index as u64) as usize % strides[level];
@@ -110,10 +121,10 @@ impl Sample {
         let unseen =
             |level: usize| seen[level] as f64 * (seen[level] - picked[level]) as f64 / picked[level] as f64;
         let strata = (0..LEVELS).filter(|&level| picked[level] > 0);
-        self.variance = strata.map(|level| BLOCK_VARIANCE * family.activity(level) * unseen(level)).sum();
-        self.tensor_len = survey.len;
+        self.variance = strata.map(|level| BLOCK_VARIANCE * mode.activity(level) * unseen(level)).sum();
+        self.tensor_len = stats.len;
         self.peaks.clear();
-        self.peaks.extend(self.picks.iter().map(|pick| survey.peaks[pick.index]));
+        self.peaks.extend(self.picks.iter().map(|pick| stats.peaks[pick.index]));
         self.weights.clear();
         let weight = |stratum: usize| seen[stratum] as f32 / picked[stratum] as f32;
         self.weights.extend(self.picks.iter().map(|pick| weight(pick.stratum.into())));
@@ -148,11 +159,12 @@ impl Sample {
 
     /// Quantises the sample, for [`Self::cost`] and [`Self::errors`] to look at.
     pub(super) fn quantise(&mut self, isa: Isa, rounder: Rounder) -> Result<()> {
-        let (family, values) = (rounder.family, &self.values[..self.len]);
-        let grader = Grader::new(rounder);
+        let (mode, values) = (rounder.mode, &self.values[..self.len]);
+        let classifier = BlockClassifier::new(rounder);
         self.runs.clear();
-        self.runs.extend(self.picks.iter().map(|pick| Run { level: grader.level(&pick.stretch), blocks: 1 }));
-        self.blocks.prepare(isa, (&self.runs, self.len), family, Columns::new(&self.offsets, 0))?;
+        self.runs
+            .extend(self.picks.iter().map(|pick| Run { level: classifier.level(&pick.segment), blocks: 1 }));
+        self.blocks.prepare(isa, (&self.runs, self.len), mode, Columns::new(&self.offsets, 0))?;
         self.overflows.clear();
         let overflows = Overflows { peaks: Some(&self.peaks), positions: &mut self.overflows };
         // Other draws than the encoder's: a step that depended on those would bias them.
@@ -166,27 +178,31 @@ impl Sample {
         Ok(())
     }
 
-    pub(super) fn cost(&mut self, isa: Isa, family: Family) -> Cost {
+    pub(super) fn cost(&mut self, isa: Isa, mode: RoundingMode) -> Cost {
         // In these units, a whole tensor's values count up to 2^30.
         let unit = if self.is_whole { 1.0 } else { self.tensor_len as f32 / (1 << 30) as f32 };
         let (mut planes, mut blocks) = (0.0, 0.0);
         self.coded_weights.clear();
-        for (&weight, &grade) in self.weights.iter().zip(&self.blocks.grades) {
-            if grade != Grade::EMPTY {
+        for (&weight, &class) in self.weights.iter().zip(&self.blocks.classes) {
+            if class != BlockClass::EMPTY {
                 self.coded_weights.push((weight * (1.0 / unit) + 0.5) as u32);
-                planes += f64::from(weight * f32::from(grade.shift));
+                planes += f64::from(weight * f32::from(class.shift));
                 blocks += f64::from(weight);
             }
         }
-        let counts =
-            Counts::new(isa, family.top_shifts(), self.blocks.tops(), &self.coded_weights, unit.into());
-        let (model, symbol_bits) =
-            Model::fit(family, &counts, blocks / self.coded_weights.len().max(1) as f64);
+        let counts = Counts::new(
+            isa,
+            mode.context_shifts(),
+            self.blocks.high_parts(),
+            &self.coded_weights,
+            unit.into(),
+        );
+        let (model, symbol_bits) = Model::fit(mode, &counts, blocks / self.coded_weights.len().max(1) as f64);
         let unstored = self
             .blocks
-            .grades
+            .classes
             .last()
-            .map_or(0, |&grade| usize::from(grade.shift) * (self.len.wrapping_neg() % BLOCK / 8));
+            .map_or(0, |&class| usize::from(class.shift) * (self.len.wrapping_neg() % BLOCK / 8));
         let overflows =
             self.overflows.iter().map(|&position| f64::from(self.weights[position as usize / BLOCK]));
         Cost {
@@ -197,7 +213,7 @@ impl Sample {
         }
     }
 
-    /// The best centroid, where the family may have one, and the sum of squared errors of the whole tensor with it.
+    /// The best centroid, where the rounding mode may have one, and the sum of squared errors of the whole tensor with it.
     pub(super) fn errors(&mut self, isa: Isa, rounder: Rounder) -> Result<(i8, f64)> {
         let padded = self.picks.len() * BLOCK;
         let integers = grown(&mut self.decoded, padded)?;
@@ -206,7 +222,7 @@ impl Sample {
         self.blocks.dequantise(isa, unit, &mut integers[..self.len], Store::Cached);
         let (values, integers) = (self.values[..padded].as_chunks().0, integers.as_chunks().0);
         let [squares, outward, sent] = kernels::misses(isa, &rounder.at(0), values, integers, &self.weights);
-        let centred = rounder.family == Family::DeadZone;
+        let centred = rounder.mode == RoundingMode::DeadZone;
         let centroid = if centred && sent > 0.0 { (256.0 * outward / sent).round() as i8 } else { 0 };
         let offset = f64::from(centroid) / 256.0;
         let noise = (squares - 2.0 * offset * outward + offset * offset * sent).max(0.0);

@@ -1,7 +1,7 @@
 //! What `snr=` and `max_error=` need: a step to start from, and a check of each chunk as it will decode.
 
-use super::scale::Family;
 use crate::codec::{Domain, PlanCx};
+use crate::codecs::rate::format::RoundingMode;
 use crate::element::TypeEx;
 use crate::error::Result;
 use crate::simd::convert::Conversion;
@@ -30,11 +30,14 @@ pub(super) fn energy(input: &TensorView, cx: &mut PlanCx) -> Result<f64> {
 
 /// The largest step that keeps nearly all values like `sample` within `bound`, once they are rounded to
 /// `type_ex`. Patches mend the rest.
-pub(super) fn step_within(bound: f64, family: Family, type_ex: TypeEx, sample: &[f32]) -> f32 {
-    let some = sample.iter().step_by((sample.len() / 4096) | 1).filter(|value| value.is_finite());
+pub(super) fn step_within(bound: f64, mode: RoundingMode, type_ex: TypeEx, sample: &[f32]) -> f32 {
+    /// Values looked at, and one in how many of them may be too large for the step.
+    const SAMPLED: usize = 4096;
+    const RARITY: usize = 500;
+    let some = sample.iter().step_by((sample.len() / SAMPLED) | 1).filter(|value| value.is_finite());
     let mut magnitudes: Vec<f32> = some.map(|value| value.abs()).chain([0.0]).collect();
-    let rank = magnitudes.len() - 1 - magnitudes.len() / 500;
-    let large = f64::from(*magnitudes.select_nth_unstable_by(rank, f32::total_cmp).1);
+    let place = magnitudes.len() - 1 - magnitudes.len() / RARITY;
+    let large = f64::from(*magnitudes.select_nth_unstable_by(place, f32::total_cmp).1);
 
     // Where elements are `spacing` apart, an error is rounded to a multiple of that, possibly upward.
     let mantissa_bits = match type_ex {
@@ -47,7 +50,7 @@ pub(super) fn step_within(bound: f64, family: Family, type_ex: TypeEx, sample: &
     let reach = spacings.map(|spacing| ((bound / spacing).floor() + 0.5) * spacing).fold(bound, f64::min);
     // The quantiser's own arithmetic is good to a few parts in 2^24.
     let reach = (reach - (reach + large) / f64::from(1 << 22)).max(reach / 2.0);
-    let step = if family == Family::Stochastic { reach } else { 2.0 * reach };
+    let step = if mode == RoundingMode::Stochastic { reach } else { 2.0 * reach };
     (step as f32).clamp(f32::from_bits(1), f32::MAX)
 }
 

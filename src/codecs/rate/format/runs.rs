@@ -1,6 +1,6 @@
 //! The levels of a chunk's blocks, stored as runs.
 
-use super::scale::Family;
+use super::levels::RoundingMode;
 use crate::entropy::bits::{self, BitReader, BitWriter};
 use crate::error::{Result, ensure};
 
@@ -9,13 +9,13 @@ const CHANGE_ORDER: u32 = 1;
 
 /// Blocks in a row that share a level.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Run {
-    pub(super) level: u8,
-    pub(super) blocks: u32,
+pub(crate) struct Run {
+    pub(crate) level: u8,
+    pub(crate) blocks: u32,
 }
 
 /// The room that [`write`] needs.
-pub(super) fn max_len(runs: usize) -> usize {
+pub(crate) fn max_len(runs: usize) -> usize {
     8 * runs + 8 + bits::SLACK
 }
 
@@ -25,7 +25,7 @@ fn length_order(blocks: usize, runs: usize) -> u32 {
 }
 
 /// Writes `runs`, which cover `blocks` and of which no two in a row share a level, and returns their bytes.
-pub(super) fn write(runs: &[Run], blocks: usize, out: &mut [u8]) -> usize {
+pub(crate) fn write(runs: &[Run], blocks: usize, out: &mut [u8]) -> usize {
     let (mut writer, order) = (BitWriter::new(out), length_order(blocks, runs.len()));
     writer.put_number(runs.len() as u32 - 1, 0);
     writer.put(runs[0].level.into(), LEVEL_BITS);
@@ -38,9 +38,9 @@ pub(super) fn write(runs: &[Run], blocks: usize, out: &mut [u8]) -> usize {
 }
 
 /// Replaces `runs` with those of `blocks` blocks, and returns the bytes after them.
-pub(super) fn read<'a>(
+pub(crate) fn read<'a>(
     bytes: &'a [u8],
-    family: Family,
+    mode: RoundingMode,
     blocks: usize,
     runs: &mut Vec<Run>,
 ) -> Result<&'a [u8]> {
@@ -51,7 +51,7 @@ pub(super) fn read<'a>(
     let (order, mut level, mut left) = (length_order(blocks, count), reader.get(LEVEL_BITS) as i32, blocks);
     runs.resize(count, Run::default());
     for (later, run) in (0..count).rev().zip(runs) {
-        ensure!((0..=family.top_level()).contains(&level), Corrupt, "{SUBJECT} has a level of {level}");
+        ensure!((0..=mode.max_level()).contains(&level), Corrupt, "{SUBJECT} has a level of {level}");
         let len = if later == 0 { left } else { reader.get_number(order) as usize + 1 };
         ensure!(len + later <= left, Corrupt, "{SUBJECT} runs past its chunk");
         (*run, left) = (Run { level: level as u8, blocks: len as u32 }, left - len);

@@ -1,26 +1,39 @@
-//! The low-rank part that `rank=` takes out first. Its factors are themselves coded as one RATE chunk.
+//! Finding and coding the low-rank part that `rank=` takes out first.
 
-use super::chunk::{self, Chunk};
-use super::coding::Coding;
-use super::kernels::BLOCK;
-use super::plan::{Aim, Brief, Plan};
-use super::scale::Family;
-use crate::codec::{Domain, PlanCx};
-use crate::codecs::lowrank::{self, Product};
-use crate::element::TypeEx;
-use crate::error::{Result, ensure};
-use crate::exec::{Buffer, grown};
-use crate::linalg::subspace::{Components, Sides};
-use crate::simd::{Isa, Store, reduce};
-use crate::tensor::{Layout, Storage, TensorView};
-use crate::wire::{Reader, put_varint};
 use half::bf16;
 
+use super::step::StepSearch;
+use super::target::{SearchConfig, SearchTarget};
+use crate::codec::{Domain, PlanCx};
+use crate::codecs::rate::format::factors::{self, MAX_VALUES};
+use crate::codecs::rate::format::{Chunk, RoundingMode, chunk};
+use crate::codecs::rate::kernels::BLOCK;
+use crate::element::TypeEx;
+use crate::error::Result;
+use crate::exec::{Buffer, grown};
+use crate::linalg::product::{Components, Product};
+use crate::linalg::sides::Sides;
+use crate::linalg::subspace;
+use crate::simd::{Isa, reduce};
+use crate::tensor::{Layout, TensorView};
+use crate::wire::Reader;
+
+/// Rounds of power iteration. A third gains little, since what the factors miss is coded too.
 const ITERATIONS: usize = 2;
 /// Tries at making the factors fit the bytes that they may take.
 const MAX_ATTEMPTS: usize = 3;
-/// Keeps the factors within what one chunk's fields can count.
-const MAX_VALUES: usize = 1 << 26;
+/// How far the factors may pass their planned bytes, which leave a tenth of the budget free.
+const MAX_OVERSHOOT: f64 = 1.05;
+/// A component pays for its bytes once its values' mean square is this many squared steps.
+const LEAST_SQUARED_STEPS: f64 = 0.2;
+/// What is left counts as at least this share of the energy, which is about what `f32` resolves.
+const LEAST_REST: f64 = 1e-8;
+/// At low rates, the factors' step over the tensor's at which a bit buys as much in either.
+const LOW_RATE_STEP: f64 = 0.6;
+/// A value of variance `v` squared steps takes about `log2(1 + v * ENTROPY_FACTOR) / 2` bits.
+const ENTROPY_FACTOR: f64 = 20.0;
+/// The step grows by this factor until the factors fit.
+const STEP_GROWTH: f64 = 1.05;
 
 pub(super) struct Factors {
     pub(super) stored: Vec<u8>,
@@ -32,31 +45,31 @@ pub(super) struct Factors {
 pub(super) struct Baseline {
     pub(super) step: f32,
     /// The elements outside blocks of zeros.
-    pub(super) heard: usize,
+    pub(super) nonzero: usize,
     pub(super) spare_bytes: f64,
 }
 
-/// The highest rank, up to `wanted`, whose factors are at most half as many values as the tensor.
-pub(super) fn usable_rank(layout: &Layout, wanted: usize) -> usize {
+/// The most components, up to `wanted`, whose factors are at most half as many values as the tensor.
+pub(super) fn usable_components(layout: &Layout, wanted: usize) -> usize {
     wanted.min((layout.len() / 2).min(MAX_VALUES) / Sides::of(layout).both().max(1))
 }
 
 impl Factors {
-    /// Codes those of the `rank` leading components that are worth their bytes, if any are.
+    /// Codes those of the `count` leading components that are worth their bytes, if any are.
     pub(super) fn fit(
         values: &[f32],
         layout: &Layout,
-        rank: usize,
+        count: usize,
         baseline: Baseline,
         cx: &mut PlanCx,
     ) -> Result<Option<Self>> {
         let (isa, sides) = (cx.isa(), Sides::of(layout));
-        let Components { left, right } = Components::find(values, sides, rank, ITERATIONS, cx)?;
+        let Components { left, right } = subspace::leading_components(values, sides, count, ITERATIONS, cx)?;
         let energies: Vec<f64> =
             right.chunks(sides.columns).map(|v| reduce::sum_of_squares(isa, v)).collect();
-        let heard =
+        let nonzero =
             |vectors: &[f32], len: usize| vectors[..len].iter().filter(|&&value| value != 0.0).count();
-        let values_each = (heard(&left, sides.rows) + heard(&right, sides.columns)) as f64;
+        let values_each = (nonzero(&left, sides.rows) + nonzero(&right, sides.columns)) as f64;
         let total = reduce::sum_of_squares(isa, values);
         let mut planned = baseline;
         for _ in 0..MAX_ATTEMPTS {
@@ -66,8 +79,8 @@ impl Factors {
                 break;
             };
             let overshoot = stored.len() as f64 / baseline.spare_bytes;
-            if overshoot <= 1.05 {
-                let product = read(isa, &mut Reader::new(&stored, "the factors"), layout)?;
+            if overshoot <= MAX_OVERSHOOT {
+                let product = factors::read(isa, &mut Reader::new(&stored, "the factors"), layout)?;
                 return Ok(Some(Self { stored, product }));
             }
             planned.spare_bytes /= overshoot;
@@ -136,17 +149,18 @@ impl Factors {
 fn choose_step(energies: &[f64], total: f64, values_each: f64, baseline: Baseline) -> (f32, f64) {
     let mut step = 0.0f64;
     loop {
-        let least = 0.2 * values_each * step * step;
+        let least = LEAST_SQUARED_STEPS * values_each * step * step;
         let kept = energies.iter().filter(|&&energy| energy > least);
-        let rest = (total - kept.clone().sum::<f64>()).max(1e-8 * total);
-        let spread = (12.0 * rest / baseline.heard as f64).sqrt();
-        let balanced = spread.max(0.6 * f64::from(baseline.step) * (rest / total).sqrt());
-        let bits_each = |energy: &f64| (1.0 + 20.0 * energy / (values_each * step * step)).log2() / 2.0;
+        let rest = (total - kept.clone().sum::<f64>()).max(LEAST_REST * total);
+        let spread = (12.0 * rest / baseline.nonzero as f64).sqrt();
+        let balanced = spread.max(LOW_RATE_STEP * f64::from(baseline.step) * (rest / total).sqrt());
+        let bits_each =
+            |energy: &f64| (1.0 + ENTROPY_FACTOR * energy / (values_each * step * step)).log2() / 2.0;
         let bytes = values_each * kept.map(bits_each).sum::<f64>() / 8.0;
         if step >= balanced && bytes <= baseline.spare_bytes {
             return (step as f32, least);
         }
-        step = balanced.max(1.05 * step);
+        step = balanced.max(STEP_GROWTH * step);
     }
 }
 
@@ -157,7 +171,7 @@ fn write<'a>(
     step: f32,
     cx: &mut PlanCx,
 ) -> Result<Option<Vec<u8>>> {
-    // With both vectors as long as the component is strong, an error in either does equal harm.
+    // With both vectors scaled to the singular value, an error in either does equal harm.
     let (mut gains, mut joined) = (Vec::new(), Vec::new());
     for ((left, right), energy) in components {
         let gain = bf16::from_f32((1.0 / energy.sqrt()) as f32);
@@ -169,62 +183,31 @@ fn write<'a>(
     if gains.is_empty() {
         return Ok(None);
     }
-    let (mut stored, body) = (Vec::new(), encode(&joined, sides, step, cx)?);
-    put_varint(&mut stored, sides.columns as u64);
-    put_varint(&mut stored, gains.len() as u64);
-    stored.extend_from_slice(bytemuck::cast_slice(&gains));
-    put_varint(&mut stored, body.len() as u64);
-    stored.extend(body);
-    Ok(Some(stored))
+    Ok(Some(factors::write(sides, &gains, &encode(&joined, sides, step, cx)?)))
 }
 
 fn encode(joined: &[f32], sides: Sides, step: f32, cx: &mut PlanCx) -> Result<Vec<u8>> {
     let (isa, view) = (cx.isa(), TensorView::new(joined, &[joined.len() / sides.both(), sides.both()])?);
-    let brief = Brief {
-        family: Family::DeadZone,
+    let config = SearchConfig {
+        mode: RoundingMode::DeadZone,
         key: 0,
         chunk_len: joined.len(),
         literal_len: 4,
         bits: 2.0,
         shrinks: false,
     };
-    let mut plan = Plan::new(&view, brief, Aim::Step(step), cx)?;
-    let choice = plan.choose(isa, Aim::Step(step))?;
+    let mut search = StepSearch::new(&view, config, SearchTarget::Step(step), cx)?;
+    let choice = search.choose(isa, SearchTarget::Step(step))?;
     let mut body = Vec::new();
-    choice.coding.write(0, &mut body);
-    cx.scratch(|(chunk, room): &mut (Chunk, Buffer<u8>), _| {
-        let room = grown(room, chunk::max_len(joined.len(), TypeEx::Float))?;
+    choice.quantiser.write(0, &mut body);
+    cx.scratch(|(chunk, capacity): &mut (Chunk, Buffer<u8>), _| {
+        let capacity = grown(capacity, chunk::max_len(joined.len(), TypeEx::Float))?;
         chunk.patches.clear();
-        chunk.code(isa, (plan.survey(), &choice), 0, joined)?;
-        let len = chunk.write(&choice.coding, (bytemuck::cast_slice(joined), 4), room);
-        body.extend_from_slice(&room[..len]);
+        chunk.code(isa, (search.stats(), &choice), 0, joined)?;
+        let len = chunk.write(&choice.quantiser, (bytemuck::cast_slice(joined), 4), capacity);
+        body.extend_from_slice(&capacity[..len]);
         Result::<()>::Ok(())
     })?;
-    plan.recycle(cx);
+    search.recycle(cx);
     Ok(body)
-}
-
-/// Reads stored factors.
-pub(super) fn read(isa: Isa, reader: &mut Reader, layout: &Layout) -> Result<Product> {
-    let (sides, rank) = lowrank::read_shape(reader, layout)?;
-    let len = rank * sides.both();
-    ensure!(len <= MAX_VALUES, Corrupt, "factors of {len} values are above the limit of {MAX_VALUES}");
-    let gains: Vec<bf16> = bytemuck::pod_collect_to_vec(reader.take(2 * rank)?);
-    let body_len = reader.varint()?;
-    let mut body = Reader::new(reader.take(body_len)?, "the factors");
-    let (coding, mut chunk) = (Coding::read(body.u8()?, &mut body, len)?, Chunk::default());
-    let patches = chunk.read(isa, &coding, (0, len), body.rest())?;
-    let mut joined = Storage::<f32>::zeros(len)?;
-    chunk.dequantise(isa, &coding, &mut joined, Store::Cached);
-    chunk::patch(patches, bytemuck::cast_slice_mut(&mut joined), 4)?;
-    drop(chunk);
-
-    let mut components = Components::zeros(sides, rank)?;
-    let vectors = components.left.chunks_mut(sides.rows).zip(components.right.chunks_mut(sides.columns));
-    for ((left, right), (stored, gain)) in vectors.zip(joined.chunks(sides.both()).zip(gains)) {
-        left.iter_mut().zip(stored).for_each(|(left, value)| *left = value * gain.to_f32());
-        right.copy_from_slice(&stored[sides.rows..]);
-    }
-    drop(joined);
-    Product::new(components, sides)
 }

@@ -1,14 +1,13 @@
-//! The first pass over a tensor: how loud each block is, and which blocks can share a level.
+//! The first pass over a tensor: the magnitude of each block, and which blocks can share a level.
 
 use std::hint::select_unpredictable;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::blocks::Rounder;
-use super::columns::Profile;
-use super::kernels::{self, BLOCK, Columns};
-use super::runs::Run;
-use super::scale::{Family, LEVEL, LEVELS, Log, log_of};
+use super::log::{LEVEL, Log, log_of};
+use super::quantise::Rounder;
 use crate::codec::{Domain, PlanCx};
+use crate::codecs::rate::format::{LEVELS, Profile, RoundingMode, Run};
+use crate::codecs::rate::kernels::{self, BLOCK, Columns};
 use crate::error::Result;
 use crate::simd::Isa;
 use crate::tensor::TensorView;
@@ -16,11 +15,14 @@ use crate::tensor::TensorView;
 /// Blocks measured by one kernel call.
 const BATCH: usize = 256;
 /// Blocks above this level are never left empty: saying so would cost more than their zeros.
-const QUIET_LEVEL: u8 = 3;
+const MAX_EMPTY_LEVEL: u8 = 3;
+/// The levels by which a block may differ from its segment. One that is coded `d` levels off wastes about
+/// 11 d^2 bits if it is fully active. A change of level takes 6, and often a second one to change back.
+const JOIN_TOLERANCE: f64 = 1.1;
 
-/// Blocks in a row that are about equally loud.
+/// Blocks in a row of about the same magnitude.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Stretch {
+pub(super) struct Segment {
     pub(super) peak: f32,
     pub(super) log: Log,
     pub(super) blocks: u32,
@@ -28,42 +30,42 @@ pub(super) struct Stretch {
 
 /// A step, as levels are worked out from it.
 #[derive(Clone, Copy)]
-pub(super) struct Grader {
-    family: Family,
+pub(super) struct BlockClassifier {
+    mode: RoundingMode,
     log_step: i32,
-    silence: f32,
+    empty_below: f32,
     /// The bits of a magnitude that any unshifted block holds.
-    roomy: u32,
+    safe_peak: u32,
 }
 
-impl Grader {
-    pub(super) fn new(Rounder { family, step, log_step, .. }: Rounder) -> Self {
-        let roomy = (0.99 * kernels::capacity(0) * step).min(f32::MAX).to_bits();
-        Self { family, log_step, silence: family.silence() * step, roomy }
+impl BlockClassifier {
+    pub(super) fn new(Rounder { mode, step, log_step, .. }: Rounder) -> Self {
+        let safe_peak = (0.99 * kernels::capacity(0) * step).min(f32::MAX).to_bits();
+        Self { mode, log_step, empty_below: mode.empty_below() * step, safe_peak }
     }
 
     #[inline]
-    pub(super) fn level(self, stretch: &Stretch) -> u8 {
-        let level = self.family.level(i32::from(stretch.log) - self.log_step);
-        let is_empty = (stretch.peak == 0.0) | (level <= QUIET_LEVEL) & (stretch.peak < self.silence);
+    pub(super) fn level(self, segment: &Segment) -> u8 {
+        let level = self.mode.level(i32::from(segment.log) - self.log_step);
+        let is_empty = (segment.peak == 0.0) | (level <= MAX_EMPTY_LEVEL) & (segment.peak < self.empty_below);
         select_unpredictable(is_empty, 0, level)
     }
 
-    /// Replaces `runs` with those of `stretches`, and tells whether a value could overflow its block.
-    pub(super) fn runs(self, stretches: &[Stretch], runs: &mut Vec<Run>) -> bool {
-        runs.resize(stretches.len(), Run::default());
+    /// Replaces `runs` with those of `segments`, and tells whether a value could overflow its block.
+    pub(super) fn runs(self, segments: &[Segment], runs: &mut Vec<Run>) -> bool {
+        runs.resize(segments.len(), Run::default());
         let (mut count, mut run, mut may_overflow) = (0, Run { level: u8::MAX, blocks: 0 }, false);
-        for stretch in stretches {
-            let level = self.level(stretch);
+        for segment in segments {
+            let level = self.level(segment);
             count += usize::from(level != run.level);
             run = Run {
                 level,
-                blocks: select_unpredictable(level == run.level, run.blocks, 0) + stretch.blocks,
+                blocks: select_unpredictable(level == run.level, run.blocks, 0) + segment.blocks,
             };
             runs[count - 1] = run;
-            if stretch.peak.to_bits() > self.roomy {
-                let room = f32::from_bits(self.roomy) * (1 << self.family.grade(level).shift) as f32;
-                may_overflow |= stretch.peak.to_bits() > room.min(f32::MAX).to_bits();
+            if segment.peak.to_bits() > self.safe_peak {
+                let capacity = f32::from_bits(self.safe_peak) * (1 << self.mode.class(level).shift) as f32;
+                may_overflow |= segment.peak.to_bits() > capacity.min(f32::MAX).to_bits();
             }
         }
         runs.truncate(count);
@@ -73,7 +75,7 @@ impl Grader {
 
 /// What one pass learnt of a tensor. Its buffers are reused from one tensor to the next.
 #[derive(Default)]
-pub(super) struct Survey {
+pub(super) struct BlockStats {
     pub(super) len: usize,
     /// A whole number of blocks, unless there is only one chunk.
     pub(super) chunk_len: usize,
@@ -83,16 +85,16 @@ pub(super) struct Survey {
     pub(super) logs: Vec<Log>,
     pub(super) not_finite: usize,
     /// For each chunk; any beyond the last are left over.
-    stretches: Vec<Vec<Stretch>>,
+    segments: Vec<Vec<Segment>>,
 }
 
-impl Survey {
+impl BlockStats {
     pub(super) fn chunk_count(&self) -> usize {
         self.len.div_ceil(self.chunk_len)
     }
 
-    pub(super) fn stretches(&self) -> &[Vec<Stretch>] {
-        &self.stretches[..self.chunk_count()]
+    pub(super) fn segments(&self) -> &[Vec<Segment>] {
+        &self.segments[..self.chunk_count()]
     }
 
     pub(super) fn measure(
@@ -122,21 +124,20 @@ impl Survey {
         Ok(())
     }
 
-    /// Joins blocks into stretches wherever a change of level would cost more than it saves near `step`.
-    pub(super) fn join(&mut self, family: Family, step: f32, cx: &mut PlanCx) -> Result<()> {
-        // A block coded `d` levels off wastes about 11 d^2 bits if it is fully active. A change takes 6, and
-        // often a second one to change back.
-        let tolerances: [i32; LEVELS] =
-            std::array::from_fn(|level| (f64::from(LEVEL) * 1.1 / family.activity(level).sqrt()) as i32);
-        let floor = i32::from(log_of(step)) + (1 - family.unit_level()) * LEVEL;
-        self.stretches.resize_with(self.chunk_count().max(self.stretches.len()), Vec::new);
+    /// Joins blocks into segments wherever a change of level would cost more than it saves near `step`.
+    pub(super) fn join(&mut self, mode: RoundingMode, step: f32, cx: &mut PlanCx) -> Result<()> {
+        let tolerances: [i32; LEVELS] = std::array::from_fn(|level| {
+            (f64::from(LEVEL) * JOIN_TOLERANCE / mode.activity(level).sqrt()) as i32
+        });
+        let floor = i32::from(log_of(step)) + (1 - mode.unit_level()) * LEVEL;
+        self.segments.resize_with(self.chunk_count().max(self.segments.len()), Vec::new);
         let count = self.chunk_len.div_ceil(BLOCK);
-        let jobs = self.peaks.chunks(count).zip(self.logs.chunks(count)).zip(&mut self.stretches);
+        let jobs = self.peaks.chunks(count).zip(self.logs.chunks(count)).zip(&mut self.segments);
         cx.context.for_each(
             jobs,
             || Ok(()),
-            |((peaks, logs), stretches), (), _| {
-                join_chunk(peaks, logs, floor, &tolerances, stretches);
+            |((peaks, logs), segments), (), _| {
+                join_chunk(peaks, logs, floor, &tolerances, segments);
                 Ok(())
             },
         )
@@ -178,24 +179,24 @@ fn measure_batch(
     not_finite
 }
 
-/// Starts a stretch wherever a block is further from the mean so far than its level's tolerance.
+/// Starts a segment wherever a block is further from the mean so far than its level's tolerance.
 /// Logarithms count as at least `floor`, that of level 1.
 fn join_chunk(
     peaks: &[f32],
     logs: &[Log],
     floor: i32,
     tolerances: &[i32; LEVELS],
-    stretches: &mut Vec<Stretch>,
+    segments: &mut Vec<Segment>,
 ) {
     const PIECE: usize = 64;
-    /// A stretch so far: the sum of its heights above the floor, its blocks, and the bits of its peak.
+    /// A segment so far: the sum of its heights above the floor, its blocks, and the bits of its peak.
     type Open = (i64, i64, u32);
-    let close = |&(sum, blocks, peak): &Open| Stretch {
+    let close = |&(sum, blocks, peak): &Open| Segment {
         peak: f32::from_bits(peak),
         log: (floor + (sum as f32 / blocks as f32 + 0.5) as i32) as Log,
         blocks: blocks as u32,
     };
-    stretches.clear();
+    segments.clear();
     let (mut sum, mut blocks, mut peak) = Open::default();
     let (mut ended, mut heights, mut levels) = ([Open::default(); PIECE], [0; PIECE + 1], [0; PIECE]);
     for (peaks, logs) in peaks.chunks(PIECE).zip(logs.chunks(PIECE)) {
@@ -203,11 +204,11 @@ fn join_chunk(
         for (height, log) in heights[1..].iter_mut().zip(logs) {
             *height = log.saturating_sub(floor as Log).max(0);
         }
-        // The louder of two neighbours sets the tolerance between them.
+        // The larger of two neighbours sets the tolerance between them.
         for (i, level) in levels.iter_mut().enumerate() {
             *level = ((heights[i].max(heights[i + 1]) >> LEVEL.ilog2()) + 1).min(LEVELS as Log - 1);
         }
-        // Where stretches end is as good as random, so this loop has no branch on it.
+        // Where segments end is as good as random, so this loop has no branch on it.
         let mut count = 0;
         for ((block_peak, &height), &level) in peaks.iter().zip(&heights[1..]).zip(&levels) {
             let (height, allowed) =
@@ -219,7 +220,7 @@ fn join_chunk(
             (sum, blocks) = ((sum & kept) + height, (blocks & kept) + 1);
             peak = (peak & kept as u32).max(block_peak.to_bits());
         }
-        stretches.extend(ended[..count].iter().map(close));
+        segments.extend(ended[..count].iter().map(close));
     }
-    stretches.push(close(&(sum, blocks, peak)));
+    segments.push(close(&(sum, blocks, peak)));
 }

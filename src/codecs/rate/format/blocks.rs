@@ -1,0 +1,99 @@
+//! A run of values as high parts and bit planes, whatever its length.
+
+use super::levels::RoundingMode;
+use super::runs::Run;
+use crate::codecs::rate::kernels::{self, BLOCK, BlockClass, Columns, Dequantiser, Plane};
+use crate::error::Result;
+use crate::exec::{Buffer, grown};
+use crate::simd::{Isa, Store};
+
+/// The classified blocks of one run. Its buffers are reused from one run to the next.
+#[derive(Default)]
+pub(crate) struct Blocks {
+    pub(crate) classes: Vec<BlockClass>,
+    /// The values in the run.
+    len: usize,
+    /// The blocks that are not empty, and their planes.
+    pub(crate) coded: usize,
+    pub(crate) plane_count: usize,
+    pub(crate) contexts: Buffer<u8>,
+    pub(crate) high_parts: Buffer<i8>,
+    pub(crate) planes: Buffer<u8>,
+}
+
+impl Blocks {
+    /// Classifies `len` values as `runs` say, works out their contexts and makes room for the rest.
+    pub(crate) fn prepare(
+        &mut self,
+        isa: Isa,
+        (runs, len): (&[Run], usize),
+        mode: RoundingMode,
+        offsets: Columns<i8>,
+    ) -> Result<()> {
+        // Writing past the end of a short run is quicker than a loop of its length.
+        const STRIDE: usize = 16;
+        let (count, mut at) = (len.div_ceil(BLOCK), 0);
+        self.classes.resize(count + STRIDE, BlockClass::EMPTY);
+        (self.len, self.plane_count) = (len, 0);
+        for run in runs {
+            let (class, blocks) = (mode.class(run.level), run.blocks as usize);
+            self.classes[at..][..STRIDE].fill(class);
+            if blocks > STRIDE {
+                self.classes[at..][..blocks].fill(class);
+            }
+            self.plane_count += blocks * usize::from(class.shift);
+            at += blocks;
+        }
+        self.classes.truncate(count);
+        let contexts = grown(&mut self.contexts, count * BLOCK)?.as_chunks_mut().0;
+        self.coded = kernels::contexts(isa, &self.classes, offsets, mode.is_coarse(), contexts);
+        let (end, padding) = (self.coded * BLOCK, self.padding());
+        self.contexts[end - padding..end].fill(0);
+        grown(&mut self.high_parts, self.coded * BLOCK)?;
+        grown(&mut self.planes, self.plane_count * size_of::<Plane>())?;
+        Ok(())
+    }
+
+    /// The values that a coded last block lacks.
+    fn padding(&self) -> usize {
+        if self.classes.last() == Some(&BlockClass::EMPTY) {
+            0
+        } else {
+            self.classes.len() * BLOCK - self.len
+        }
+    }
+
+    /// The high parts of the coded blocks, and the context of each. Padding is zeros in context 0.
+    pub(crate) fn high_parts(&self) -> (&[[i8; BLOCK]], &[[u8; BLOCK]]) {
+        (&self.high_parts.as_chunks().0[..self.coded], &self.contexts.as_chunks().0[..self.coded])
+    }
+
+    pub(crate) fn high_parts_mut(&mut self) -> (&mut [[i8; BLOCK]], &[[u8; BLOCK]]) {
+        (&mut self.high_parts.as_chunks_mut().0[..self.coded], &self.contexts.as_chunks().0[..self.coded])
+    }
+
+    /// The bytes of the planes as they are stored: those of a short last block are cut to its length.
+    pub(crate) fn stored_planes(&mut self) -> impl Iterator<Item = &mut [u8]> {
+        let (last_shift, kept) = (self.last_shift(), (BLOCK - self.padding()).div_ceil(8));
+        let planes = &mut self.planes[..self.plane_count * size_of::<Plane>()];
+        let (whole, last) = planes.split_at_mut((self.plane_count - last_shift) * size_of::<Plane>());
+        std::iter::once(whole).chain(last.chunks_mut(size_of::<Plane>()).map(move |plane| &mut plane[..kept]))
+    }
+
+    fn last_shift(&self) -> usize {
+        self.classes.last().map_or(0, |class| class.shift.into())
+    }
+
+    pub(crate) fn dequantise(&self, isa: Isa, dequantiser: Dequantiser, out: &mut [f32], store: Store) {
+        let (high_parts, planes) = (self.high_parts.as_chunks().0, self.planes.as_chunks().0);
+        let ((classes, short), (whole, tail)) =
+            (self.classes.split_at(self.len / BLOCK), out.as_chunks_mut::<BLOCK>());
+        kernels::dequantise(isa, dequantiser, classes, (high_parts, planes), whole, store);
+        let mut padded = [[0.0; BLOCK]];
+        if self.padding() > 0 {
+            let codes = (&high_parts[self.coded - 1..], &planes[self.plane_count - self.last_shift()..]);
+            kernels::dequantise(isa, dequantiser, short, codes, &mut padded, Store::Cached);
+        }
+        tail.copy_from_slice(&padded[0][..tail.len()]);
+    }
+}

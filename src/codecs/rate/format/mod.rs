@@ -1,0 +1,23 @@
+//! What a frame holds: its readers and its writers. Stored frames depend on all of it.
+
+mod blocks;
+pub(super) mod chunk;
+mod decode;
+pub(super) mod factors;
+pub(super) mod header;
+mod levels;
+mod model;
+mod patches;
+mod profile;
+pub(super) mod runs;
+mod shapes;
+
+pub(super) use blocks::Blocks;
+pub(super) use chunk::Chunk;
+pub(super) use decode::{Decoder, render};
+pub(super) use header::QuantiserHeader;
+pub(super) use levels::{LEVELS, RoundingMode};
+pub(super) use model::Model;
+pub(super) use profile::{MAX_OFFSET, Profile, continued};
+pub(super) use runs::Run;
+pub(super) use shapes::{BuiltIn, SHAPES};

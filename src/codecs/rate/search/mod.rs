@@ -1,0 +1,26 @@
+//! The encoder, which may change freely. It goes through these stages:
+//!
+//! 1. [`columns`] and [`block_stats`] measure the magnitude of each column and each block of 64 values. The
+//!    two together pick each value's entropy table.
+//! 2. [`step`] searches for the step, from a [`rate_distortion`] model and then by coding a [`sample`].
+//! 3. With `rank=`, [`candidate`] also plans what [`factors`] leave of the tensor, and keeps the better.
+//! 4. [`encode`] writes each [`chunk`], and has the step moved if the result misses its [`target`].
+
+mod block_stats;
+mod candidate;
+mod chunk;
+mod columns;
+mod encode;
+mod factors;
+mod log;
+mod model;
+mod quality;
+mod quantise;
+mod rate_distortion;
+mod rounding;
+mod sample;
+mod step;
+mod target;
+
+pub(super) use encode::Encoder;
+pub(super) use target::{Settings, UserTarget, budget, framing_len};
