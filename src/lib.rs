@@ -11,6 +11,7 @@ mod compressor;
 mod element;
 mod entropy;
 mod error;
+pub mod exchange;
 mod exec;
 mod feedback;
 #[cfg(feature = "formats")]
@@ -19,6 +20,7 @@ mod frame;
 #[cfg(test)]
 mod kernel_cases;
 mod linalg;
+pub mod model;
 pub mod nd4j;
 mod registry;
 mod simd;

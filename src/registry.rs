@@ -188,8 +188,9 @@ impl Registry {
         let headers = headers.collect::<Result<Vec<_>>>()?;
         let bodies = frames()
             .map(|(index, frame)| self.body(&headers[index], frame, cx).map_err(sum::about_frame(index)));
-        let bodies = bodies.collect::<Result<_>>()?;
-        cx.call(|cx| sum::mean(bodies, out, cx))
+        let bodies = bodies.collect::<Result<Vec<_>>>()?;
+        sum::verify(&bodies, out, cx)?;
+        cx.call(|cx| sum::mean(bodies, out, cx)).map_err(|(index, error)| sum::about_frame(index)(error))
     }
 
     pub(crate) fn body<'a>(

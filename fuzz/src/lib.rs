@@ -5,6 +5,7 @@
 pub mod decoder;
 pub mod descriptor;
 pub mod differential;
+pub mod exchange;
 pub mod feedback;
 pub mod files;
 pub mod frame;

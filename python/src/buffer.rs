@@ -28,6 +28,12 @@ impl FromPyObject<'_, '_> for Bytes {
     }
 }
 
+impl AsRef<[u8]> for Bytes {
+    fn as_ref(&self) -> &[u8] {
+        self.read()
+    }
+}
+
 impl Bytes {
     pub fn span(&self) -> Span {
         Span::of(&self.0)
@@ -86,6 +92,16 @@ impl Elements {
     pub fn write(&mut self, inputs: impl IntoIterator<Item = Span>) -> Result<&mut [u8]> {
         write(&mut self.buffer, inputs)
     }
+}
+
+/// The packed elements of each array, all writable at once.
+pub fn write_all(arrays: &mut [Elements]) -> Result<Vec<&mut [u8]>> {
+    let mut spans: Vec<_> = arrays.iter().map(Elements::span).filter(|span| !span.0.is_empty()).collect();
+    spans.sort_by_key(|span| span.0.start);
+    if spans.windows(2).any(|pair| pair[0].overlaps(&pair[1])) {
+        return Err(invalid("two outputs share memory"));
+    }
+    arrays.iter_mut().map(|array| array.write([])).collect()
 }
 
 pub fn layout(type_name: &str, shape: &[usize]) -> Result<Layout> {

@@ -1,6 +1,6 @@
 //! The library's errors as `gradpack.Error`.
 
-use gradpack::{ErrorKind, Layout};
+use gradpack::ErrorKind;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -28,9 +28,4 @@ pub fn count<T: TryFrom<i128>>(name: &str, value: i128) -> gradpack::Result<T> {
             if value < 0 { "negative" } else { "too large" }
         ))
     })
-}
-
-/// A layout as messages spell it: `FLOAT [3, 4]`.
-pub fn describe(layout: &Layout) -> String {
-    format!("{} {:?}", layout.type_ex(), layout.shape())
 }

@@ -1,22 +1,12 @@
 //! Error feedback for one sender.
 
-use gradpack::{ErrorFeedback, FeedbackOptions, Result, ThresholdControl};
+use gradpack::{ErrorFeedback, FeedbackOptions};
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes};
 
 use crate::buffer::{Bytes, Elements, new_bytearray};
 use crate::error::Raise;
 use crate::runtime::{Call, REGISTRY};
-
-/// Where a steered threshold starts.
-const FIRST_THRESHOLD: f64 = 1e-3;
-
-pub fn options(decay: f32, target_density: Option<f64>) -> Result<FeedbackOptions> {
-    let options = FeedbackOptions::default().decay(decay);
-    let Some(target) = target_density else { return Ok(options) };
-    let control = ThresholdControl::target_sparsity(FIRST_THRESHOLD, target);
-    Ok(options.threshold_control(control.map_err(|error| error.about("target_density"))?))
-}
 
 #[pyclass(module = "gradpack._native")]
 pub struct Feedback {
@@ -36,7 +26,9 @@ impl Feedback {
         threads: i128,
         seed: Option<i128>,
     ) -> PyResult<Self> {
-        let options = options(decay, target_density).raise()?.momentum(momentum);
+        let options = FeedbackOptions::default().decay(decay).momentum(momentum);
+        let options =
+            target_density.map_or(Ok(options), |density| options.target_density(density)).raise()?;
         let options = clip.map_or(options, |norm| options.clip(norm));
         let feedback = ErrorFeedback::new(REGISTRY.compressor(codec).raise()?, options).raise()?;
         Ok(Self { feedback, call: Call::encoding(threads, seed).checked().raise()? })

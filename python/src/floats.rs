@@ -7,16 +7,6 @@ use gradpack::{Result, Storage, TypeEx, convert};
 pub struct Floats(Storage<f32>);
 
 impl Floats {
-    /// The elements as `f32`. Changes to them may or may not reach `bytes`.
-    pub fn read<'a>(&'a mut self, bytes: &'a mut [u8], type_ex: TypeEx) -> Result<&'a mut [f32]> {
-        if is_f32(bytes, type_ex) {
-            return Ok(bytemuck::cast_slice_mut(bytes));
-        }
-        let floats = self.take(bytes.len() / type_ex.width())?;
-        convert(bytes, type_ex, bytemuck::cast_slice_mut(floats), TypeEx::Float)?;
-        Ok(floats)
-    }
-
     /// Sets the elements to what `fill` writes.
     pub fn write<T>(
         &mut self,

@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 
 use crate::buffer::{Bytes, Elements, layout, new_bytearray};
-use crate::error::{Raise, describe, invalid};
+use crate::error::{Raise, invalid};
 use crate::floats::Floats;
 use crate::runtime::{Call, REGISTRY};
 
@@ -118,9 +118,5 @@ fn spell(layout: &Layout) -> (&'static str, Vec<usize>) {
 }
 
 fn check_fit(fits: bool, frame: &Layout, out: &Layout) -> Result<()> {
-    if fits {
-        Ok(())
-    } else {
-        Err(invalid(format!("the frame holds {}, but out is {}", describe(frame), describe(out))))
-    }
+    if fits { Ok(()) } else { Err(invalid(format!("the frame holds {frame}, but out is {out}"))) }
 }

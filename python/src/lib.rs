@@ -1,17 +1,16 @@
 //! The extension module behind the `gradpack` Python package, which adapts arrays and moves the bytes.
 
 mod buffer;
-mod coder;
 mod error;
 mod feedback;
 mod floats;
 mod frames;
+mod reducer;
 mod runtime;
+mod transport;
 
 #[pyo3::pymodule]
 mod _native {
-    #[pymodule_export]
-    use crate::coder::Coder;
     #[pymodule_export]
     use crate::error::Error;
     #[pymodule_export]
@@ -20,6 +19,8 @@ mod _native {
     use crate::frames::{
         checked_layout, compress, compress_into, decompress_into, inspect, max_compressed_size, mean,
     };
+    #[pymodule_export]
+    use crate::reducer::Reducer;
 
     #[pymodule_export]
     #[allow(non_upper_case_globals)]

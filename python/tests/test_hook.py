@@ -302,7 +302,7 @@ def test_a_million_signs_take_about_125_kb():
     assert 125_000 <= stats["sent_bytes"] == stats["last_step_sent_bytes"] < 145_000
 
 
-def test_the_mean_lands_in_the_bucket_and_buffers_are_reused():
+def test_the_mean_lands_in_the_bucket_with_no_staging_copy():
     def rank(_):
         ddp, state = hooked(nn.Linear(1024, 2048), LOSSY, {"gradient_as_bucket_view": True})
         places = []
@@ -310,9 +310,8 @@ def test_the_mean_lands_in_the_bucket_and_buffers_are_reused():
             ddp.zero_grad(set_to_none=False)
             ddp(torch.randn(4, 1024)).square().sum().backward()
             descend(ddp, 1e-4)
-            places.append((ddp.module.weight.grad.data_ptr(), state._exchange._buffer.take(1).data_ptr()))
+            places.append(ddp.module.weight.grad.data_ptr())
         assert places[1] == places[2] == places[3]
-        assert state._exchange._buffer.take(1).untyped_storage().nbytes() < ddp.module.weight.nbytes / 4
         assert state._exchange._staging._host.take(0).untyped_storage().nbytes() == 0
 
     run_ranks(2, rank)

@@ -46,6 +46,14 @@ impl FeedbackOptions {
         Self { control: Some(control), ..self }
     }
 
+    /// For `THRESHOLD`: steers each tensor's threshold toward sending this share of its values.
+    pub fn target_density(self, density: f64) -> Result<Self> {
+        /// The descriptor's own default.
+        const FIRST_THRESHOLD: f64 = 1e-3;
+        let control = ThresholdControl::target_sparsity(FIRST_THRESHOLD, density);
+        Ok(self.threshold_control(control.map_err(|error| error.about("target_density"))?))
+    }
+
     /// For `THRESHOLD`: clamps the residual to `multiple` thresholds every `frequency` steps. DL4J uses 5 and 5.
     #[must_use]
     pub fn residual_clipping(self, multiple: f32, frequency: u64) -> Self {

@@ -101,3 +101,10 @@ impl Layout {
         strides
     }
 }
+
+/// As messages spell it: `FLOAT [3, 4]`.
+impl std::fmt::Display for Layout {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {:?}", self.type_ex(), self.shape())
+    }
+}

@@ -8,6 +8,7 @@ mod cli;
 mod common;
 mod contract;
 mod exact;
+mod exchange;
 mod feedback;
 #[cfg(feature = "formats")]
 mod formats;

@@ -10,8 +10,7 @@ use gradpack::{
 use crate::common::*;
 
 #[allow(dead_code)]
-#[path = "../../examples/custom_codec.rs"]
-mod custom_codec;
+use crate::exchange::example::custom_codec;
 
 use custom_codec::Truncate;
 

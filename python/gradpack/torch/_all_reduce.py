@@ -28,4 +28,4 @@ def all_reduce(
         _opened[group] = Exchange(group), count()
     exchange, seeds = _opened[group]
     options = Options(decay=0.0, balance=False, threads=threads, seed=next(seeds))
-    exchange.average(exchange.agreed_coder([tensor], codec, options), {0: tensor}, mark_ready(tensor))
+    exchange.average(exchange.agreed_reducer([tensor], codec, options), {0: tensor}, mark_ready(tensor))

@@ -1,6 +1,7 @@
 """Moves bytes between the ranks of a group, on Gloo connections that nothing else uses."""
 
 import hashlib
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -13,6 +14,7 @@ from torch import Tensor
 from gradpack._native import Error
 
 STATEMENT_BYTES = 512
+LENGTH_BYTES = 8
 UNUSED_TAG = 2**31 - 1
 
 
@@ -30,6 +32,8 @@ class Channel:
             dist.PrefixStore(f"gradpack/{number}", store), self.rank, self.size, backend.options._timeout
         )
         self._failure: str | None = None
+        self._rounds: deque[tuple[list[dist.Work], list[Tensor]]] = deque()
+        self._started = 0
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -49,6 +53,26 @@ class Channel:
         for peer in set(range(self.size)) - {self.rank}:
             with suppress(RuntimeError):
                 self.receive(torch.empty(1, device="cpu"), peer, UNUSED_TAG).wait(timedelta(milliseconds=1))
+
+    def start(self, outgoing: list[tuple[int, bytearray]], incoming: list[tuple[int, int]]) -> None:
+        """Opens a round. Each message travels behind its length."""
+        tag, self._started = self._started, (self._started + 1) % UNUSED_TAG
+        # Every receive is posted before any send. Otherwise the notice that one is ready queues behind
+        # outgoing payload, and the two directions of the link take turns.
+        rooms = [torch.empty(most + LENGTH_BYTES, dtype=torch.uint8, device="cpu") for _, most in incoming]
+        works = [self.receive(room, peer, tag) for room, (peer, _) in zip(rooms, incoming, strict=True)]
+        for peer, message in outgoing:
+            framed = bytearray(len(message).to_bytes(LENGTH_BYTES, "little")) + message
+            works.append(self.send(torch.frombuffer(framed, dtype=torch.uint8), peer, tag))
+        self._rounds.append((works, rooms))
+
+    def finish(self) -> list[Any]:
+        """The messages of the oldest open round."""
+        works, rooms = self._rounds.popleft()
+        for work in works:
+            work.wait()
+        arrays = [room.numpy() for room in rooms]
+        return [array[LENGTH_BYTES:][: int.from_bytes(array[:LENGTH_BYTES], "little")] for array in arrays]
 
     def send(self, message: Tensor, peer: int, tag: int) -> dist.Work:
         return self._gloo.send([message], peer, tag)

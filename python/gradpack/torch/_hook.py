@@ -47,7 +47,7 @@ class BucketReducer(Reducer):
         """Queues a bucket and returns at once, so that `backward` runs on while it travels."""
         buffer = bucket.buffer()
         try:
-            numbers = [self._numbers[parameter] for parameter in bucket.parameters()]
+            sizes = {self._numbers[parameter]: parameter.numel() for parameter in bucket.parameters()}
         except KeyError:
             raise Error(
                 "DDP averages a parameter that was frozen when register was called; "
@@ -65,7 +65,7 @@ class BucketReducer(Reducer):
                     if index <= self._open_step_index:
                         self._end_step()
                     self._follow(loss_scale, ready)
-                    mean = self._average(numbers, buffer, ready)
+                    mean = self._average(sizes, buffer, ready)
                     self._open_step_index = -1 if is_last else index
                     if is_last:
                         self._end_step()
@@ -76,13 +76,13 @@ class BucketReducer(Reducer):
         self._worker.submit(work)
         return future
 
-    def _average(self, numbers: list[int], buffer: Tensor, ready: Ready) -> Tensor:
+    def _average(self, sizes: dict[int, int], buffer: Tensor, ready: Ready) -> Tensor:
         if not buffer.is_sparse:
-            self._exchange.average_bucket(self._coder, numbers, buffer, ready)
+            self._exchange.average_bucket(self._native, sizes, buffer, ready)
             return buffer
         mean, finite = self._exchange.average_sparse(buffer, ready)
         if not finite:
-            self._coder.void_step()
+            self._native.void_step()
         return mean
 
 

@@ -27,7 +27,7 @@ class Options(TypedDict, total=False):
 
 
 def coding(options: Options) -> dict[str, Any]:
-    """The options that the coder takes."""
+    """The options that the library's reducer takes."""
     for name in options.keys() - Options.__optional_keys__:
         raise TypeError(f"unknown option {name!r}; the options are {', '.join(Options.__annotations__)}")
     if not isinstance(options.get("scaler"), torch.amp.GradScaler | None):

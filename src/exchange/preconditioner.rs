@@ -1,20 +1,20 @@
 //! Evens out a matrix's rows and columns before it is coded.
 //!
-//! Adam divides each coordinate by its own magnitude, so a quiet row needs as many bits as a loud one,
-//! while a codec spends them on the loud. The magnitudes come from past averaged gradients, which every
+//! Adam divides each coordinate by its own magnitude, so a small row needs as many bits as a large one,
+//! while a codec spends them on the large. The magnitudes come from past averaged gradients, which every
 //! rank has bit for bit, so they cost no bytes. Replicas stay identical on different CPUs because each
 //! sum here has a fixed order and every operation is exactly rounded.
 
-use gradpack::Layout;
+use crate::tensor::Layout;
 
 /// The weight of the newest step in the running means.
 const RATE: f32 = 0.05;
-/// The least power, which bounds how far a row or column that has been silent is amplified.
+/// The least power, which bounds how far a row or column that has been zero is amplified.
 const FLOOR: f32 = 1e-3;
 const LANES: usize = 8;
 
 #[derive(Clone)]
-pub struct Balance {
+pub(super) struct Preconditioner {
     rows: usize,
     /// The running mean square of each row, then of each column, relative to the whole matrix's.
     powers: Vec<f32>,
@@ -23,16 +23,16 @@ pub struct Balance {
     scales: Vec<f32>,
 }
 
-impl Balance {
+impl Preconditioner {
     /// Rows are the first axis. A vector has nothing to balance.
-    pub fn new(layout: &Layout) -> Option<Self> {
+    pub(super) fn new(layout: &Layout) -> Option<Self> {
         let rows = *layout.shape().first()?;
         let columns = layout.len().checked_div(rows)?;
         let ones = vec![1.0; rows + columns];
         (rows > 1 && columns > 1).then(|| Self { rows, powers: ones.clone(), staged: vec![], scales: ones })
     }
 
-    pub fn divide(&self, values: &mut [f32]) {
+    pub(super) fn divide(&self, values: &mut [f32]) {
         let inverses: Vec<f32> = self.scales.iter().map(|scale| scale.recip()).collect();
         let (rows, columns) = inverses.split_at(self.rows);
         for (line, row) in values.chunks_exact_mut(columns.len()).zip(rows) {
@@ -41,7 +41,7 @@ impl Balance {
     }
 
     /// Undoes [`divide`](Self::divide), and notes the magnitudes of the result.
-    pub fn multiply(&mut self, values: &mut [f32]) {
+    pub(super) fn multiply(&mut self, values: &mut [f32]) {
         let (rows, columns) = self.scales.split_at(self.rows);
         self.staged.clear();
         self.staged.resize(self.scales.len(), 0.0);
@@ -53,7 +53,7 @@ impl Balance {
         }
     }
 
-    pub fn end_step(&mut self, counts: bool) {
+    pub(super) fn end_step(&mut self, counts: bool) {
         let total: f32 = self.staged.iter().take(self.rows).sum();
         // Shares of the total do not depend on the loss scale. A total of zero or infinity says nothing.
         if counts && total.is_normal() {
@@ -67,11 +67,11 @@ impl Balance {
         self.staged.clear();
     }
 
-    pub fn powers(&self) -> &[f32] {
+    pub(super) fn powers(&self) -> &[f32] {
         &self.powers
     }
 
-    pub fn take_powers(&mut self, saved: &mut impl Iterator<Item = f32>) {
+    pub(super) fn take_powers(&mut self, saved: &mut impl Iterator<Item = f32>) {
         self.powers.iter_mut().zip(saved).for_each(|(power, saved)| *power = saved);
         self.derive_scales();
     }

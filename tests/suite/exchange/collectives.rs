@@ -1,0 +1,91 @@
+//! What all-reduce, reduce-scatter and all-gather give.
+
+use gradpack::SimdLevel;
+
+use super::*;
+
+#[test]
+fn two_to_eight_ranks_get_the_same_mean_on_either_route() {
+    for (ranks, route) in (2..=8).flat_map(|ranks| ROUTES.map(|route| (ranks, route))) {
+        for (descriptor, least_db) in [("EXACT", 130.0), ("QUANT:bits=8", 38.0), ("RATE:bits=6", 26.0)] {
+            let means = on_ranks(ranks, |rank| {
+                let mut reducer =
+                    rank.reducer(descriptor, &SHAPES, &options(|options| options.route = route));
+                rank.step(&mut reducer, 0);
+                rank.step(&mut reducer, 1)
+            });
+            assert_identical(&means);
+            let db = snr_db(&true_mean(ranks, 1), &means[0]);
+            assert!(db > least_db, "{descriptor} by {route} on {ranks} ranks: {db} dB");
+        }
+    }
+}
+
+#[test]
+fn replicas_agree_across_simd_levels_and_thread_counts() {
+    let levels: Vec<_> = SimdLevel::available().collect();
+    for (descriptor, route) in
+        ["RATE:bits=1.5", "RATE:bits=0.3", "LOWRANK"].iter().flat_map(|it| ROUTES.map(|route| (it, route)))
+    {
+        assert_identical(&on_ranks(4, |rank| {
+            rank.cx.set_simd(levels[rank.number % levels.len()]).unwrap();
+            rank.cx.set_threads(1 + rank.number / 2).unwrap();
+            let mut reducer = rank.reducer(descriptor, &SHAPES, &options(|options| options.route = route));
+            (0..12).flat_map(|step| rank.step(&mut reducer, step)).collect()
+        }));
+    }
+}
+
+#[test]
+fn the_caller_chooses_the_owners_of_reduce_scatter_and_all_gather() {
+    let owners = [2, 0, 0, 2, 1];
+    let gathered = on_ranks(3, |rank| {
+        let mut reducer =
+            rank.reducer("EXACT", &SHAPES, &options(|options| options.owners = Some(owners.into())));
+        let given = gradients(&SHAPES, rank.number, 0);
+        let mut tensors = given.clone();
+        reducer.reduce_scatter(&mut arguments(&mut tensors), &mut rank.channels, &mut rank.cx).unwrap();
+        for (index, owner) in owners.into_iter().enumerate().take(4) {
+            assert_eq!(tensors[index] != given[index], owner == rank.number);
+            assert_eq!(reducer.owned(index).count(), usize::from(owner == rank.number));
+        }
+        reducer.all_gather(&mut arguments(&mut tensors), &mut rank.channels, &mut rank.cx).unwrap();
+        tensors.concat()
+    });
+    assert_identical(&gathered);
+    assert!(snr_db(&true_mean(3, 0), &gathered[0]) > 130.0);
+}
+
+#[test]
+fn reduce_scatter_averages_the_shards_that_the_planner_gave() {
+    let owned = on_ranks(4, |rank| {
+        let mut reducer = rank.reducer("NOOP", &SHAPES, &options(|options| options.route = Route::Scatter));
+        let mut tensors = gradients(&SHAPES, rank.number, 0);
+        reducer.reduce_scatter(&mut arguments(&mut tensors), &mut rank.channels, &mut rank.cx).unwrap();
+        reducer.owned(0).flat_map(|range| range.clone().zip(tensors[0][range].to_vec())).collect::<Vec<_>>()
+    });
+    assert!(owned.iter().all(|shard| shard.len() == 96 * 80 / 4));
+    let mean: std::collections::BTreeMap<_, _> = owned.into_iter().flatten().collect();
+    assert!(
+        mean.len() == 96 * 80
+            && snr_db(&true_mean(4, 0)[..96 * 80], &mean.into_values().collect::<Vec<_>>()) > 130.0
+    );
+}
+
+#[test]
+fn feedback_delivers_a_steady_gradient_in_the_end() {
+    for route in ROUTES {
+        let db = |decay| {
+            let totals = on_ranks(3, |rank| {
+                let options = options(|options| (options.route, options.decay) = (route, Some(decay)));
+                let mut reducer = rank.reducer("TOPK:ratio=0.2", &SHAPES, &options);
+                let means: Vec<_> = (0..100).map(|_| rank.step(&mut reducer, 0)).collect();
+                (0..means[0].len())
+                    .map(|index| means.iter().map(|mean| mean[index] / 100.0).sum())
+                    .collect::<Vec<f32>>()
+            });
+            snr_db(&true_mean(3, 0), &totals[0])
+        };
+        assert!(db(1.0) > 24.0 && db(0.0) < 8.0, "by {route}");
+    }
+}
