@@ -1,4 +1,4 @@
-//! Times every kernel at every level, in cache, and flags a vector level that is no faster than scalar.
+//! Times every kernel with every instruction set, in cache, and flags a vector form that is no faster than scalar.
 //!
 //! `cargo bench --bench kernels -- [NAME]` fails if any is flagged. The kernels are private, so this
 //! compiles their source again.
@@ -40,24 +40,24 @@ fn main() -> ExitCode {
     let (floats, bytes) = (normal_deviates(1, LEN), random_bytes(2, 4 * LEN));
     let input = Input { floats: &floats, finite: &floats, bytes: &bytes, store: Store::Cached };
     let mut out = Output { floats: &mut floats.clone(), bytes: &mut bytes.clone(), word: 0 };
-    let levels: Vec<Isa> = Isa::available().collect();
+    let isas: Vec<Isa> = Isa::available().collect();
     let mut flagged = 0;
     for case in kernel_cases::all().0.iter().filter(|case| case.name.contains(&filter)) {
         // What an earlier case left could be NaN or subnormal, which some kernels take a slow path for.
         out.floats.copy_from_slice(&floats);
-        let mut best = vec![Duration::MAX; levels.len()];
+        let mut best = vec![Duration::MAX; isas.len()];
         for _ in 0..ROUNDS {
-            for (&level, best) in levels.iter().zip(&mut best) {
+            for (&isa, best) in isas.iter().zip(&mut best) {
                 let start = Instant::now();
-                (case.run)(level, black_box(&input), black_box(&mut out));
+                (case.run)(isa, black_box(&input), black_box(&mut out));
                 *best = start.elapsed().min(*best);
             }
         }
         print!("{:<44} scalar {:>6.1} GB/s", case.name, (4 * LEN) as f64 / best[0].as_nanos() as f64);
-        for (level, time) in levels.iter().zip(&best).skip(1) {
+        for (isa, time) in isas.iter().zip(&best).skip(1) {
             let gain = best[0].div_duration_f64(*time);
             let slow = gain < if case.memory_bound { LEAST_GAIN_IF_MEMORY_BOUND } else { LEAST_GAIN };
-            print!("  {} {gain:>5.1}x{}", level.id(), if slow { "  NO FASTER" } else { "" });
+            print!("  {} {gain:>5.1}x{}", isa.id(), if slow { "  NO FASTER" } else { "" });
             flagged += usize::from(slow);
         }
         println!("{}", if case.memory_bound { "  (memory-bound)" } else { "" });

@@ -8,7 +8,6 @@ pub(crate) fn all() -> KernelCases {
     simd::byte_split::kernel_cases(&mut cases);
     simd::cast::kernel_cases(&mut cases);
     simd::convert::kernel_cases(&mut cases);
-    simd::planes::kernel_cases(&mut cases);
     simd::reduce::kernel_cases(&mut cases);
     simd::transpose::kernel_cases(&mut cases);
     simd::update::kernel_cases(&mut cases);
@@ -16,6 +15,7 @@ pub(crate) fn all() -> KernelCases {
     entropy::bitmap::kernels::kernel_cases(&mut cases);
     entropy::byte_rans::kernels::kernel_cases(&mut cases);
     entropy::context_rans::kernels::kernel_cases(&mut cases);
+    entropy::prefix_code::kernels::kernel_cases(&mut cases);
     linalg::matrix::kernel_cases(&mut cases);
     codecs::exact::kernels::kernel_cases(&mut cases);
     codecs::quantise::kernels::kernel_cases(&mut cases);
@@ -25,7 +25,7 @@ pub(crate) fn all() -> KernelCases {
 }
 
 #[test]
-fn every_level_gives_the_scalar_bits() {
+fn every_instruction_set_gives_the_scalar_bits() {
     use simd::kernel_case::{Input, Output, normal_deviates, random_bytes};
     use simd::random::Random;
     use simd::{Isa, Store};

@@ -6,7 +6,7 @@ use lz4_flex::block::CompressTable;
 use crate::codec::{ChunkCx, CodecInfo, Parameter};
 use crate::error::{Result, ensure, error};
 use crate::exec::{Buffer, grown};
-use crate::simd::planes;
+use crate::simd::byte_split::{join_planes, split_planes};
 use crate::wire::{Reader, varint_len, write_varint};
 
 /// What a stage adds to a payload that it cannot shrink: the byte that says so.
@@ -29,7 +29,7 @@ fn max_packed_len(cx: &ChunkCx) -> usize {
 }
 
 #[derive(Default)]
-struct Buffers {
+struct StageBuffers {
     planes: Buffer<u8>,
     packed: Buffer<u8>,
     engines: Engines,
@@ -90,14 +90,14 @@ impl Stage {
         payload: &[u8],
         width: usize,
         out: &mut [u8],
-        buffers: &mut Buffers,
+        buffers: &mut StageBuffers,
         cx: &ChunkCx,
     ) -> Result<Option<usize>> {
         let plane_len = payload.len() / width;
         let (mut items, tail) = payload.split_at(plane_len * width);
         if width > 1 {
             let planes = grown(&mut buffers.planes, items.len())?;
-            planes::split(cx.isa, items, width, planes);
+            split_planes(cx.isa, items, width, planes);
             items = planes;
         }
         let packed = grown(&mut buffers.packed, plane_len + plane_len / 8 + 128)?;
@@ -138,7 +138,7 @@ impl Stage {
             "{} declares {len} bytes, above this chunk's limit of {most}",
             self.name()
         );
-        cx.scratch(|Buffers { planes, packed, engines }, cx| {
+        cx.scratch(|StageBuffers { planes, packed, engines }, cx| {
             let payload = grown(packed, len)?;
             let (items, tail) = payload.split_at_mut(len - len % width);
             tail.copy_from_slice(reader.take(tail.len())?);
@@ -154,7 +154,7 @@ impl Stage {
             if width == 1 {
                 return visit(planes, cx);
             }
-            planes::join(cx.isa, planes, width, items);
+            join_planes(cx.isa, planes, width, items);
             visit(payload, cx)
         })
     }

@@ -7,6 +7,7 @@ mod lowrank;
 pub(crate) mod noop;
 pub(crate) mod quantise;
 pub(crate) mod rate;
+mod sampling;
 pub(crate) mod sparse;
 
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! Bit fields and Exp-Golomb numbers, least significant bit first, for tables and other side information.
+//! Bit fields and Exp-Golomb numbers, least significant bit first.
 
 use crate::error::{Result, ensure};
 use crate::wire::Reader;
@@ -26,6 +26,15 @@ pub(crate) fn number_bits(number: u32, order: u32) -> u32 {
 /// A good order for numbers whose mean is `sum / count`, up to 7.
 pub(crate) fn order_for(sum: usize, count: usize) -> u32 {
     (sum / count.max(1)).max(1).ilog2().min(7)
+}
+
+/// The first eight bytes, little-endian, with zeros past the end.
+#[inline]
+pub(crate) fn first_word(bytes: &[u8]) -> u64 {
+    match bytes.first_chunk() {
+        Some(&word) => u64::from_le_bytes(word),
+        None => bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+    }
 }
 
 /// Writes to a buffer that the caller has sized for the worst case.
@@ -87,12 +96,7 @@ impl<'a> BitReader<'a> {
     /// The next 57 bits or more.
     #[inline]
     fn peek(&self) -> u64 {
-        let rest = self.bytes.get(self.position / 8..).unwrap_or_default();
-        let word = match rest.first_chunk() {
-            Some(&bytes) => u64::from_le_bytes(bytes),
-            None => rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
-        };
-        word >> (self.position % 8)
+        first_word(self.bytes.get(self.position / 8..).unwrap_or_default()) >> (self.position % 8)
     }
 
     #[inline]

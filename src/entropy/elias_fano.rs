@@ -1,10 +1,11 @@
 //! Ascending positions within a chunk: Elias-Fano coded, or as a bitmap where that is no longer.
 
+use super::bits::{self, BitReader, BitWriter, first_word};
 use crate::error::{Result, ensure};
 use crate::wire::Reader;
 
 /// Bytes past the end that [`write`] may scribble on.
-pub(crate) const SLACK: usize = 8;
+pub(crate) const SLACK: usize = bits::SLACK;
 
 /// The form that `count` positions below `len` take. Both sides derive it, so it is not stored.
 #[derive(Clone, Copy)]
@@ -45,26 +46,19 @@ pub(crate) fn write(positions: &[u32], len: usize, out: &mut [u8]) -> usize {
     let (form, coded_len) = form(positions.len(), len);
     match form {
         Form::Implied => {}
-        Form::Bitmap => set_bits(positions.iter().copied(), coded_len, out),
+        Form::Bitmap => write_bits(positions.iter().copied(), coded_len, out),
         Form::EliasFano { low_bits, low_len } => {
-            let (mut pending, mut filled, mut at) = (0u64, 0, 0);
-            for &position in positions {
-                pending |= u64::from(position & ((1 << low_bits) - 1)) << filled;
-                filled += low_bits;
-                out[at..at + 8].copy_from_slice(&pending.to_le_bytes());
-                at += filled as usize / 8;
-                pending >>= filled & !7;
-                filled &= 7;
-            }
-            let highs = positions.iter().zip(0..).map(|(position, rank)| (position >> low_bits) + rank);
-            set_bits(highs, coded_len - low_len, &mut out[low_len..]);
+            let mut lows = BitWriter::new(out);
+            positions.iter().for_each(|position| lows.put(position & ((1 << low_bits) - 1), low_bits));
+            let highs = positions.iter().zip(0..).map(|(position, index)| (position >> low_bits) + index);
+            write_bits(highs, coded_len - low_len, &mut out[low_len..]);
         }
     }
     coded_len
 }
 
 /// Makes the first `len` bytes of `out` a bitmap of the ascending `bits`.
-fn set_bits(bits: impl Iterator<Item = u32>, len: usize, out: &mut [u8]) {
+fn write_bits(bits: impl Iterator<Item = u32>, len: usize, out: &mut [u8]) {
     out[..len].fill(0);
     // The current word stays in a register, since reading back each store would stall.
     let words = out.as_chunks_mut().0;
@@ -89,10 +83,9 @@ pub(crate) fn read(coded: &[u8], len: usize, positions: &mut [u32]) -> Result<()
         Form::Bitmap => read_bits(coded, positions)?,
         Form::EliasFano { low_bits, low_len } => {
             read_bits(&coded[low_len..], positions)?;
-            for (position, rank) in positions.iter_mut().zip(0u32..) {
-                let bit = (rank * low_bits) as usize;
-                let low = (word_at(coded, bit / 8) >> (bit % 8)) as u32 & ((1 << low_bits) - 1);
-                *position = (*position - rank) << low_bits | low;
+            let mut lows = BitReader::new(coded);
+            for (position, index) in positions.iter_mut().zip(0u32..) {
+                *position = (*position - index) << low_bits | lows.get(low_bits);
             }
         }
     }
@@ -105,20 +98,10 @@ pub(crate) fn read(coded: &[u8], len: usize, positions: &mut [u32]) -> Result<()
     Ok(())
 }
 
-/// The eight bytes from `at` on, with zeros past the end.
-#[inline]
-fn word_at(bytes: &[u8], at: usize) -> u64 {
-    let rest = &bytes[at..];
-    rest.first_chunk().map_or_else(
-        || rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
-        |&word| u64::from_le_bytes(word),
-    )
-}
-
 fn read_bits(bitmap: &[u8], positions: &mut [u32]) -> Result<()> {
     let (count, mut free) = (positions.len(), positions);
     for at in (0..bitmap.len()).step_by(8) {
-        let mut word = word_at(bitmap, at);
+        let mut word = first_word(&bitmap[at..]);
         let slots = free.split_off_mut(..word.count_ones() as usize);
         ensure!(slots.is_some(), Corrupt, "more than {count} positions are marked");
         for slot in slots.into_iter().flatten() {

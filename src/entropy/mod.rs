@@ -13,7 +13,7 @@ pub(crate) mod byte_rans;
 pub(crate) mod context_rans;
 pub(crate) mod elias_fano;
 mod histogram;
-mod prefix_code;
+pub(crate) mod prefix_code;
 
 pub(crate) use bitmap::Bitmap;
 pub(crate) use histogram::Histogram;

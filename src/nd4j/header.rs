@@ -6,7 +6,7 @@ use std::io::Read;
 use super::descriptor::{Algorithm, CompressionDescriptor};
 use super::era::{self, Era};
 use super::record::Mode;
-use super::{binary_serde, fields, payload, stream};
+use super::{fields, payload};
 use crate::element::TypeEx;
 use crate::error::{Result, ensure, error};
 use crate::tensor::{Layout, ShapeInfo, check_within};
@@ -103,19 +103,6 @@ impl Header {
         }
     }
 
-    /// Reads a header of either container and any era, and not one byte of the values.
-    ///
-    /// Before 1.0.0-beta4, only the payload of a `GZIP` array tells `INT32` from `FLOAT`, so this says `FLOAT`.
-    /// [`Array::read`](super::Array::read) settles that, and holds the strides to the buffer.
-    pub fn read(mut reader: impl Read) -> Result<Self> {
-        let start: [u8; 4] = fields::fixed(&mut reader, "first field")?;
-        match start {
-            // The length of a name, where BinarySerde has the high bytes of a small rank.
-            [0, 1..=u8::MAX, ..] => stream::read_header(&mut start.chain(reader)),
-            _ => binary_serde::read_header(start, &mut reader),
-        }
-    }
-
     /// Adds what old files tell only in the first bytes of their `data`, and holds the strides to the buffer.
     pub(crate) fn settled(mut self, mut data: impl Read) -> Result<Self> {
         let (is_old, len) = (self.era != Era::MixedDataTypes, self.shape_info.layout().len());
@@ -173,14 +160,6 @@ impl Header {
             (extent == 1 || strides[axis] == step).then(|| step * extent as isize)
         });
         (self.buffer.len() == layout.len() && (packed.is_some() || layout.is_empty())).then_some(axes)
-    }
-
-    /// The bytes that [`read`](Self::read) reads.
-    pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        match self.container {
-            Container::Stream => stream::header_bytes(self),
-            Container::BinarySerde => binary_serde::header_bytes(self),
-        }
     }
 
     /// The file format.

@@ -15,6 +15,7 @@
 
 mod array;
 mod binary_serde;
+mod container;
 mod descriptor;
 mod era;
 mod fields;

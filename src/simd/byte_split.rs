@@ -1,4 +1,4 @@
-//! Cutting elements into fields of a byte or less, with a float's exponent in a field of its own.
+//! Splitting elements into fields of a byte or less, with a float's exponent in a field of its own.
 
 use super::dispatch::dispatch;
 use super::isa::{BYTES, ByteOps};
@@ -6,7 +6,7 @@ use super::store::Writer;
 use super::{Isa, Prefetcher, Store};
 
 pub(crate) const MAX_FIELDS: usize = 8;
-/// [`join`] takes a step ahead for so many bytes that it writes, since reads and writes overlap well.
+/// [`join`] takes a step of its [`Prefetcher`] for so many bytes that it writes, since reads and writes overlap well.
 pub(crate) const BYTES_PER_STEP: usize = 2 * BYTES;
 const DOUBLE_MANTISSA: u64 = (1 << 52) - 1;
 
@@ -94,66 +94,95 @@ impl FieldLayout {
     }
 }
 
-/// Calls a form of `$function` that has the width and a float's `$cut` built in, so that no loop tests them.
-macro_rules! for_cut {
-    ($cut:expr, $function:ident $(<$simd:ty>)? ($($argument:expr),*)) => {
-        match $cut {
+/// Calls a form of `$function` that has the width and a float's `$layout` built in, so that no loop tests them.
+macro_rules! for_layout {
+    ($layout:expr, $function:ident $(<$simd:ty>)? ($($argument:expr),*)) => {
+        match $layout {
             FieldLayout::Float(2) => $function::<$($simd,)? 2>(FieldLayout::Float(2), $($argument),*),
             FieldLayout::Float(4) => $function::<$($simd,)? 4>(FieldLayout::Float(4), $($argument),*),
             FieldLayout::Float(_) => $function::<$($simd,)? 8>(FieldLayout::Float(8), $($argument),*),
             FieldLayout::Half => $function::<$($simd,)? 2>(FieldLayout::Half, $($argument),*),
             FieldLayout::Bytes(1) => $function::<$($simd,)? 1>(FieldLayout::Bytes(1), $($argument),*),
-            cut @ (FieldLayout::Bytes(2) | FieldLayout::Signed(2)) => $function::<$($simd,)? 2>(cut, $($argument),*),
-            cut @ (FieldLayout::Bytes(4) | FieldLayout::Signed(4)) => $function::<$($simd,)? 4>(cut, $($argument),*),
-            cut => $function::<$($simd,)? 8>(cut, $($argument),*),
+            layout @ (FieldLayout::Bytes(2) | FieldLayout::Signed(2)) => $function::<$($simd,)? 2>(layout, $($argument),*),
+            layout @ (FieldLayout::Bytes(4) | FieldLayout::Signed(4)) => $function::<$($simd,)? 4>(layout, $($argument),*),
+            layout => $function::<$($simd,)? 8>(layout, $($argument),*),
         }
     };
 }
 
 /// Writes field `f` of element `i` to `fields[f][i]`.
-pub(crate) fn split(isa: Isa, cut: FieldLayout, elements: &[u8], fields: &mut [&mut [u8]; MAX_FIELDS]) {
+pub(crate) fn split(isa: Isa, layout: FieldLayout, elements: &[u8], fields: &mut [&mut [u8]; MAX_FIELDS]) {
     let vector_fields = &mut *fields;
-    let done = dispatch!(isa, 0, |s| for_cut!(cut, split_vector<_>(s, elements, vector_fields)));
-    for_cut!(cut, split_scalar(elements, fields, done));
+    let done = dispatch!(isa, 0, |s| for_layout!(layout, split_vector<_>(s, elements, vector_fields)));
+    for_layout!(layout, split_scalar(elements, fields, done));
 }
 
 /// Undoes [`split`] for all of `elements`. Bits that a field cannot hold are ignored.
 pub(crate) fn join(
     isa: Isa,
-    cut: FieldLayout,
+    layout: FieldLayout,
     fields: &[&[u8]; MAX_FIELDS],
     elements: &mut [u8],
     store: Store,
-    ahead: &mut Prefetcher,
+    prefetcher: &mut Prefetcher,
 ) {
     let vector_elements = &mut *elements;
-    let done = dispatch!(isa, 0, |s| for_cut!(cut, join_vector<_>(s, fields, vector_elements, store, ahead)));
-    for_cut!(cut, join_scalar(fields, elements, done));
+    let done = dispatch!(
+        isa,
+        0,
+        |s| for_layout!(layout, join_vector<_>(s, fields, vector_elements, store, prefetcher))
+    );
+    for_layout!(layout, join_scalar(fields, elements, done));
+}
+
+/// Lays byte `p` of every element of `width` bytes, for each `p` in turn, end to end in `planes`.
+pub(crate) fn split_planes(isa: Isa, elements: &[u8], width: usize, planes: &mut [u8]) {
+    let mut planes = planes.chunks_exact_mut(elements.len() / width);
+    let mut planes = std::array::from_fn(|_| planes.next().unwrap_or_default());
+    if width.is_power_of_two() {
+        return split(isa, FieldLayout::Bytes(width), elements, &mut planes);
+    }
+    for (index, plane) in planes.iter_mut().enumerate() {
+        plane.iter_mut().zip(elements.chunks_exact(width)).for_each(|(byte, element)| *byte = element[index]);
+    }
+}
+
+/// Undoes [`split_planes`].
+pub(crate) fn join_planes(isa: Isa, planes: &[u8], width: usize, elements: &mut [u8]) {
+    let mut planes = planes.chunks_exact(elements.len() / width);
+    let planes = std::array::from_fn(|_| planes.next().unwrap_or_default());
+    if width.is_power_of_two() {
+        let layout = FieldLayout::Bytes(width);
+        return join(isa, layout, &planes, elements, Store::Cached, &mut Prefetcher::default());
+    }
+    for (index, plane) in planes.iter().enumerate() {
+        plane.iter().zip(elements.chunks_exact_mut(width)).for_each(|(&byte, element)| element[index] = byte);
+    }
 }
 
 #[inline(always)]
 fn split_scalar<const WIDTH: usize>(
-    cut: FieldLayout,
+    layout: FieldLayout,
     elements: &[u8],
     fields: &mut [&mut [u8]],
     first: usize,
 ) {
     let elements = &elements.as_chunks::<WIDTH>().0[first..];
-    for (index, field) in fields[..WIDTH + usize::from(cut == FieldLayout::Half)].iter_mut().enumerate() {
+    for (index, field) in fields[..WIDTH + usize::from(layout == FieldLayout::Half)].iter_mut().enumerate() {
         for (byte, element) in field[first..][..elements.len()].iter_mut().zip(elements) {
             let mut bytes = [0; 8];
             bytes[..WIDTH].copy_from_slice(element);
-            *byte = (cut.arrange(u64::from_le_bytes(bytes)) >> (8 * index)) as u8;
+            *byte = (layout.arrange(u64::from_le_bytes(bytes)) >> (8 * index)) as u8;
         }
     }
 }
 
 #[inline(always)]
-fn join_scalar<const WIDTH: usize>(cut: FieldLayout, fields: &[&[u8]], elements: &mut [u8], first: usize) {
-    let fields = &fields[..WIDTH + usize::from(cut == FieldLayout::Half)];
+fn join_scalar<const WIDTH: usize>(layout: FieldLayout, fields: &[&[u8]], elements: &mut [u8], first: usize) {
+    let fields = &fields[..WIDTH + usize::from(layout == FieldLayout::Half)];
     for (index, element) in elements.as_chunks_mut::<WIDTH>().0.iter_mut().enumerate().skip(first) {
         let arranged = fields.iter().rfold(0, |word, field| word << 8 | u64::from(field[index]));
-        element.copy_from_slice(&cut.restore(arranged).to_le_bytes()[..WIDTH]);
+        element.copy_from_slice(&layout.restore(arranged).to_le_bytes()[..WIDTH]);
     }
 }
 
@@ -179,14 +208,14 @@ fn invert_negatives<S: ByteOps, const WIDTH: usize>(s: S, planes: &mut [S::Vecto
 
 #[inline(always)]
 fn split_vector<S: ByteOps, const WIDTH: usize>(
-    cut: FieldLayout,
+    layout: FieldLayout,
     s: S,
     elements: &[u8],
     fields: &mut [&mut [u8]; MAX_FIELDS],
 ) -> usize {
     let groups = elements.as_chunks::<BYTES>().0.as_chunks::<WIDTH>().0;
     let [first, second, third, ..] = fields.each_mut().map(|field| field.as_chunks_mut::<BYTES>().0);
-    if WIDTH == 2 && cut == FieldLayout::Half {
+    if WIDTH == 2 && layout == FieldLayout::Half {
         for (((group, first), second), third) in groups.iter().zip(first).zip(second).zip(third) {
             let planes = load_planes(s, group);
             let high = planes[WIDTH - 1];
@@ -199,7 +228,7 @@ fn split_vector<S: ByteOps, const WIDTH: usize>(
     let mut fields = fields.each_mut().map(|field| field.as_chunks_mut::<BYTES>().0);
     for (index, group) in groups.iter().enumerate() {
         let mut planes = load_planes(s, group);
-        match (cut, &mut planes[..]) {
+        match (layout, &mut planes[..]) {
             (FieldLayout::Float(_), [.., low, high]) if WIDTH == 8 => {
                 let (large, top) = (has_bit(s, *high, 0x40), blend(s, 0x0F, s.shr(*low, 4), s.shl(*high, 4)));
                 let middle = s.xor(blend(s, 0x40, s.shr(top, 1), *high), s.and(large, s.splat_u8(0x70)));
@@ -244,22 +273,22 @@ fn load_planes<S: ByteOps, const WIDTH: usize>(s: S, lines: &[[u8; BYTES]; WIDTH
 
 #[inline(always)]
 fn join_vector<S: ByteOps, const WIDTH: usize>(
-    cut: FieldLayout,
+    layout: FieldLayout,
     s: S,
     fields: &[&[u8]; MAX_FIELDS],
     elements: &mut [u8],
     store: Store,
-    ahead: &mut Prefetcher,
+    prefetcher: &mut Prefetcher,
 ) -> usize {
     let groups = elements.as_chunks_mut::<BYTES>().0.as_chunks_mut::<WIDTH>().0;
     let (done, writer) = (groups.len() * BYTES, Writer::new(s, store));
-    let (fields, mut fetch) = (fields.map(|field| field.as_chunks::<BYTES>().0), *ahead);
+    let (fields, mut fetch) = (fields.map(|field| field.as_chunks::<BYTES>().0), *prefetcher);
     for (index, group) in groups.iter_mut().enumerate() {
         let mut planes = [s.splat(0); WIDTH];
         for (plane, field) in planes.iter_mut().zip(&fields) {
             *plane = s.load(&field[index]);
         }
-        match (cut, &mut planes[..]) {
+        match (layout, &mut planes[..]) {
             (FieldLayout::Float(_), [.., low, high]) if WIDTH == 8 => {
                 let large = has_bit(s, *high, 0x80);
                 let middle = s.xor(*low, s.and(large, s.splat_u8(0x70)));
@@ -298,34 +327,35 @@ fn join_vector<S: ByteOps, const WIDTH: usize>(
             writer.put(line, plane);
         }
     }
-    *ahead = fetch;
+    *prefetcher = fetch;
     done
 }
 
 #[cfg(test)]
 pub(crate) fn kernel_cases(cases: &mut super::kernel_case::KernelCases) {
     let floats = [2, 4, 8].map(FieldLayout::Float);
-    for cut in floats.into_iter().chain([
+    for layout in floats.into_iter().chain([
         FieldLayout::Half,
         FieldLayout::Bytes(2),
         FieldLayout::Bytes(4),
+        FieldLayout::Bytes(8),
         FieldLayout::Signed(2),
         FieldLayout::Signed(8),
     ]) {
-        cases.add(format!("split fields of {cut:?}"), move |isa, input, out| {
-            let count = input.bytes.len() / cut.field_count();
+        cases.add(format!("split fields of {layout:?}"), move |isa, input, out| {
+            let count = input.bytes.len() / layout.field_count();
             let mut room = out.bytes.chunks_mut(count.max(1));
             let mut fields = std::array::from_fn(|_| room.next().unwrap_or_default());
-            split(isa, cut, &input.bytes[..count * cut.width()], &mut fields);
+            split(isa, layout, &input.bytes[..count * layout.width()], &mut fields);
         });
-        cases.add(format!("join fields of {cut:?}"), move |isa, input, out| {
-            let count = input.bytes.len() / cut.field_count();
+        cases.add(format!("join fields of {layout:?}"), move |isa, input, out| {
+            let count = input.bytes.len() / layout.field_count();
             let fields = std::array::from_fn(|field| input.bytes.get(field * count..).unwrap_or_default());
             join(
                 isa,
-                cut,
+                layout,
                 &fields,
-                &mut out.bytes[..count * cut.width()],
+                &mut out.bytes[..count * layout.width()],
                 input.store,
                 &mut Prefetcher::after(input.bytes, 50),
             );

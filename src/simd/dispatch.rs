@@ -57,7 +57,7 @@ impl FromStr for SimdLevel {
     }
 }
 
-/// A level together with the proof that this CPU has it.
+/// An instruction set together with the proof that this CPU has it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Isa {
     Scalar,
@@ -113,7 +113,7 @@ impl Isa {
             Self::Avx2(simd) => CompressExpandIsa::Avx2(simd),
             #[cfg(target_arch = "x86_64")]
             Self::Avx512(simd) => match isa::Vbmi2::try_new(simd) {
-                Some(moves) => CompressExpandIsa::Vbmi2(moves),
+                Some(vbmi2) => CompressExpandIsa::Vbmi2(vbmi2),
                 None => isa::Avx2::try_new().map_or(CompressExpandIsa::Scalar, CompressExpandIsa::Avx2),
             },
             #[cfg(target_arch = "aarch64")]
@@ -134,7 +134,7 @@ impl Isa {
     }
 }
 
-/// The token with which a [`Isa`] moves bytes under a mask.
+/// The token with which an [`Isa`] compresses and expands bytes under a mask.
 pub(crate) enum CompressExpandIsa {
     Scalar,
     #[cfg(target_arch = "x86_64")]
@@ -146,7 +146,7 @@ pub(crate) enum CompressExpandIsa {
 }
 
 /// Readies a closure for pulp. It becomes `FnOnce` by kind: any other kind goes through a shim that the
-/// compiler stops inlining once the kernel is large, which strips the kernel of the level's features.
+/// compiler stops inlining once the kernel is large, which strips the kernel of its target features.
 #[inline(always)]
 pub(crate) fn once<R>(kernel: impl FnOnce() -> R) -> impl FnOnce() -> R {
     #[repr(align(64))]
@@ -160,10 +160,10 @@ pub(crate) fn once<R>(kernel: impl FnOnce() -> R) -> impl FnOnce() -> R {
     }
 }
 
-/// Evaluates `$scalar`, or `$vector` with `$simd` bound to the level's [`isa::Simd`] token.
+/// Evaluates `$scalar`, or `$vector` with `$simd` bound to the instruction set's [`isa::Simd`] token.
 ///
 /// Every function and closure that `$vector` calls must be `#[inline(always)]`. One that is not gets
-/// compiled without the level's features and runs dozens of times slower, with no warning. For the same
+/// compiled without the target features and runs dozens of times slower, with no warning. For the same
 /// reason, keep vector operations out of closures given to `map`, `fold` or `array::from_fn`.
 macro_rules! dispatch {
     ($isa:expr, $scalar:expr, |$simd:ident| $vector:expr) => {
@@ -190,26 +190,26 @@ macro_rules! dispatch {
 
 /// As [`dispatch`], with an [`isa::CompressExpand`] token. AVX-512 without VBMI2 runs the AVX2 kernel.
 macro_rules! dispatch_compress_expand {
-    ($isa:expr, $scalar:expr, |$moves:ident| $vector:expr) => {
+    ($isa:expr, $scalar:expr, |$token:ident| $vector:expr) => {
         match $isa.for_compress_expand() {
             $crate::simd::dispatch::CompressExpandIsa::Scalar => $scalar,
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::dispatch::CompressExpandIsa::Avx2($moves) => {
-                $moves.vectorize($crate::simd::dispatch::once(
+            $crate::simd::dispatch::CompressExpandIsa::Avx2($token) => {
+                $token.vectorize($crate::simd::dispatch::once(
                     #[inline(always)]
                     move || $vector,
                 ))
             }
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::dispatch::CompressExpandIsa::Vbmi2($moves) => {
-                $moves.vectorize($crate::simd::dispatch::once(
+            $crate::simd::dispatch::CompressExpandIsa::Vbmi2($token) => {
+                $token.vectorize($crate::simd::dispatch::once(
                     #[inline(always)]
                     move || $vector,
                 ))
             }
             #[cfg(target_arch = "aarch64")]
-            $crate::simd::dispatch::CompressExpandIsa::Neon($moves) => {
-                $moves.vectorize($crate::simd::dispatch::once(
+            $crate::simd::dispatch::CompressExpandIsa::Neon($token) => {
+                $token.vectorize($crate::simd::dispatch::once(
                     #[inline(always)]
                     move || $vector,
                 ))

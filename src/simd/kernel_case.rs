@@ -13,7 +13,7 @@ pub(crate) struct Input<'a> {
     pub(crate) store: Store,
 }
 
-/// What a case may write, sized as its input. All of it is compared between levels.
+/// What a case may write, sized as its input. All of it is compared between instruction sets.
 pub(crate) struct Output<'a> {
     pub(crate) floats: &'a mut [f32],
     pub(crate) bytes: &'a mut [u8],
@@ -24,7 +24,7 @@ type Run = dyn Fn(Isa, &Input, &mut Output);
 
 pub(crate) struct KernelCase {
     pub(crate) name: String,
-    /// Whether memory rather than arithmetic sets the pace, so that no level is expected to win in cache.
+    /// Whether memory rather than arithmetic sets the pace, so that no vector form is expected to win in cache.
     pub(crate) memory_bound: bool,
     pub(crate) run: Box<Run>,
 }

@@ -17,7 +17,6 @@ pub(crate) mod isa;
 #[cfg(test)]
 pub(crate) mod kernel_case;
 pub(crate) mod minifloat;
-pub(crate) mod planes;
 mod prefetch;
 pub(crate) mod random;
 pub(crate) mod reduce;

@@ -7,7 +7,7 @@ use super::isa::{BYTES, Simd};
 pub(crate) struct Prefetcher {
     next: usize,
     end: usize,
-    /// Half of what a step asks for.
+    /// The distance between the addresses that are fetched, two in each step.
     pace: usize,
 }
 

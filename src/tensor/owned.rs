@@ -5,6 +5,7 @@ use super::storage::{Storage, cast_aligned, cast_aligned_mut};
 use super::view::TensorView;
 use crate::element::Element;
 use crate::error::{Result, ensure};
+use crate::simd::Isa;
 
 /// Elements in row-major order, aligned to 64 bytes. Two tensors are equal if their layouts and bits are.
 #[derive(Clone, Debug, PartialEq)]
@@ -61,5 +62,14 @@ impl Tensor {
         let held = self.layout.type_ex();
         ensure!(held == T::TYPE, InvalidInput, "the tensor holds {held}, not {}", T::TYPE);
         Ok(())
+    }
+}
+
+impl TensorView<'_> {
+    /// A row-major copy.
+    pub fn to_tensor(&self) -> Result<Tensor> {
+        let mut tensor = Tensor::zeros(self.layout().clone())?;
+        self.gather(Isa::preferred()?, 0, tensor.as_bytes_mut());
+        Ok(tensor)
     }
 }

@@ -5,7 +5,6 @@ use std::fmt;
 use super::dims::Dims;
 use super::gather::Strided;
 use super::layout::Layout;
-use super::owned::Tensor;
 use super::shape_info::ShapeInfo;
 use super::tad::Tad;
 use super::walk::{Merged, merged};
@@ -121,13 +120,6 @@ impl<'a> TensorView<'a> {
         let shape = Dims::from_fn(rank, |axis| self.layout.shape()[axes[axis]]);
         let strides = Dims::from_fn(rank, |axis| self.strides[axes[axis]]);
         Self::strided(self.bytes, self.layout.type_ex(), &shape, &strides, self.offset)
-    }
-
-    /// A row-major copy.
-    pub fn to_tensor(&self) -> Result<Tensor> {
-        let mut tensor = Tensor::zeros(self.layout.clone())?;
-        self.gather(Isa::preferred()?, 0, tensor.as_bytes_mut());
-        Ok(tensor)
     }
 
     pub(super) fn merged_axes(&self) -> Merged {

@@ -95,7 +95,7 @@ fn every_top_sixteen_bits_come_back() {
 }
 
 #[test]
-fn rows_may_end_anywhere_in_blocks_and_chunks() {
+fn rows_may_end_anywhere_in_tiles_and_chunks() {
     for shape in [
         &[1100, 65][..],
         &[17, 8193],
@@ -239,7 +239,7 @@ fn shared_files_reach_their_ratios() {
     assert!(ratio > 1.2, "the flat bucket reaches {ratio}");
 }
 
-/// Where the payloads of a frame's blocks lie: its side information, if it has any, and its chunks.
+/// Where the payloads of a frame's records lie: its side information, if it has any, and its chunks.
 pub fn payloads(frame: &[u8]) -> Vec<Range<usize>> {
     let (mut at, mut payloads) = (usize::from(u16::from_le_bytes([frame[6], frame[7]])), Vec::new());
     while at < frame.len() {
@@ -350,10 +350,10 @@ fn counts_that_the_frame_cannot_back_are_refused_before_they_are_worked_through(
     refuses(0, &from_bits("16000000:1 0:9 0"), "past the tensor's end");
     refuses(0, &from_bits("16000000:1 0:9 0 1000000000000000 0:2"), "too short");
     refuses(0, &from_bits("1:1 200000:9 1 000"), "column");
-    // Blocks that end at 5, and then a stream of 2^35 symbols.
+    // Tiles that end at 5, and then a stream of 2^35 symbols.
     refuses(1, &[0, 5, 0, 0, 0, 0b10, 0x80, 0x80, 0x80, 0x80, 0x80, 1], "symbols for 9000 elements");
-    let marks = from_bits("10 16000000:2 0000 00000000");
-    refuses(1, &[&[0, 5 + marks.len() as u8, 0, 0, 0, 1], &marks[..], &[0]].concat(), "past its end");
+    let bitmap = from_bits("10 16000000:2 0000 00000000");
+    refuses(1, &[&[0, 5 + bitmap.len() as u8, 0, 0, 0, 1], &bitmap[..], &[0]].concat(), "past its end");
     refuses(1, &[4], "unknown kind");
     // A palette of one, and 9000 indices of 1 as the byte stage stores them raw.
     refuses(1, &[&[3, 0, 7, 0][..], &[1; 9000]].concat(), "past the palette's end");

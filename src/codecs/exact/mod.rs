@@ -1,27 +1,21 @@
 //! `EXACT`: every bit back, in fewer bytes. `docs/format/exact.md` has the layout.
 //!
-//! Elements are cut into fields a block at a time. Zeros are taken out, exponents lose what their row and
+//! Elements are split into fields a tile at a time. Zeros are taken out, exponents lose what their row and
 //! column predict, and each field is then coded, packed or left as it is.
 
-mod block;
-mod columns;
-mod decode;
-mod encode;
+mod format;
 pub(crate) mod kernels;
-mod patterns;
-mod periods;
-mod planner;
-mod rows;
-mod sample;
-mod scheme;
-mod sections;
-mod transform;
+mod search;
 
 use crate::codec::{ChunkDecoder, ChunkEncoder, Codec, CodecInfo, DecodeCx, Parameter, Params, PlanCx};
 use crate::error::Result;
 use crate::tensor::{Layout, TensorView};
-use planner::Effort;
-use scheme::Scheme;
+use format::decode::Decoder;
+use format::scheme::Scheme;
+use search::Effort;
+
+/// A chunk and its fields stay in L2.
+const CHUNK_BYTES: usize = 1 << 18;
 
 pub(super) struct Exact(CodecInfo);
 
@@ -43,20 +37,21 @@ impl Codec for Exact {
     }
 
     fn chunk_len(&self, _: &Params, layout: &Layout) -> usize {
-        (1 << 18) / layout.type_ex().width().min(4)
+        CHUNK_BYTES / layout.type_ex().width().min(4)
     }
 
     fn max_encoded_len(&self, _: &Params, layout: &Layout) -> Result<usize> {
-        Ok(layout.byte_len().saturating_add(planner::max_side_info_len(layout)))
+        Ok(layout.byte_len().saturating_add(search::max_side_info_len(layout)))
     }
 
     fn plan(&self, params: &Params, input: &TensorView, cx: &mut PlanCx) -> Result<Box<dyn ChunkEncoder>> {
         let effort = if params.choice("mode") == Some("small") { Effort::Small } else { Effort::Fast };
-        Ok(Box::new(planner::plan(input, effort, cx)?))
+        Ok(Box::new(search::plan(input, effort, cx)?))
     }
 
     fn open<'a>(&self, cx: &DecodeCx<'a>) -> Result<Box<dyn ChunkDecoder + 'a>> {
-        let scheme = Scheme::read(Scheme::cut(cx.layout().type_ex()), cx.layout().len(), cx.side_info())?;
-        Ok(Box::new(decode::Decoder::new(scheme)))
+        let scheme =
+            Scheme::read(Scheme::field_layout(cx.layout().type_ex()), cx.layout().len(), cx.side_info())?;
+        Ok(Box::new(Decoder::new(scheme)))
     }
 }

@@ -65,6 +65,6 @@ fn scale_whole(
         Ok(extremes[0])
     })?;
     let extremes = parts.into_iter().fold(Extremes::default(), Extremes::merge);
-    scales::choose(cx.isa(), (format.scale, format.grid), &[extremes], stored, factor);
+    scales::choose(cx.isa(), (format.scale, format.code_format), &[extremes], stored, factor);
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Reading the chunks of any quantiser.
 
 use super::Family;
-use super::encoder::Buffers;
+use super::encoder::FactorBuffers;
 use super::format::Format;
 use super::kernels::{self, Runs, Sink};
 use crate::codec::with_decoded_floats;
@@ -58,7 +58,7 @@ impl Decoder {
             None => Format::read_heading(&mut reader, self.family)?,
         };
         let (body, count) = (reader.rest(), if self.channels.is_some() { 0 } else { len.div_ceil(run) });
-        reader.take(format.grid.packed_len(len))?;
+        reader.take(format.code_format.packed_len(len))?;
         let scales = reader.take(count * format.scale.width())?;
         reader.finish()?;
         Ok(Chunk { format, run, body, scales })
@@ -67,7 +67,7 @@ impl Decoder {
     /// Returns how many of the values that it added are not zero.
     fn decode_to(&self, payload: &[u8], sink: Sink, out: &mut [f32], cx: &mut ChunkCx) -> Result<usize> {
         let Chunk { format, run, body, scales } = self.parse(payload, out.len())?;
-        cx.scratch(|buffers: &mut Buffers, cx| {
+        cx.scratch(|buffers: &mut FactorBuffers, cx| {
             let (runs, skew) = match &self.channels {
                 Some(channels) => (Runs::new(&channels.factors, run), cx.range().start),
                 None => {
@@ -81,8 +81,8 @@ impl Decoder {
                 let factors = runs.spread(cx.isa, at + skew, out.len(), room);
                 added += kernels::decode(
                     cx.isa,
-                    format.grid,
-                    &body[format.grid.packed_len(at)..],
+                    format.code_format,
+                    &body[format.code_format.packed_len(at)..],
                     factors,
                     sink,
                     out,

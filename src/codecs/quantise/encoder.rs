@@ -2,9 +2,9 @@
 
 use super::channels::scale_channels;
 use super::format::{Format, LONGEST_HEADING};
+use super::granularity::Granularity;
 use super::kernels::scales::Scale;
-use super::kernels::{self, Factors, Grid, Runs, TILE};
-use super::sharing::Sharing;
+use super::kernels::{self, CodeFormat, Factors, Runs, TILE};
 use crate::codec::{ChunkCx, ChunkEncoder, PlanCx, Values};
 use crate::error::Result;
 use crate::exec::{Buffer, grown};
@@ -13,7 +13,7 @@ use crate::tensor::{Storage, TensorView};
 
 /// One thread's memory, for encoding and decoding alike.
 #[derive(Default)]
-pub(super) struct Buffers {
+pub(super) struct FactorBuffers {
     /// A factor for each block of a chunk.
     pub(super) blocks: Buffer<f32>,
     /// Where [`Runs::spread`] writes.
@@ -22,8 +22,8 @@ pub(super) struct Buffers {
 
 pub(super) struct Encoder {
     format: Format,
-    sharing: Sharing,
-    /// For [`Sharing::Channels`], their factors and how many consecutive values lie in one.
+    granularity: Granularity,
+    /// For [`Granularity::Channels`], their factors and how many consecutive values lie in one.
     channels: (Storage<f32>, usize),
     random_key: Option<u64>,
 }
@@ -31,12 +31,12 @@ pub(super) struct Encoder {
 impl Encoder {
     pub(super) fn plan(
         format: Format,
-        sharing: Sharing,
+        granularity: Granularity,
         input: &TensorView,
         cx: &mut PlanCx,
     ) -> Result<Self> {
         let mut channels = (Storage::default(), 0);
-        if let Sharing::Channels { axis, count } = sharing {
+        if let Granularity::Channels { axis, count } = granularity {
             let run = axis.map_or(1, |axis| input.layout().shape()[axis + 1..].iter().product());
             channels = (Storage::zeros(count)?, run);
             let mut side_info = std::mem::take(cx.side_info());
@@ -47,7 +47,7 @@ impl Encoder {
             *cx.side_info() = side_info;
         }
         let random_key = (format.scale == Scale::Covering).then(|| cx.random_key());
-        Ok(Self { format, sharing, channels, random_key })
+        Ok(Self { format, granularity, channels, random_key })
     }
 
     /// Packs the codes of the tile that starts at value `at` of the chunk, and at value `at + skew` of `runs`.
@@ -60,40 +60,46 @@ impl Encoder {
         codes: &mut [u8],
         cx: &ChunkCx,
     ) {
-        let grid = self.format.grid;
-        let factors = match grid {
-            Grid::Sign => Factors::PerVector(&[]),
+        let code_format = self.format.code_format;
+        let factors = match code_format {
+            CodeFormat::Sign => Factors::PerVector(&[]),
             _ => runs.spread(cx.isa, at + skew, tile.len(), room),
         };
         let random = self.random_key.map(|key| Random::new(key, cx.range().start + at));
-        kernels::encode(cx.isa, grid, random, tile, factors, &mut codes[grid.packed_len(at)..]);
+        kernels::encode(cx.isa, code_format, random, tile, factors, &mut codes[code_format.packed_len(at)..]);
     }
 }
 
 impl ChunkEncoder for Encoder {
     fn max_len(&self, len: usize) -> usize {
-        let scales = match self.sharing {
-            Sharing::Channels { .. } => 0,
+        let scales = match self.granularity {
+            Granularity::Channels { .. } => 0,
             blocks => LONGEST_HEADING + blocks.most_scales(len) * self.format.scale.width(),
         };
-        self.format.grid.packed_len(len) + scales
+        self.format.code_format.packed_len(len) + scales
     }
 
     fn encode(&self, values: Values, out: &mut [u8], cx: &mut ChunkCx) -> Result<usize> {
         let (values, format) = (values.floats(), self.format);
-        let (codes_len, width) = (format.grid.packed_len(values.len()), format.scale.width());
+        let (codes_len, width) = (format.code_format.packed_len(values.len()), format.scale.width());
         let tiles = |from: usize| (from..).step_by(TILE).zip(values[from..].chunks(TILE));
-        cx.scratch(|buffers: &mut Buffers, cx| {
+        cx.scratch(|buffers: &mut FactorBuffers, cx| {
             let room = grown(&mut buffers.spread, Runs::ROOM)?;
-            let Some(block) = self.sharing.block(values) else {
+            let Some(block) = self.granularity.block(values) else {
                 let runs = (Runs::new(&self.channels.0, self.channels.1), cx.range().start);
                 tiles(0).for_each(|(at, tile)| self.encode_tile(tile, at, runs, room, out, cx));
                 return Ok(codes_len);
             };
             let (heading, count) = (format.write_heading(block, out), values.len().div_ceil(block));
             let (codes, stored) = out[heading..].split_at_mut(codes_len);
-            let done =
-                kernels::encode_blocks(cx.isa, (format.scale, format.grid), values, block, stored, codes);
+            let done = kernels::encode_blocks(
+                cx.isa,
+                (format.scale, format.code_format),
+                values,
+                block,
+                stored,
+                codes,
+            );
             let (factors, mut scaled) = (grown(&mut buffers.blocks, count)?, done / block);
             for (at, tile) in tiles(done) {
                 // Blocks are measured just before their values are needed, which finds those in cache.

@@ -1,7 +1,7 @@
 //! What codes and scales mean, and the heading that says so in a frame.
 
 use super::Family;
-use super::kernels::Grid;
+use super::kernels::CodeFormat;
 use super::kernels::measure::{self, Extremes};
 use super::kernels::scales::{self, Scale};
 use crate::error::{Result, ensure, error};
@@ -16,7 +16,7 @@ const BATCH: usize = 64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Format {
     pub(super) scale: Scale,
-    pub(super) grid: Grid,
+    pub(super) code_format: CodeFormat,
 }
 
 impl Format {
@@ -28,28 +28,28 @@ impl Format {
             Scale::Float => 3,
             Scale::PowerOfTwo => 4,
         };
-        let grid = match self.grid {
-            Grid::Sign | Grid::Integer(_) => self.grid.bits() as u8,
-            Grid::E2m1 => 9,
-            Grid::E4m3 => 10,
-            Grid::E5m2 => 11,
+        let code_format = match self.code_format {
+            CodeFormat::Sign | CodeFormat::Integer(_) => self.code_format.bits() as u8,
+            CodeFormat::E2m1 => 9,
+            CodeFormat::E4m3 => 10,
+            CodeFormat::E5m2 => 11,
         };
-        scale << 4 | grid
+        scale << 4 | code_format
     }
 
     fn from_byte(byte: u8, family: Family) -> Option<Self> {
-        let (scale, grid) = match (family, byte) {
-            (Family::Quant, 0x02..=0x08) => (Scale::Signed, Grid::Integer(byte.into())),
-            (Family::Quant, 0x12..=0x18) => (Scale::Covering, Grid::Integer((byte & 0xF).into())),
-            (Family::Sign, 0x21) => (Scale::Mean, Grid::Sign),
-            (Family::E4m3, 0x3A) => (Scale::Float, Grid::E4m3),
-            (Family::E5m2, 0x3B) => (Scale::Float, Grid::E5m2),
-            (Family::Mxfp4, 0x49) => (Scale::PowerOfTwo, Grid::E2m1),
-            (Family::Mxfp8, 0x4A) => (Scale::PowerOfTwo, Grid::E4m3),
-            (Family::Mxfp8, 0x4B) => (Scale::PowerOfTwo, Grid::E5m2),
+        let (scale, code_format) = match (family, byte) {
+            (Family::Quant, 0x02..=0x08) => (Scale::Signed, CodeFormat::Integer(byte.into())),
+            (Family::Quant, 0x12..=0x18) => (Scale::Covering, CodeFormat::Integer((byte & 0xF).into())),
+            (Family::Sign, 0x21) => (Scale::Mean, CodeFormat::Sign),
+            (Family::E4m3, 0x3A) => (Scale::Float, CodeFormat::E4m3),
+            (Family::E5m2, 0x3B) => (Scale::Float, CodeFormat::E5m2),
+            (Family::Mxfp4, 0x49) => (Scale::PowerOfTwo, CodeFormat::E2m1),
+            (Family::Mxfp8, 0x4A) => (Scale::PowerOfTwo, CodeFormat::E4m3),
+            (Family::Mxfp8, 0x4B) => (Scale::PowerOfTwo, CodeFormat::E5m2),
             _ => return None,
         };
-        Some(Self { scale, grid })
+        Some(Self { scale, code_format })
     }
 
     /// Writes the format and how many consecutive values share a scale, and returns the bytes that took.
@@ -66,7 +66,7 @@ impl Format {
         Ok((format, run))
     }
 
-    /// Stores a scale for each `block` values, and gives the factors that take them onto the grid.
+    /// Stores a scale for each `block` values, and gives the factors that take them to codes.
     pub(super) fn scale_blocks(
         self,
         isa: Isa,
@@ -84,7 +84,7 @@ impl Format {
         for (values, (stored, factors)) in values.chunks(BATCH * block).zip(outputs) {
             let extremes = &mut batch[..factors.len()];
             self.measure(isa, values, block, extremes);
-            scales::choose(isa, (self.scale, self.grid), extremes, stored, factors);
+            scales::choose(isa, (self.scale, self.code_format), extremes, stored, factors);
         }
     }
 
@@ -102,8 +102,8 @@ impl Format {
         }
     }
 
-    /// The factors that take the grid back to values.
+    /// The factors that take codes back to values.
     pub(super) fn read_scales(self, isa: Isa, stored: &[u8], factors: &mut [f32]) {
-        scales::read(isa, (self.scale, self.grid), stored, factors);
+        scales::read(isa, (self.scale, self.code_format), stored, factors);
     }
 }

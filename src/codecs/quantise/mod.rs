@@ -1,13 +1,13 @@
 //! The quantisers: every value becomes a small code, and values share scales.
 //!
-//! All six are one engine. A [`Format`] says what codes and scales mean, and a [`Sharing`] who shares a scale.
+//! All six are one engine. A [`Format`] says what codes and scales mean, and a [`Granularity`] who shares a scale.
 
 mod channels;
 mod decoder;
 mod encoder;
 mod format;
+mod granularity;
 pub(crate) mod kernels;
-mod sharing;
 
 use std::sync::Arc;
 
@@ -17,9 +17,9 @@ use crate::codec::{
 use crate::error::{Result, ensure};
 use crate::tensor::{Layout, MAX_RANK, TensorView};
 use format::Format;
-use kernels::Grid;
+use granularity::Granularity;
+use kernels::CodeFormat;
 use kernels::scales::Scale;
-use sharing::Sharing;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Family {
@@ -32,7 +32,7 @@ enum Family {
 }
 
 /// The keys that say who shares a scale, of which a descriptor may give one.
-const SHARING_KEYS: [&str; 3] = ["block", "axis", "scale"];
+const GRANULARITY_KEYS: [&str; 3] = ["block", "axis", "scale"];
 /// The block of every OCP microscaling format.
 const MX_BLOCK: usize = 32;
 
@@ -101,32 +101,34 @@ struct Quantiser {
 
 impl Quantiser {
     fn format(&self, params: &Params) -> Format {
-        let (scale, grid) = match self.family {
+        let (scale, code_format) = match self.family {
             Family::Quant => {
                 let stochastic = params.choice("rounding") == Some("stochastic");
                 let bits = params.integer("bits").map_or(8, |bits| bits as u32);
-                (if stochastic { Scale::Covering } else { Scale::Signed }, Grid::Integer(bits))
+                (if stochastic { Scale::Covering } else { Scale::Signed }, CodeFormat::Integer(bits))
             }
-            Family::Sign => (Scale::Mean, Grid::Sign),
-            Family::E4m3 => (Scale::Float, Grid::E4m3),
-            Family::E5m2 => (Scale::Float, Grid::E5m2),
-            Family::Mxfp4 => (Scale::PowerOfTwo, Grid::E2m1),
-            Family::Mxfp8 if params.choice("element") == Some("e5m2") => (Scale::PowerOfTwo, Grid::E5m2),
-            Family::Mxfp8 => (Scale::PowerOfTwo, Grid::E4m3),
+            Family::Sign => (Scale::Mean, CodeFormat::Sign),
+            Family::E4m3 => (Scale::Float, CodeFormat::E4m3),
+            Family::E5m2 => (Scale::Float, CodeFormat::E5m2),
+            Family::Mxfp4 => (Scale::PowerOfTwo, CodeFormat::E2m1),
+            Family::Mxfp8 if params.choice("element") == Some("e5m2") => {
+                (Scale::PowerOfTwo, CodeFormat::E5m2)
+            }
+            Family::Mxfp8 => (Scale::PowerOfTwo, CodeFormat::E4m3),
         };
-        Format { scale, grid }
+        Format { scale, code_format }
     }
 
-    fn sharing(&self, params: &Params, layout: &Layout) -> Result<Sharing> {
+    fn granularity(&self, params: &Params, layout: &Layout) -> Result<Granularity> {
         if let Some(axis) = params.integer("axis") {
-            return Sharing::along(axis, layout).map_err(|error| error.about(self.info.name()));
+            return Granularity::along(axis, layout).map_err(|error| error.about(self.info.name()));
         }
         Ok(match (self.family, params.integer("block")) {
-            _ if params.is_given("scale") => Sharing::whole(layout),
-            (_, Some(block)) => Sharing::Blocks(block as usize),
-            (Family::Mxfp4 | Family::Mxfp8, _) => Sharing::Blocks(MX_BLOCK),
-            (Family::Sign, _) => Sharing::keeping_zero_rows(layout),
-            _ => Sharing::whole(layout),
+            _ if params.is_given("scale") => Granularity::whole(layout),
+            (_, Some(block)) => Granularity::Blocks(block as usize),
+            (Family::Mxfp4 | Family::Mxfp8, _) => Granularity::Blocks(MX_BLOCK),
+            (Family::Sign, _) => Granularity::keeping_zero_rows(layout),
+            _ => Granularity::whole(layout),
         })
     }
 }
@@ -137,15 +139,15 @@ impl Codec for Quantiser {
     }
 
     fn validate(&self, params: &Params) -> Result<()> {
-        let given: Vec<_> = SHARING_KEYS.into_iter().filter(|key| params.is_given(key)).collect();
-        let (name, keys) = (self.info.name(), SHARING_KEYS.join(", "));
+        let given: Vec<_> = GRANULARITY_KEYS.into_iter().filter(|key| params.is_given(key)).collect();
+        let (name, keys) = (self.info.name(), GRANULARITY_KEYS.join(", "));
         ensure!(given.len() <= 1, Descriptor, "{name} takes only one of {keys}, not {}", given.join(" and "));
         Ok(())
     }
 
     fn chunk_len(&self, params: &Params, layout: &Layout) -> usize {
         // A missing axis is reported by `max_encoded_len`.
-        self.sharing(params, layout).map_or(crate::codec::DEFAULT_CHUNK_LEN, Sharing::chunk_len)
+        self.granularity(params, layout).map_or(crate::codec::DEFAULT_CHUNK_LEN, Granularity::chunk_len)
     }
 
     fn policy(&self, params: &Params) -> Policy {
@@ -153,11 +155,12 @@ impl Codec for Quantiser {
     }
 
     fn max_encoded_len(&self, params: &Params, layout: &Layout) -> Result<usize> {
-        let (format, sharing, len) = (self.format(params), self.sharing(params, layout)?, layout.len());
-        let scales = sharing.most_scales(len).saturating_mul(format.scale.width());
+        let (format, granularity, len) =
+            (self.format(params), self.granularity(params, layout)?, layout.len());
+        let scales = granularity.most_scales(len).saturating_mul(format.scale.width());
         // Each chunk may end inside a byte. The heading is in every chunk, or once in the side information.
-        let fixed = (len.div_ceil(sharing.chunk_len()) + 1).saturating_mul(format::LONGEST_HEADING + 1);
-        Ok(format.grid.packed_len(len).saturating_add(scales).saturating_add(fixed))
+        let fixed = (len.div_ceil(granularity.chunk_len()) + 1).saturating_mul(format::LONGEST_HEADING + 1);
+        Ok(format.code_format.packed_len(len).saturating_add(scales).saturating_add(fixed))
     }
 
     fn plans_from_values(&self, params: &Params) -> bool {
@@ -166,8 +169,8 @@ impl Codec for Quantiser {
     }
 
     fn plan(&self, params: &Params, input: &TensorView, cx: &mut PlanCx) -> Result<Box<dyn ChunkEncoder>> {
-        let sharing = self.sharing(params, input.layout())?;
-        Ok(Box::new(encoder::Encoder::plan(self.format(params), sharing, input, cx)?))
+        let granularity = self.granularity(params, input.layout())?;
+        Ok(Box::new(encoder::Encoder::plan(self.format(params), granularity, input, cx)?))
     }
 
     fn open<'a>(&self, cx: &DecodeCx<'a>) -> Result<Box<dyn ChunkDecoder + 'a>> {

@@ -16,7 +16,7 @@ const COUNT_LEN: usize = 4;
 
 /// One thread's room for a chunk's entries.
 #[derive(Default)]
-pub(super) struct Buffers {
+pub(super) struct EntryBuffers {
     pub(super) positions: Buffer<u32>,
     pub(super) values: Buffer<f32>,
 }
@@ -60,14 +60,14 @@ pub(super) fn pick<'a>(
 /// A payload layout that comes down to values at ascending positions within the chunk.
 pub(super) trait EntryReader: Send + Sync {
     /// Fills the start of both buffers, and returns the number of entries.
-    fn read(&self, reader: &mut Reader, buffers: &mut Buffers, cx: &ChunkCx) -> Result<usize>;
+    fn read(&self, reader: &mut Reader, buffers: &mut EntryBuffers, cx: &ChunkCx) -> Result<usize>;
 }
 
 /// Reads what [`write`] wrote.
 pub(super) struct Listed;
 
 impl EntryReader for Listed {
-    fn read(&self, reader: &mut Reader, buffers: &mut Buffers, cx: &ChunkCx) -> Result<usize> {
+    fn read(&self, reader: &mut Reader, buffers: &mut EntryBuffers, cx: &ChunkCx) -> Result<usize> {
         let (count, len) = (reader.varint()?, cx.range().len());
         let coded = elias_fano::take(reader, count, len)?;
         values::read(cx.isa, reader, grown(&mut buffers.values, count)?)?;
@@ -85,7 +85,7 @@ impl<R: EntryReader> Decoder<R> {
         cx: &mut ChunkCx,
         visit: impl FnOnce(&[u32], &mut [f32], &ChunkCx) -> T,
     ) -> Result<T> {
-        cx.scratch(|buffers: &mut Buffers, cx| {
+        cx.scratch(|buffers: &mut EntryBuffers, cx| {
             let mut reader = Reader::new(payload, "the list of entries");
             let count = self.0.read(&mut reader, buffers, cx)?;
             reader.finish()?;

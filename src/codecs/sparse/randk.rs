@@ -1,8 +1,8 @@
-//! `RANDK`: one value from each of `k` near-equal stretches, at positions that a stored key regenerates.
+//! `RANDK`: one value from each of `k` near-equal strata, at positions that a stored key regenerates.
 
 use std::ops::Range;
 
-use super::entries::{self, Buffers, Decoder, EntryReader, Listed};
+use super::entries::{self, Decoder, EntryBuffers, EntryReader, Listed};
 use super::kernels::select;
 use super::values::{self, Form};
 use crate::codec::{
@@ -105,26 +105,26 @@ impl Draw {
         ((run_len as u128 * self.k as u128 / self.len as u128) as usize + 3).min(run_len)
     }
 
-    /// The draws within `range`: each one's position there, and the length of its stretch.
+    /// The draws within `range`: each one's position there, and the length of its stratum.
     fn within(self, range: Range<usize>) -> impl Iterator<Item = (u32, usize)> {
-        // Stretch j starts at (j * len + phase) / k. The phase moves the longer stretches around.
+        // Stratum j starts at (j * len + phase) / k. The phase moves the longer strata around.
         let (k, len, phase) = (self.k as u128, self.len as u128, u128::from(self.key % self.k as u64));
         let first = ((range.start as u128 + 1) * k - phase - 1) / len;
         let (mut start, mut carry) =
             (((first * len + phase) / k) as usize, ((first * len + phase) % k) as usize);
         let (shortest, spare) = (self.len / self.k, self.len % self.k);
-        let draws = (first as u64..self.k as u64).map(move |stretch| {
+        let draws = (first as u64..self.k as u64).map(move |stratum| {
             let longer = carry + spare >= self.k;
             carry = carry + spare - if longer { self.k } else { 0 };
-            let stretch_len = shortest + usize::from(longer);
-            let offset = (u128::from(mix(self.key.wrapping_add(stretch))) * stretch_len as u128) >> 64;
+            let stratum_len = shortest + usize::from(longer);
+            let offset = (u128::from(mix(self.key.wrapping_add(stratum))) * stratum_len as u128) >> 64;
             let position = start + offset as usize;
-            start += stretch_len;
-            (position, stretch_len)
+            start += stratum_len;
+            (position, stratum_len)
         });
         let draws =
             draws.skip_while(move |draw| draw.0 < range.start).take_while(move |draw| draw.0 < range.end);
-        draws.map(move |(position, stretch_len)| ((position - range.start) as u32, stretch_len))
+        draws.map(move |(position, stratum_len)| ((position - range.start) as u32, stratum_len))
     }
 }
 
@@ -141,7 +141,7 @@ impl ChunkEncoder for Encoder {
 
     fn encode(&self, values: Values, out: &mut [u8], cx: &mut ChunkCx) -> Result<usize> {
         let chunk = values.floats();
-        cx.scratch(|buffers: &mut Buffers, cx| {
+        cx.scratch(|buffers: &mut EntryBuffers, cx| {
             // The draw would almost always miss an overflow, and the receiver must hear of it.
             let positions = grown(&mut buffers.positions, chunk.len())?;
             if select::at_least(cx.isa, chunk, INFINITY, positions) > 0 {
@@ -155,8 +155,8 @@ impl ChunkEncoder for Encoder {
                 ));
             }
             let (values, mut count) = (grown(&mut buffers.values, self.draw.most_within(chunk.len()))?, 0);
-            for (position, stretch_len) in self.draw.within(cx.range()) {
-                let weight = if self.unbiased { stretch_len as f32 } else { 1.0 };
+            for (position, stratum_len) in self.draw.within(cx.range()) {
+                let weight = if self.unbiased { stratum_len as f32 } else { 1.0 };
                 values[count] = (chunk[position as usize] * weight).clamp(f32::MIN, f32::MAX);
                 count += 1;
             }
@@ -167,7 +167,7 @@ impl ChunkEncoder for Encoder {
 }
 
 impl EntryReader for Draw {
-    fn read(&self, reader: &mut Reader, buffers: &mut Buffers, cx: &ChunkCx) -> Result<usize> {
+    fn read(&self, reader: &mut Reader, buffers: &mut EntryBuffers, cx: &ChunkCx) -> Result<usize> {
         match reader.u8()? {
             DRAWN => {
                 let positions = grown(&mut buffers.positions, self.most_within(cx.range().len()))?;

@@ -1,6 +1,6 @@
 //! `THRESHOLD`: every value whose magnitude reaches `t` is sent as `+t` or `-t`.
 
-use super::entries::{self, Buffers, Decoder, Listed};
+use super::entries::{self, Decoder, EntryBuffers, Listed};
 use super::kernels::select;
 use super::kernels::threshold::take;
 use super::values::Form;
@@ -71,7 +71,7 @@ impl ChunkEncoder for Encoder {
 
     fn encode(&self, values: Values, out: &mut [u8], cx: &mut ChunkCx) -> Result<usize> {
         let threshold = in_element_type(self.0, cx);
-        cx.scratch(|buffers: &mut Buffers, cx| {
+        cx.scratch(|buffers: &mut EntryBuffers, cx| {
             let chunk = values.floats();
             let positions = grown(&mut buffers.positions, chunk.len())?;
             let count = select::at_least(cx.isa, chunk, threshold.to_bits(), positions);
@@ -88,7 +88,7 @@ impl ChunkEncoder for Encoder {
         cx: &mut ChunkCx,
     ) -> Option<Result<Fused>> {
         let threshold = in_element_type(self.0, cx);
-        Some(cx.scratch(|buffers: &mut Buffers, cx| {
+        Some(cx.scratch(|buffers: &mut EntryBuffers, cx| {
             let positions = grown(&mut buffers.positions, residual.len())?;
             let store = Store::for_output(cx.layout().len().saturating_mul(size_of::<f32>()));
             let (sent, squares) = take(cx.isa, values, threshold, residual, store, positions);

@@ -5,18 +5,18 @@
 
 use std::sync::Arc;
 
-use super::entries::{self, Buffers, Decoder, Listed};
+use super::entries::{self, Decoder, EntryBuffers, Listed};
 use super::kernels::select;
 use super::values::Form;
 use crate::codec::{
     ChunkCx, ChunkDecoder, ChunkEncoder, Codec, CodecInfo, DEFAULT_CHUNK_LEN, DecodeCx, Domain, Params,
     PlanCx, Values,
 };
+use crate::codecs::sampling::stratified;
 use crate::element::TypeEx;
 use crate::error::Result;
 use crate::exec::{Buffer, grown};
 use crate::simd::convert::Conversion;
-use crate::simd::random::mix;
 use crate::simd::{Isa, MAGNITUDE};
 use crate::tensor::{Layout, TensorView};
 
@@ -56,7 +56,7 @@ impl Codec for TopK {
     fn plan(&self, params: &Params, input: &TensorView, cx: &mut PlanCx) -> Result<Box<dyn ChunkEncoder>> {
         let (k, form) =
             (super::kept(params, input.layout().len()), Form::new(params, input.layout().type_ex()));
-        cx.scratch(|search: &mut Search, cx| {
+        cx.scratch(|search: &mut TopKSearch, cx| {
             search.run(input, k, cx)?;
             Ok(Box::new(Encoder { chosen: Arc::clone(&search.chosen), k, form }) as _)
         })
@@ -108,25 +108,26 @@ impl Candidates {
 
 /// Memory that is kept from tensor to tensor.
 #[derive(Default)]
-struct Search {
+struct TopKSearch {
     /// For each chunk. Shared with the encoder, which is gone by the time it is needed again.
     chosen: Arc<Vec<Candidates>>,
     sampled: Buffer<u8>,
     magnitudes: Vec<u32>,
-    buffers: Buffers,
+    buffers: EntryBuffers,
 }
 
-impl Search {
+impl TopKSearch {
     fn run(&mut self, input: &TensorView, k: usize, cx: &mut PlanCx) -> Result<()> {
         let (len, chunk_len) = (input.layout().len(), cx.chunk_len());
         let chunk_count = len.div_ceil(chunk_len);
         let sample_len = (len / 16).min(MAX_SAMPLE);
         let expected = k as f64 / len.max(1) as f64 * sample_len as f64;
-        let mut rank = (expected + 3.0 * expected.sqrt()) as usize + 2;
+        // Three standard deviations of margin make a second round rare.
+        let mut place = (expected + 3.0 * expected.sqrt()) as usize + 2;
         loop {
             // Zeros decode as zeros anyway, so they are never sent.
-            let floor = if rank < sample_len {
-                self.sampled_magnitude(input, sample_len, rank, cx.isa())?
+            let floor = if place < sample_len {
+                self.sampled_magnitude(input, sample_len, place, cx.isa())?
             } else {
                 0
             };
@@ -134,7 +135,7 @@ impl Search {
             chosen.resize_with(chunk_count.max(chosen.len()), Candidates::default);
             let chosen = &mut chosen[..chunk_count];
             cx.zip_chunks(input, Domain::Floats, chunk_len, chosen.iter_mut(), |candidates, values, cx| {
-                cx.scratch(|buffers: &mut Buffers, cx| {
+                cx.scratch(|buffers: &mut EntryBuffers, cx| {
                     candidates.collect(cx.isa, values.floats(), floor + 1, &mut buffers.positions)
                 })
             })?;
@@ -145,29 +146,29 @@ impl Search {
             if above >= k || floor == 0 || add_ties(chosen, input, floor, k - above, &mut self.buffers, cx)? {
                 return Ok(());
             }
-            rank *= 4;
+            place *= 4;
         }
     }
 
-    /// The magnitude of `rank`, from the top, among one value from each of `count` equal stretches.
-    fn sampled_magnitude(&mut self, input: &TensorView, count: usize, rank: usize, isa: Isa) -> Result<u32> {
-        let (type_ex, stride) = (input.layout().type_ex(), input.layout().len() / count);
-        let index = |i: usize| i * stride + ((u128::from(mix(i as u64)) * stride as u128) >> 64) as usize;
+    /// The magnitude at `place` from the top, among one value from each of `count` equal strata.
+    fn sampled_magnitude(&mut self, input: &TensorView, count: usize, place: usize, isa: Isa) -> Result<u32> {
+        let (type_ex, indices) =
+            (input.layout().type_ex(), stratified(0..count, count, input.layout().len()));
         let sampled = grown(&mut self.sampled, count * type_ex.width())?;
         match input.as_bytes().filter(|_| type_ex.width() == 4) {
             // A loop this tight keeps many cache misses in flight.
-            Some(bytes) => (0..)
-                .zip(sampled.as_chunks_mut::<4>().0)
-                .for_each(|(i, out)| *out = bytes.as_chunks().0[index(i)]),
-            None => (0..)
+            Some(bytes) => {
+                indices.zip(sampled.as_chunks_mut::<4>().0).for_each(|(i, out)| *out = bytes.as_chunks().0[i])
+            }
+            None => indices
                 .zip(sampled.chunks_mut(type_ex.width()))
-                .for_each(|(i, out)| input.gather(isa, index(i), out)),
+                .for_each(|(i, out)| input.gather(isa, i, out)),
         }
         self.magnitudes.resize(count, 0);
         Conversion::keeping_finite(isa, type_ex, TypeEx::Float)
             .run(sampled, bytemuck::cast_slice_mut(&mut self.magnitudes));
         self.magnitudes.iter_mut().for_each(|bits| *bits &= MAGNITUDE);
-        Ok(*self.magnitudes.select_nth_unstable(count - 1 - rank).1)
+        Ok(*self.magnitudes.select_nth_unstable(count - 1 - place).1)
     }
 }
 
@@ -188,7 +189,7 @@ fn add_ties(
     input: &TensorView,
     floor: u32,
     mut ties: usize,
-    buffers: &mut Buffers,
+    buffers: &mut EntryBuffers,
     cx: &PlanCx,
 ) -> Result<bool> {
     for (candidates, start) in chosen.iter_mut().zip((0..).step_by(cx.chunk_len())) {
@@ -221,7 +222,7 @@ impl ChunkEncoder for Encoder {
 
     fn encode(&self, _: Values, out: &mut [u8], cx: &mut ChunkCx) -> Result<usize> {
         let chosen = &self.chosen[cx.index()];
-        cx.scratch(|buffers: &mut Buffers, cx| {
+        cx.scratch(|buffers: &mut EntryBuffers, cx| {
             let values = grown(&mut buffers.values, chosen.values.len())?;
             values.copy_from_slice(&chosen.values);
             Ok(entries::write(self.form, &chosen.positions, values, out, cx))

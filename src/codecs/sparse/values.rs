@@ -93,7 +93,7 @@ fn full_scale(item_type: TypeEx) -> f64 {
     if item_type == TypeEx::Int8 { 127.0 } else { item_type.largest_finite().into() }
 }
 
-/// Stretches `values` over the range of `to`, and returns their largest magnitude, or NaN if it is not finite.
+/// Stratumes `values` over the range of `to`, and returns their largest magnitude, or NaN if it is not finite.
 fn normalise(isa: Isa, values: &mut [f32], to: TypeEx) -> f32 {
     let largest = f32::from_bits(reduce::max_magnitude_bits(isa, values));
     if largest == 0.0 || !largest.is_finite() {

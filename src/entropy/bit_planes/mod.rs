@@ -1,7 +1,8 @@
-//! Runs of bit planes: whole groups of 64 symbols, then a last group whose planes are cut to whole bytes.
+//! Runs of bit planes: whole groups of 64 symbols, then a last group whose planes are shortened to whole bytes.
 
 pub(crate) mod kernels;
 
+use super::bits::first_word;
 use crate::error::{Result, ensure};
 use crate::simd::Isa;
 use crate::wire::Reader;
@@ -17,7 +18,7 @@ pub(super) fn groups(symbols: &[u8], len: usize) -> &[Group] {
     &symbols.as_chunks().0[..len.div_ceil(64)]
 }
 
-/// Cuts the padding out of the last group that a kernel wrote to `out`, and returns the bytes left.
+/// Removes the padding from the last group that a kernel wrote to `out`, and returns the bytes left.
 pub(super) fn trim(out: &mut [u8], len: usize, width: usize) -> usize {
     let (last, kept) = (&mut out[len / 64 * 8 * width..], (len % 64).div_ceil(8));
     if kept > 0 {
@@ -43,11 +44,8 @@ impl<'a> Stored<'a> {
         let whole = reader.take(len / 64 * 8 * width)?.as_chunks().0;
         let mut last = [[0; 8]; 8];
         for plane in &mut last[..width] {
-            // Reading a whole word where there is one spares a loop whose length cannot be predicted.
-            let ahead = reader.rest().first_chunk().copied();
-            let bytes = reader.take((len % 64).div_ceil(8))?;
-            let slowly = || bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
-            *plane = (ahead.map_or_else(slowly, u64::from_le_bytes) & ((1 << (len % 64)) - 1)).to_le_bytes();
+            *plane = (first_word(reader.rest()) & ((1 << (len % 64)) - 1)).to_le_bytes();
+            reader.take((len % 64).div_ceil(8))?;
         }
         Ok(Self { len, whole, last })
     }

@@ -1,4 +1,4 @@
-//! Bytes and the bitmaps that mark some of them. Bit `i % 64` of word `i / 64` belongs to byte `i`.
+//! Bytes and the bitmaps that select some of them. Bit `i % 64` of word `i / 64` belongs to byte `i`.
 //!
 //! A *padded* slice reaches to the end of its last group of 64, and what lies in the padding is undefined.
 
@@ -6,7 +6,7 @@ use crate::simd::Isa;
 use crate::simd::dispatch::{dispatch, dispatch_compress_expand};
 use crate::simd::isa::{BYTES, ByteOps, CompressExpand, Simd};
 
-/// Marks the bytes that equal `value`. Bits past the last byte are cleared.
+/// Selects the bytes that equal `value`. Bits past the last byte are cleared.
 pub(crate) fn find(isa: Isa, bytes: &[u8], value: u8, bitmap: &mut [u64]) {
     assert_eq!(bitmap.len(), bytes.len().div_ceil(BYTES));
     dispatch!(isa, find_scalar(bytes, value, bitmap), |s| find_vector(s, bytes, value, bitmap));
@@ -44,7 +44,7 @@ pub(crate) fn count_zeros(isa: Isa, bytes: &[u8]) -> usize {
     })
 }
 
-/// Marks the places where all the padded `fields` are 0, but for the bits `spared` of the last.
+/// Selects the places where all the padded `fields` are 0, but for the bits `spared` of the last.
 pub(crate) fn find_zeros(isa: Isa, fields: &[&[u8]], spared: u8, bitmap: &mut [u64]) {
     let Some((last, others)) = fields.split_last() else { return };
     let last = &last.as_chunks::<BYTES>().0[..bitmap.len()];
@@ -81,13 +81,13 @@ fn count_plain(bitmap: &[u64]) -> usize {
     count
 }
 
-/// Sets the marked ones of the padded `bytes` to `value`.
+/// Sets the selected ones of the padded `bytes` to `value`.
 pub(crate) fn fill(isa: Isa, bitmap: &[u64], value: u8, bytes: &mut [u8]) {
     let groups = &mut bytes.as_chunks_mut::<BYTES>().0[..bitmap.len()];
     dispatch!(
         isa,
         for (group, &word) in groups.iter_mut().zip(bitmap) {
-            marked(word).for_each(|index| group[index] = value);
+            set_bits(word).for_each(|index| group[index] = value);
         },
         |s| for (group, &word) in groups.iter_mut().zip(bitmap) {
             let change = s.and(s.xor(s.load(group), s.splat_u8(value)), s.spread_bits_u8(word));
@@ -97,7 +97,7 @@ pub(crate) fn fill(isa: Isa, bitmap: &[u64], value: u8, bytes: &mut [u8]) {
 }
 
 /// The positions of the set bits, from the lowest.
-pub(crate) fn marked(mut word: u64) -> impl Iterator<Item = usize> {
+pub(crate) fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let position = (word != 0).then(|| word.trailing_zeros() as usize);
         word &= word.wrapping_sub(1);
@@ -105,7 +105,7 @@ pub(crate) fn marked(mut word: u64) -> impl Iterator<Item = usize> {
     })
 }
 
-/// Copies the marked ones of the padded `bytes` to `kept`, which has a group to spare, and counts them.
+/// Copies the selected ones of the padded `bytes` to `kept`, which has a group to spare, and counts them.
 pub(crate) fn compress(isa: Isa, bytes: &[u8], bitmap: &[u64], kept: &mut [u8]) -> usize {
     let groups = &bytes.as_chunks().0[..bitmap.len()];
     dispatch_compress_expand!(isa, compress_scalar(groups, bitmap, kept), |m| compress_vector(
@@ -114,7 +114,7 @@ pub(crate) fn compress(isa: Isa, bytes: &[u8], bitmap: &[u64], kept: &mut [u8]) 
 }
 
 fn compress_scalar(groups: &[[u8; BYTES]], bitmap: &[u64], kept: &mut [u8]) -> usize {
-    let bytes = groups.iter().zip(bitmap).flat_map(|(group, &word)| marked(word).map(|index| group[index]));
+    let bytes = groups.iter().zip(bitmap).flat_map(|(group, &word)| set_bits(word).map(|index| group[index]));
     bytes.zip(kept).map(|(byte, place)| *place = byte).count()
 }
 
@@ -138,7 +138,7 @@ fn compress_vector<M: CompressExpand>(
     at
 }
 
-/// Undoes [`compress`] into the padded `bytes`, with 0 where there is no mark.
+/// Undoes [`compress`] into the padded `bytes`, with 0 where a bit is clear.
 pub(crate) fn expand(isa: Isa, kept: &[u8], bitmap: &[u64], bytes: &mut [u8]) {
     let groups = &mut bytes.as_chunks_mut().0[..bitmap.len()];
     dispatch_compress_expand!(isa, expand_scalar(kept, bitmap, groups), |m| expand_vector(
@@ -150,7 +150,7 @@ fn expand_scalar(kept: &[u8], bitmap: &[u64], groups: &mut [[u8; BYTES]]) {
     let mut kept = kept.iter();
     for (group, &word) in groups.iter_mut().zip(bitmap) {
         *group = [0; BYTES];
-        marked(word).zip(&mut kept).for_each(|(index, &byte)| group[index] = byte);
+        set_bits(word).zip(&mut kept).for_each(|(index, &byte)| group[index] = byte);
     }
 }
 

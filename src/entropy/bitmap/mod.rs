@@ -1,8 +1,8 @@
-//! A bitmap over a block of symbols, stored as it is or as the gaps between its rare features.
+//! A bitmap of up to 8192 bits, stored as it is or as the gaps between its set bits, clear bits or edges.
 
 pub(crate) mod kernels;
 
-pub(crate) use kernels::{compress, count_zeros, expand, fill, find, marked};
+pub(crate) use kernels::{compress, count_zeros, expand, fill, find, set_bits};
 
 use super::bits::{self, BitReader, BitWriter};
 use crate::error::{Result, ensure};
@@ -35,19 +35,19 @@ impl Bitmap {
         Self { words: [0; _], len }
     }
 
-    /// Marks the bytes that equal `value`.
+    /// Sets the bits of the bytes that equal `value`.
     pub(crate) fn find(isa: Isa, bytes: &[u8], value: u8) -> Self {
-        let mut marks = Self::none(bytes.len());
-        kernels::find(isa, bytes, value, marks.words_mut());
-        marks
+        let mut bitmap = Self::none(bytes.len());
+        kernels::find(isa, bytes, value, bitmap.words_mut());
+        bitmap
     }
 
     /// As [`kernels::find_zeros`], for `len` places.
     pub(crate) fn find_zeros(isa: Isa, fields: &[&[u8]], spared: u8, len: usize) -> Self {
-        let mut marks = Self::none(len);
-        kernels::find_zeros(isa, fields, spared, marks.words_mut());
-        marks.update(|word| word);
-        marks
+        let mut bitmap = Self::none(len);
+        kernels::find_zeros(isa, fields, spared, bitmap.words_mut());
+        bitmap.update(|word| word);
+        bitmap
     }
 
     pub(crate) fn words(&self) -> &[u64] {
@@ -79,7 +79,7 @@ impl Bitmap {
         inverted
     }
 
-    /// Clears the marks that a bitmap of the same length lacks.
+    /// Clears the bits that a bitmap of the same length lacks.
     pub(crate) fn intersect(&mut self, other: &Self) {
         self.words.iter_mut().zip(&other.words).for_each(|(word, other)| *word &= other);
     }
@@ -137,7 +137,7 @@ impl Bitmap {
             let (order, mut next) = (mean_gap.ilog2() - 1, 0);
             writer.put(order, 4);
             for (index, &word) in listed.words().iter().enumerate() {
-                for position in kernels::marked(word).map(|bit| 64 * index + bit) {
+                for position in kernels::set_bits(word).map(|bit| 64 * index + bit) {
                     writer.put_number((position - next) as u32, order);
                     next = position + 1;
                 }
@@ -148,29 +148,29 @@ impl Bitmap {
 
     /// Reads a bitmap of `len` bits, which is at most [`Self::MAX_LEN`].
     pub(crate) fn read(reader: &mut Reader, len: usize) -> Result<Self> {
-        let (mut marks, mut bits) = (Self::none(len), BitReader::new(reader.rest()));
+        let (mut bitmap, mut bits) = (Self::none(len), BitReader::new(reader.rest()));
         let form = FORMS[bits.get(2) as usize];
         if form == Form::Plain {
             let bytes = &reader.take(1 + len.div_ceil(8))?[1..];
-            bytemuck::cast_slice_mut(&mut marks.words)[..bytes.len()].copy_from_slice(bytes);
-            marks.update(|word| word);
-            return Ok(marks);
+            bytemuck::cast_slice_mut(&mut bitmap.words)[..bytes.len()].copy_from_slice(bytes);
+            bitmap.update(|word| word);
+            return Ok(bitmap);
         }
         let count = bits.get_number(2);
         let (order, mut next) = (if count > 0 { bits.get(4) } else { 0 }, 0);
         for _ in 0..count {
             let position = next + bits.get_number(order) as usize;
-            ensure!(position < len, Corrupt, "a bitmap marks a place past its end");
-            marks.words[position / 64] |= 1 << (position % 64);
+            ensure!(position < len, Corrupt, "a bitmap lists a place past its end");
+            bitmap.words[position / 64] |= 1 << (position % 64);
             next = position + 1;
         }
         bits.finish_in(reader, "a bitmap")?;
         match form {
-            Form::Clear => marks.invert(),
-            Form::Edges => marks.fill_between_edges(),
+            Form::Clear => bitmap.invert(),
+            Form::Edges => bitmap.fill_between_edges(),
             _ => {}
         }
-        Ok(marks)
+        Ok(bitmap)
     }
 }
 
@@ -188,11 +188,11 @@ fn every_form_comes_back_and_is_short() {
     for (pattern, most_bytes) in patterns {
         for len in [1, 7, 64, 65, 5001, Bitmap::MAX_LEN] {
             let bytes: Vec<u8> = (0..len).map(|i| pattern(i).into()).collect();
-            let (marks, mut out) = (Bitmap::find(Isa::Scalar, &bytes, 1), vec![0xFF; Bitmap::room(len)]);
-            let used = marks.write(Isa::Scalar, &mut out);
+            let (bitmap, mut out) = (Bitmap::find(Isa::Scalar, &bytes, 1), vec![0xFF; Bitmap::room(len)]);
+            let used = bitmap.write(Isa::Scalar, &mut out);
             assert!(used <= most_bytes, "{used} bytes for {len} bits");
             let mut reader = Reader::new(&out[..used], "test");
-            assert_eq!(Bitmap::read(&mut reader, len).unwrap(), marks);
+            assert_eq!(Bitmap::read(&mut reader, len).unwrap(), bitmap);
             assert!(
                 reader.rest().is_empty()
                     && Bitmap::read(&mut Reader::new(&out[..used - 1], "test"), len).is_err()

@@ -112,11 +112,11 @@ fn normalise(histogram: &Histogram, escape: usize, precision: u32, sampled: bool
 
 fn write_table(table: &Frequencies, writer: &mut BitWriter) {
     // The frequency that is implied by the others is the one that cannot be stored, if there is one.
-    let rank = |&symbol: &usize| {
+    let priority = |&symbol: &usize| {
         let frequency = u64::from(table[symbol]);
         (frequency > 0 && frequency % step_at(frequency) != 0, frequency)
     };
-    let implied = (0..256).max_by_key(rank).unwrap_or(0);
+    let implied = (0..256).max_by_key(priority).unwrap_or(0);
     let stored: Vec<u16> = (0..256).filter(|&symbol| symbol != implied).map(|symbol| table[symbol]).collect();
     let end = stored.iter().rposition(|&frequency| frequency > 0).unwrap_or(0) + 1;
     writer.put_number(implied as u32, 1);

@@ -23,7 +23,7 @@ pub(crate) const fn scratch_len(len: usize) -> usize {
     3 * len + kernels::SLACK
 }
 
-/// Cuts a stream into whole rounds of states, and what is left.
+/// Divides a stream into whole rounds of states, and what is left.
 fn pieces(len: usize) -> impl DoubleEndedIterator<Item = Range<usize>> {
     let tail = len - len % MAX_STATES;
     let body = (0..tail).step_by(MAX_PIECE).map(move |start| start..tail.min(start + MAX_PIECE));
@@ -33,8 +33,8 @@ fn pieces(len: usize) -> impl DoubleEndedIterator<Item = Range<usize>> {
 /// Calls `visit` with the index of each set bit, in order. Few are set, so whole words are skipped first.
 fn for_each_set(bitmap: &[u64], mut visit: impl FnMut(usize)) {
     let occupied = bitmap.iter().rev().fold(0u64, |occupied, &word| occupied << 1 | u64::from(word != 0));
-    for index in bitmap::marked(occupied) {
-        bitmap::marked(bitmap[index]).for_each(|bit| visit(64 * index + bit));
+    for index in bitmap::set_bits(occupied) {
+        bitmap::set_bits(bitmap[index]).for_each(|bit| visit(64 * index + bit));
     }
 }
 

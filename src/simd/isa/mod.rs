@@ -35,7 +35,7 @@ pub(crate) const PREFETCH_DISTANCE: usize = 2048;
 pub(crate) trait Simd: Copy {
     type Vector: Pod;
     type Mask: Copy;
-    /// Whether CPUs of this level, left alone, prefetch fast enough for a kernel that reads steadily.
+    /// Whether CPUs with this instruction set, left alone, prefetch fast enough for a kernel that reads steadily.
     const PREFETCHES_WELL: bool = false;
 
     fn and(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;

@@ -39,15 +39,15 @@ def read_bitmap(source, count):
     return {1: listed, 2: ~listed, 3: np.logical_xor.accumulate(listed)}[form]
 
 
-def read_sieves(bits):
-    """A cascade's table: for each sieve, the symbols that its digits name from 1 on."""
+def read_prefix_stages(bits):
+    """A prefix code's table: for each stage, the symbols that its digits name from 1 on."""
     base = bits.take(8)
     return [[base + bits.take(4) for _ in range((2 << bits.take(2)) - 1)] for _ in range(bits.take(3))]
 
 
-def read_cascade(source, count, sieves):
+def read_prefix_coded(source, count, table):
     symbols, unnamed = np.zeros(count, "u1"), np.arange(count)
-    for names in sieves:
+    for names in table:
         digits = read_planes(source, len(unnamed), len(names).bit_length())
         symbols[unnamed] = np.array([0, *names])[digits] % 256
         unnamed = unnamed[digits == 0]

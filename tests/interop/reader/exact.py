@@ -6,10 +6,10 @@ import numpy as np
 
 from . import stages
 from .cursor import Bits, Cursor, ceil_div, unfold
-from .entropy import RansModel, read_bitmap, read_cascade, read_packed, read_sieves
+from .entropy import RansModel, read_bitmap, read_prefix_coded, read_packed, read_prefix_stages
 
-BLOCK = 8192
-DEFAULT_SIEVES = [[1, 0, 2], [-1, 3, -2], [-3, 4, -4], [-5, 5, -6, -7, -8, 6, -9]]
+TILE = 8192
+DEFAULT_STAGES = [[1, 0, 2], [-1, 3, -2], [-3, 4, -4], [-5, 5, -6, -7, -8, 6, -9]]
 # The sign's bit in the field below the top, for the types that count as floats.
 SIGN_BITS = {"FLOAT": 0x80, "BFLOAT16": 0x80, "FLOAT16": 0x04, "DOUBLE": 0x80}
 
@@ -22,7 +22,7 @@ def read_sections(bits, size):
         if sections:
             distance = bits.take(16) + (bits.golomb(2) << 16)
             start += distance
-            assert distance >= BLOCK and start < size
+            assert distance >= TILE and start < size
         row_length, scales = bits.golomb(9) + 64, None
         assert row_length <= 2**18
         if bits.take(1):
@@ -36,16 +36,16 @@ def read_sections(bits, size):
 def read_coder(bits):
     coder = bits.take(2)
     assert coder != 3
-    return (read_sieves if coder == 1 else RansModel)(bits) if coder else None
+    return (read_prefix_stages if coder == 1 else RansModel)(bits) if coder else None
 
 
 def read_field(source, mode, count, coder):
-    """`coder` is a cascade's sieves, or a cursor over the symbols of the field's stream."""
+    """`coder` is a prefix code's stages, or a cursor over the symbols of the field's stream."""
     if mode == 0:
         return source.array("u1", count)
     if mode == 1:
         assert coder is not None
-        return coder.array("u1", count) if isinstance(coder, Cursor) else read_cascade(source, count, coder)
+        return coder.array("u1", count) if isinstance(coder, Cursor) else read_prefix_coded(source, count, coder)
     if mode == 2:
         return read_packed(source, count)
     marked, symbols = read_bitmap(source, count), np.zeros(count, "u1")
@@ -88,7 +88,7 @@ def join(fields, kind):
     return words.astype(f"u{width}")
 
 
-def read_block(source, kind, coders, sections, start, count):
+def read_tile(source, kind, coders, sections, start, count):
     header = source.uint(ceil_div(1 + 2 * len(coders), 8))
     kept = ~read_bitmap(source, count) if header & 1 else np.ones(count, bool)
     negative = read_bitmap(source, count) if header & 1 and kind in SIGN_BITS else None
@@ -104,19 +104,19 @@ def read_block(source, kind, coders, sections, start, count):
     return join(fields, kind)
 
 
-def read_blocks(payload, kind, coders, sections, start, count):
+def read_tiles(payload, kind, coders, sections, start, count):
     modelled = [i for i, coder in enumerate(coders) if isinstance(coder, RansModel)]
-    blocks = Cursor(payload.take(payload.uint(4) - 4) if modelled else payload.rest())
+    tiles = Cursor(payload.take(payload.uint(4) - 4) if modelled else payload.rest())
     coders = list(coders)
     for i in modelled:
         symbols = payload.varint()
         assert symbols <= count
         coders[i] = Cursor(coders[i].read_stream(payload, symbols) if symbols else b"")
     words = [
-        read_block(blocks, kind, coders, sections, start + at, min(BLOCK, count - at))
-        for at in range(0, count, BLOCK)
+        read_tile(tiles, kind, coders, sections, start + at, min(TILE, count - at))
+        for at in range(0, count, TILE)
     ]
-    for source in (blocks, *(coders[i] for i in modelled)):
+    for source in (tiles, *(coders[i] for i in modelled)):
         source.finish()
     return np.concatenate(words)
 
@@ -137,14 +137,14 @@ def decoder(frame, side):
         sections = read_sections(bits, frame.size)
         coders = [read_coder(bits) for _ in range(field_count)]
     elif frame.kind in SIGN_BITS:
-        sections, coders[-1] = [Section(0, 128, None)], DEFAULT_SIEVES
+        sections, coders[-1] = [Section(0, 128, None)], DEFAULT_STAGES
 
     def read_words(payload, start, count):
         if payload.left == count * frame.dtype.itemsize:
             return payload.array(word, count)
         form = payload.uint()
         if form == 0:
-            return read_blocks(payload, frame.kind, coders, sections, start, count)
+            return read_tiles(payload, frame.kind, coders, sections, start, count)
         if form == 1:
             return read_wrapped(payload, word, count)
         if form == 2:

@@ -66,8 +66,8 @@ fn stochastic_rounding_is_unbiased() {
     (row[0], row[1], row[2]) = (1.0035 * 2f32.powi(-14), -1.0035 * 2f32.powi(-14), 0.0);
     let values = row.repeat(ROWS);
     let view = TensorView::new(&values, &[ROWS, 64]).unwrap();
-    for (bits, sharing) in [(2, "scale=tensor"), (3, "axis=1"), (4, "block=64"), (8, "block=64")] {
-        let descriptor = format!("QUANT:bits={bits},{sharing},rounding=stochastic");
+    for (bits, granularity) in [(2, "scale=tensor"), (3, "axis=1"), (4, "block=64"), (8, "block=64")] {
+        let descriptor = format!("QUANT:bits={bits},{granularity},rounding=stochastic");
         let (mut errors, mut squares) = ([0f64; 64], [0f64; 64]);
         for step in 0..STEPS {
             cx.set_seed(Seed::new(7).step(step as u64));

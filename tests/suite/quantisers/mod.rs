@@ -2,12 +2,12 @@
 
 mod edges;
 mod floats;
+mod granularity;
 mod integers;
-mod sharing;
 
 use crate::common::{compress, decompress, gaussian};
 
-/// A descriptor for each kind of code, scale and sharing.
+/// A descriptor for each kind of code, scale and granularity.
 const DESCRIPTORS: [&str; 16] = [
     "QUANT",
     "QUANT:bits=4,block=32",

@@ -167,7 +167,7 @@ pub(crate) fn add_to_columns(isa: Isa, exponents: &[u8], mean: i16, sums: &mut [
     dispatch!(isa, add_plain(exponents, mean, sums, counts), |_s| add_plain(exponents, mean, sums, counts));
 }
 
-/// Shaped so that the compiler vectorises it for each level.
+/// Shaped so that the compiler vectorises it for each instruction set.
 #[inline(always)]
 fn add_plain(exponents: &[u8], mean: i16, sums: &mut [i16], counts: &mut [i16]) {
     for ((&exponent, sum), count) in exponents.iter().zip(sums).zip(counts) {

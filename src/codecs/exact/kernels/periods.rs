@@ -23,7 +23,7 @@ pub(crate) fn deviations(isa: Isa, exponents: &[u8], out: &mut [i16], means: &mu
     );
 }
 
-/// Returns the mean of a group whose exponents add up to `sum`. The compiler vectorises it for each level.
+/// Returns the mean of a group whose exponents add up to `sum`. The compiler vectorises it for each instruction set.
 #[inline(always)]
 fn deviate(group: &[u8; GROUP], sum: u32, out: &mut [i16; GROUP]) -> i16 {
     let (mean, mut deviations) = (((4 * sum + GROUP as u32 / 2) / GROUP as u32) as i16, [0; GROUP]);

@@ -1,6 +1,6 @@
 //! Unpacking codes and scaling them back.
 
-use super::{E2M1, Factor, Factors, Grid};
+use super::{CodeFormat, E2M1, Factor, Factors};
 use crate::element::Minifloat;
 use crate::simd::dispatch::dispatch;
 use crate::simd::isa::{LANES, Simd};
@@ -20,41 +20,42 @@ pub(crate) enum Sink {
 /// Returns how many of the values that it added are not zero.
 pub(crate) fn decode(
     isa: Isa,
-    grid: Grid,
+    code_format: CodeFormat,
     codes: &[u8],
     factors: Factors,
     sink: Sink,
     out: &mut [f32],
 ) -> usize {
-    assert!(codes.len() >= grid.packed_len(out.len()));
+    assert!(codes.len() >= code_format.packed_len(out.len()));
     let vectors = out.as_chunks_mut().0;
     let (done, added) = dispatch!(isa, (0, 0), |s| match factors {
-        Factors::PerVector(all) => decode_vector(s, grid, codes, all, sink, vectors),
-        Factors::PerValue(all) => decode_vector(s, grid, codes, all.as_chunks::<LANES>().0, sink, vectors),
+        Factors::PerVector(all) => decode_vector(s, code_format, codes, all, sink, vectors),
+        Factors::PerValue(all) =>
+            decode_vector(s, code_format, codes, all.as_chunks::<LANES>().0, sink, vectors),
     });
-    added + decode_scalar(grid, codes, factors, sink, done * LANES, out)
+    added + decode_scalar(code_format, codes, factors, sink, done * LANES, out)
 }
 
 /// Decodes the values from index `from` on.
 fn decode_scalar(
-    grid: Grid,
+    code_format: CodeFormat,
     codes: &[u8],
     factors: Factors,
     sink: Sink,
     from: usize,
     out: &mut [f32],
 ) -> usize {
-    let (bits, mut added) = (grid.bits() as usize, 0);
+    let (bits, mut added) = (code_format.bits() as usize, 0);
     for (index, out) in out.iter_mut().enumerate().skip(from) {
         let (first, last) = (index * bits, index * bits + bits - 1);
         let code = (u16::from_le_bytes([codes[first / 8], codes[last / 8]]) >> (first % 8)) as u8;
         let factor = factors.at(index);
-        let value = match grid {
-            Grid::Sign => f32::from_bits(factor.to_bits() ^ u32::from(code) << 31),
-            Grid::Integer(_) => f32::from((code << (8 - bits)) as i8 >> (8 - bits)) * factor,
-            Grid::E2m1 => E2M1.decode(code & 7 | (code & 8) << 4) * factor,
-            Grid::E4m3 => Minifloat::E4M3.decode(code) * factor,
-            Grid::E5m2 => Minifloat::E5M2.decode(code) * factor,
+        let value = match code_format {
+            CodeFormat::Sign => f32::from_bits(factor.to_bits() ^ u32::from(code) << 31),
+            CodeFormat::Integer(_) => f32::from((code << (8 - bits)) as i8 >> (8 - bits)) * factor,
+            CodeFormat::E2m1 => E2M1.decode(code & 7 | (code & 8) << 4) * factor,
+            CodeFormat::E4m3 => Minifloat::E4M3.decode(code) * factor,
+            CodeFormat::E5m2 => Minifloat::E5M2.decode(code) * factor,
         };
         match sink {
             Sink::Write(_) => *out = value,
@@ -96,13 +97,13 @@ impl<S: Simd> Unpacker<S> {
 #[inline(always)]
 fn decode_vector<S: Simd, F: Factor>(
     s: S,
-    grid: Grid,
+    code_format: CodeFormat,
     codes: &[u8],
     factors: &[F],
     sink: Sink,
     out: &mut [[f32; LANES]],
 ) -> (usize, usize) {
-    let stride = 2 * grid.bits() as usize;
+    let stride = 2 * code_format.bits() as usize;
     let count = out.len().min(codes.len().checked_sub(16).map_or(0, |spare| spare / stride + 1));
     let (factors, out) = (&factors[..count], &mut out[..count]);
     let mut added = s.splat(0);
@@ -131,24 +132,24 @@ fn decode_vector<S: Simd, F: Factor>(
             }
         };
     }
-    match grid {
-        Grid::Sign => {
+    match code_format {
+        CodeFormat::Sign => {
             let codes = Unpacker::new(s, 1);
             each!(|window, factor| s.xor(factor, s.sign(codes.unpack(s, window))));
         }
-        Grid::Integer(bits) => {
+        CodeFormat::Integer(bits) => {
             let codes = Unpacker::new(s, bits);
             each!(|window, factor| s
                 .mul_f32(s.i32_to_f32(s.shr_signed(codes.unpack(s, window), 32 - bits)), factor));
         }
-        Grid::E2m1 => {
+        CodeFormat::E2m1 => {
             let codes = Unpacker::new(s, 4);
             each!(|window, factor| s.mul_f32(e2m1(s, codes.unpack(s, window)), factor));
         }
-        Grid::E4m3 => {
+        CodeFormat::E4m3 => {
             each!(|window, factor| s.mul_f32(minifloat::decode(s, Minifloat::E4M3, window), factor));
         }
-        Grid::E5m2 => {
+        CodeFormat::E5m2 => {
             each!(|window, factor| s.mul_f32(minifloat::decode(s, Minifloat::E5M2, window), factor));
         }
     }

@@ -1,6 +1,6 @@
-//! Scaling values onto a grid and packing their codes.
+//! Scaling values to codes and packing those.
 
-use super::{E2M1, Factor, Factors, Grid, TILE};
+use super::{CodeFormat, E2M1, Factor, Factors, TILE};
 use crate::element::Minifloat;
 use crate::simd::dispatch::dispatch;
 use crate::simd::isa::{LANES, Simd};
@@ -17,29 +17,29 @@ const ROUNDER: f32 = (3 << 22) as f32;
 /// Fills the start of `out` with the code nearest to each value times its factor, saturating finite products.
 ///
 /// With `random`, integers round up or down so that the mean is right, and the lowest code is not used.
-/// [`Grid::Sign`] takes the sign bit and ignores the factors.
+/// [`CodeFormat::Sign`] takes the sign bit and ignores the factors.
 pub(crate) fn encode(
     isa: Isa,
-    grid: Grid,
+    code_format: CodeFormat,
     random: Option<Random>,
     values: &[f32],
     factors: Factors,
     out: &mut [u8],
 ) {
     let (groups, out) =
-        (values.as_chunks::<LANES>().0.as_chunks().0, &mut out[..grid.packed_len(values.len())]);
+        (values.as_chunks::<LANES>().0.as_chunks().0, &mut out[..code_format.packed_len(values.len())]);
     let body = &mut *out;
     let done = dispatch!(isa, 0, |s| {
         match factors {
-            Factors::PerVector(all) => encode_vector(s, grid, random, groups, all, body),
+            Factors::PerVector(all) => encode_vector(s, code_format, random, groups, all, body),
             Factors::PerValue(all) => {
-                encode_vector(s, grid, random, groups, all.as_chunks::<LANES>().0, body)
+                encode_vector(s, code_format, random, groups, all.as_chunks::<LANES>().0, body)
             }
         }
         groups.len() * GROUP
     });
     if done < values.len() {
-        encode_scalar(grid, random, values, factors, done, out);
+        encode_scalar(code_format, random, values, factors, done, out);
     }
 }
 
@@ -52,7 +52,7 @@ fn integer_range(bits: u32, stochastic: bool) -> (i32, i32) {
 
 /// Encodes the values from index `from`, a multiple of 8, on.
 fn encode_scalar(
-    grid: Grid,
+    code_format: CodeFormat,
     random: Option<Random>,
     values: &[f32],
     factors: Factors,
@@ -65,24 +65,24 @@ fn encode_scalar(
             value if value.is_finite() => format.encode(value.clamp(-format.largest, format.largest)),
             value => format.encode(value),
         };
-        match grid {
-            Grid::Sign => values[index].is_sign_negative().into(),
-            Grid::Integer(bits) => {
+        match code_format {
+            CodeFormat::Sign => values[index].is_sign_negative().into(),
+            CodeFormat::Integer(bits) => {
                 let value = random.map_or(scaled(), |random| scaled() + (random.unit(index) - 0.5));
                 let (least, most) = integer_range(bits, random.is_some());
                 let nearest = (value + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()) as i32;
                 nearest.clamp(least, most) as u8 & (0xFF >> (8 - bits))
             }
-            Grid::E2m1 => {
+            CodeFormat::E2m1 => {
                 let magnitude = (scaled().to_bits() & MAGNITUDE).min(E2M1.largest.to_bits());
                 E2M1.encode(f32::from_bits(magnitude)) | u8::from(scaled().is_sign_negative()) << 3
             }
-            Grid::E4m3 => saturated(Minifloat::E4M3),
-            Grid::E5m2 => saturated(Minifloat::E5M2),
+            CodeFormat::E4m3 => saturated(Minifloat::E4M3),
+            CodeFormat::E5m2 => saturated(Minifloat::E5M2),
         }
     };
-    let width = grid.bits() as usize;
-    for (bytes, first) in out[grid.packed_len(from)..].chunks_mut(width).zip((from..).step_by(8)) {
+    let width = code_format.bits() as usize;
+    for (bytes, first) in out[code_format.packed_len(from)..].chunks_mut(width).zip((from..).step_by(8)) {
         let indices = first..values.len().min(first + 8);
         let word = indices.fold(0, |word, index| word | u64::from(code(index)) << (index % 8 * width));
         for (byte, value) in bytes.iter_mut().zip(word.to_le_bytes()) {
@@ -94,13 +94,13 @@ fn encode_scalar(
 #[inline(always)]
 fn encode_vector<S: Simd, F: Factor>(
     s: S,
-    grid: Grid,
+    code_format: CodeFormat,
     random: Option<Random>,
     groups: &[[[f32; LANES]; 4]],
     factors: &[F],
     out: &mut [u8],
 ) {
-    if grid == Grid::Sign {
+    if code_format == CodeFormat::Sign {
         return signs(s, groups, out);
     }
     let factors = &factors.as_chunks::<4>().0[..groups.len()];
@@ -120,22 +120,22 @@ fn encode_vector<S: Simd, F: Factor>(
             }
         }};
     }
-    match (grid, random) {
-        (Grid::Integer(8), None) => each!(8, narrow_i8, |x, _| nearest(s, x)),
-        (Grid::Integer(4), None) => {
+    match (code_format, random) {
+        (CodeFormat::Integer(8), None) => each!(8, narrow_i8, |x, _| nearest(s, x)),
+        (CodeFormat::Integer(4), None) => {
             each!(4, narrow_i8, |x, _| clamp(s, nearest(s, x), integer_range(4, false)))
         }
-        (Grid::Integer(bits), None) => {
+        (CodeFormat::Integer(bits), None) => {
             each!(bits, narrow_i8, |x, _| clamp(s, nearest(s, x), integer_range(bits, false)));
         }
-        (Grid::Integer(bits), Some(random)) => each!(bits, narrow_i8, |x, offset| {
+        (CodeFormat::Integer(bits), Some(random)) => each!(bits, narrow_i8, |x, offset| {
             let dither = s.add_f32(random.units(s, offset), s.splat_f32(-0.5));
             clamp(s, nearest(s, s.add_f32(x, dither)), integer_range(bits, true))
         }),
-        (Grid::E2m1, _) => each!(4, narrow_u8, |x, _| s.or(saturate(s, E2M1, x), s.shr(s.sign(x), 28))),
-        (Grid::E4m3, _) => each!(8, narrow_u8, |x, _| float8(s, Minifloat::E4M3, x)),
-        (Grid::E5m2, _) => each!(8, narrow_u8, |x, _| float8(s, Minifloat::E5M2, x)),
-        (Grid::Sign, _) => {}
+        (CodeFormat::E2m1, _) => each!(4, narrow_u8, |x, _| s.or(saturate(s, E2M1, x), s.shr(s.sign(x), 28))),
+        (CodeFormat::E4m3, _) => each!(8, narrow_u8, |x, _| float8(s, Minifloat::E4M3, x)),
+        (CodeFormat::E5m2, _) => each!(8, narrow_u8, |x, _| float8(s, Minifloat::E5M2, x)),
+        (CodeFormat::Sign, _) => {}
     }
 }
 

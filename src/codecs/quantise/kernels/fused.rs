@@ -6,13 +6,13 @@
 use super::encode::{GROUP, encode, nearest, signs};
 use super::measure::{self, Extremes};
 use super::scales::{self, Scale};
-use super::{Factors, Grid};
+use super::{CodeFormat, Factors};
 use crate::simd::Isa;
 use crate::simd::dispatch::dispatch;
 use crate::simd::isa::{LANES, Simd};
 
-const BYTES: (Scale, Grid) = (Scale::Signed, Grid::Integer(8));
-const SIGNS: (Scale, Grid) = (Scale::Mean, Grid::Sign);
+const BYTES: (Scale, CodeFormat) = (Scale::Signed, CodeFormat::Integer(8));
+const SIGNS: (Scale, CodeFormat) = (Scale::Mean, CodeFormat::Sign);
 /// Blocks whose scales are chosen together.
 const BATCH: usize = 4;
 const LONGEST_BLOCK: usize = 1024;
@@ -21,7 +21,7 @@ const LONGEST_BLOCK: usize = 1024;
 /// of 64, and 0 if there is no such loop for this format and block.
 pub(crate) fn encode_blocks(
     isa: Isa,
-    format: (Scale, Grid),
+    format: (Scale, CodeFormat),
     values: &[f32],
     block: usize,
     stored: &mut [u8],
@@ -43,7 +43,7 @@ pub(crate) fn encode_blocks(
 }
 
 fn blocks_scalar(
-    format: (Scale, Grid),
+    format: (Scale, CodeFormat),
     values: &[f32],
     block: usize,
     stored: &mut [[u8; 2]],

@@ -26,7 +26,7 @@ const E2M1: Minifloat = Minifloat { mantissa_bits: 1, bias: 1, largest: 6.0, inf
 
 /// The values that a code can stand for, before scaling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Grid {
+pub(crate) enum CodeFormat {
     /// 1 and -1.
     Sign,
     /// Two's complement of this many bits, from 2 to 8.
@@ -36,7 +36,7 @@ pub(crate) enum Grid {
     E5m2,
 }
 
-impl Grid {
+impl CodeFormat {
     pub(crate) const fn bits(self) -> u32 {
         match self {
             Self::Sign => 1,
@@ -68,25 +68,35 @@ impl Grid {
 pub(crate) fn kernel_cases(cases: &mut crate::simd::kernel_case::KernelCases) {
     use crate::simd::random::Random;
 
-    let grids =
-        [Grid::Sign, Grid::E2m1, Grid::E4m3, Grid::E5m2].into_iter().chain((2..=8).map(Grid::Integer));
-    for (grid, per_value) in grids.flat_map(|grid| [(grid, false), (grid, true)]) {
-        let name = format!("{grid:?}{}", if per_value { ", a factor each" } else { "" });
+    let code_formats = [CodeFormat::Sign, CodeFormat::E2m1, CodeFormat::E4m3, CodeFormat::E5m2]
+        .into_iter()
+        .chain((2..=8).map(CodeFormat::Integer));
+    for (code_format, per_value) in
+        code_formats.flat_map(|code_format| [(code_format, false), (code_format, true)])
+    {
+        let name = format!("{code_format:?}{}", if per_value { ", a factor each" } else { "" });
         let factors: for<'a> fn(&'a [f32]) -> Factors<'a> =
             if per_value { |all| Factors::PerValue(all) } else { |all| Factors::PerVector(all) };
         cases.add(format!("encode {name}"), move |isa, input, out| {
-            encode(isa, grid, None, input.floats, factors(input.finite), out.bytes);
+            encode(isa, code_format, None, input.floats, factors(input.finite), out.bytes);
         });
-        if let Grid::Integer(2 | 8) = grid {
+        if let CodeFormat::Integer(2 | 8) = code_format {
             cases.add(format!("encode {name}, stochastic"), move |isa, input, out| {
-                encode(isa, grid, Some(Random::new(5, 9)), input.floats, factors(input.finite), out.bytes);
+                encode(
+                    isa,
+                    code_format,
+                    Some(Random::new(5, 9)),
+                    input.floats,
+                    factors(input.finite),
+                    out.bytes,
+                );
             });
         }
         for (verb, weight) in [("decode", None), ("decode and add", Some(0.3))] {
             cases.add(format!("{verb} {name}"), move |isa, input, out| {
-                let codes = &input.bytes[..grid.packed_len(out.floats.len())];
+                let codes = &input.bytes[..code_format.packed_len(out.floats.len())];
                 let sink = weight.map_or(Sink::Write(input.store), Sink::Add);
-                out.word = decode(isa, grid, codes, factors(input.finite), sink, out.floats) as u64;
+                out.word = decode(isa, code_format, codes, factors(input.finite), sink, out.floats) as u64;
             });
         }
     }

@@ -1,10 +1,10 @@
 //! Choosing, storing and reading the scales of blocks.
 //!
-//! These loops have no branches, so the compiler vectorises the same source at each level.
+//! These loops have no branches, so the compiler vectorises the same source for each instruction set.
 
 use half::bf16;
 
-use super::Grid;
+use super::CodeFormat;
 use super::measure::Extremes;
 use crate::simd::dispatch::dispatch;
 use crate::simd::{INFINITY, Isa};
@@ -26,9 +26,9 @@ pub(crate) enum Scale {
     Covering,
     /// The mean magnitude, as a bf16.
     Mean,
-    /// An `f32` that sends the largest magnitude to the grid's largest value.
+    /// An `f32` that sends the largest magnitude to the largest code.
     Float,
-    /// OCP microscaling's E8M0, which sends the largest magnitude to the grid's top binade.
+    /// OCP microscaling's E8M0, which sends the largest magnitude to the codes' top binade.
     PowerOfTwo,
 }
 
@@ -42,32 +42,36 @@ impl Scale {
         }
     }
 
-    /// The grid's value that a stored bf16 is the product for.
+    /// The code's value that a stored bf16 is the product for.
     #[inline(always)]
-    fn top(self, grid: Grid) -> f32 {
-        grid.largest() + if self == Self::Signed { 1.0 } else { 0.0 }
+    fn top(self, code_format: CodeFormat) -> f32 {
+        code_format.largest() + if self == Self::Signed { 1.0 } else { 0.0 }
     }
 }
 
-/// Stores each block's scale, and gives the factor that takes its values onto the grid.
+/// Stores each block's scale, and gives the factor that takes its values to codes.
 /// A block that is not finite gets NaN and a factor of 0, except that [`Scale::Float`] wants finite extremes.
 pub(crate) fn choose(
     isa: Isa,
-    (scale, grid): (Scale, Grid),
+    (scale, code_format): (Scale, CodeFormat),
     extremes: &[Extremes],
     stored: &mut [u8],
     factors: &mut [f32],
 ) {
     assert!(stored.len() == extremes.len() * scale.width() && factors.len() == extremes.len());
-    dispatch!(isa, choose_all(scale, grid, extremes, stored, factors), |_s| choose_all(
-        scale, grid, extremes, stored, factors
+    dispatch!(isa, choose_all(scale, code_format, extremes, stored, factors), |_s| choose_all(
+        scale,
+        code_format,
+        extremes,
+        stored,
+        factors
     ));
 }
 
 #[inline(always)]
 pub(super) fn choose_all(
     scale: Scale,
-    grid: Grid,
+    code_format: CodeFormat,
     extremes: &[Extremes],
     stored: &mut [u8],
     factors: &mut [f32],
@@ -79,11 +83,11 @@ pub(super) fn choose_all(
             }
         };
     }
-    let top = scale.top(grid);
+    let top = scale.top(code_format);
     match scale {
         Scale::Signed => {
             // With few levels, clipping the extreme a little for a finer step pays; with many it does not.
-            let rounding = if grid.bits() > 6 { 0x7FFF } else { 0 };
+            let rounding = if code_format.bits() > 6 { 0x7FFF } else { 0 };
             let stretch = top / (top - 0.5);
             each!(|block| {
                 // The other side has one level fewer, and must stay within half a step of its last.
@@ -131,14 +135,19 @@ pub(crate) fn store_means(means: &[f32], stored: &mut [u8]) {
     }
 }
 
-/// The factor that takes the grid back to each block's values.
-pub(crate) fn read(isa: Isa, (scale, grid): (Scale, Grid), stored: &[u8], factors: &mut [f32]) {
+/// The factor that takes codes back to each block's values.
+pub(crate) fn read(isa: Isa, (scale, code_format): (Scale, CodeFormat), stored: &[u8], factors: &mut [f32]) {
     assert_eq!(stored.len(), factors.len() * scale.width());
-    dispatch!(isa, read_all(scale, grid, stored, factors), |_s| read_all(scale, grid, stored, factors));
+    dispatch!(isa, read_all(scale, code_format, stored, factors), |_s| read_all(
+        scale,
+        code_format,
+        stored,
+        factors
+    ));
 }
 
 #[inline(always)]
-fn read_all(scale: Scale, grid: Grid, stored: &[u8], factors: &mut [f32]) {
+fn read_all(scale: Scale, code_format: CodeFormat, stored: &[u8], factors: &mut [f32]) {
     macro_rules! each {
         (|$bytes:ident| $factor:expr) => {
             for (&$bytes, factor) in stored.as_chunks().0.iter().zip(factors) {
@@ -146,7 +155,7 @@ fn read_all(scale: Scale, grid: Grid, stored: &[u8], factors: &mut [f32]) {
             }
         };
     }
-    let top = scale.top(grid);
+    let top = scale.top(code_format);
     match scale {
         Scale::Signed | Scale::Covering | Scale::Mean => {
             each!(|bytes| f32::from_bits(u32::from(u16::from_le_bytes(bytes)) << 16) / top);
@@ -164,10 +173,10 @@ fn read_all(scale: Scale, grid: Grid, stored: &[u8], factors: &mut [f32]) {
 #[cfg(test)]
 pub(super) fn kernel_cases(cases: &mut crate::simd::kernel_case::KernelCases) {
     for format @ (scale, _) in [
-        (Scale::Signed, Grid::Integer(8)),
-        (Scale::Covering, Grid::Integer(4)),
-        (Scale::Float, Grid::E4m3),
-        (Scale::PowerOfTwo, Grid::E2m1),
+        (Scale::Signed, CodeFormat::Integer(8)),
+        (Scale::Covering, CodeFormat::Integer(4)),
+        (Scale::Float, CodeFormat::E4m3),
+        (Scale::PowerOfTwo, CodeFormat::E2m1),
     ] {
         cases.add(format!("choose {scale:?} scales"), move |isa, input, out| {
             let count = input.floats.len() / 4;

@@ -1,4 +1,4 @@
-//! What entropy coders need beyond [`Simd`]: byte lanes, table look-ups and moves under a mask.
+//! What entropy coders need beyond [`Simd`]: byte lanes, table look-ups and compress and expand.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
@@ -39,7 +39,7 @@ pub(crate) trait ByteOps: Simd {
     fn zip_quarters(self, even: Self::Vector, odd: Self::Vector) -> [Self::Vector; 2];
 
     fn div_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
-    /// Shifts a 16-bit word from the front of `words` into each marked lane, and counts the bytes taken.
+    /// Shifts a 16-bit word from the front of `words` into each selected lane, and counts the bytes taken.
     fn pull_words(self, a: Self::Vector, mask: Self::Mask, words: &[u8; 32]) -> (Self::Vector, usize);
     /// Undoes [`Self::pull_words`], writing to the back of `words`, whose rest is left undefined.
     fn push_words(self, a: Self::Vector, mask: Self::Mask, words: &mut [u8; 32]) -> (Self::Vector, usize);
@@ -73,7 +73,7 @@ pub(crate) trait CompressExpand: Copy {
     type Simd: ByteOps;
 
     fn simd(self) -> Self::Simd;
-    /// Moves the bytes that `keep` marks to the front of `to`, whose rest is left undefined.
+    /// Moves the bytes that `keep` selects to the front of `to`, whose rest is left undefined.
     fn compress_u8(self, from: &[u8; BYTES], keep: u64, to: &mut [u8; BYTES]);
     /// Undoes [`Self::compress_u8`], with 0 in the other places. `spread` is `keep`, spread.
     fn expand_u8(self, from: &[u8; BYTES], keep: u64, spread: Vector<Self>) -> Vector<Self>;
@@ -85,15 +85,15 @@ type Vector<M> = <<M as CompressExpand>::Simd as Simd>::Vector;
 #[repr(align(64))]
 struct Shuffles<const LEN: usize>([[u8; LEN]; 256]);
 
-/// Builds [`Shuffles`] from a statement about the `$rank`th set bit, `$lane`, of a mask with `$count` set.
+/// Builds [`Shuffles`] from a statement about the `$nth`th set bit, `$lane`, of a mask with `$count` set.
 macro_rules! shuffles {
-    (|$row:ident, $lane:ident, $rank:ident, $count:pat_param| $place:expr) => {{
+    (|$row:ident, $lane:ident, $nth:ident, $count:pat_param| $place:expr) => {{
         let mut rows = [[0x80; _]; 256];
         let mut mask = 0usize;
         while mask < 256 {
             let ($row, $count, mut left) = (&mut rows[mask], mask.count_ones() as usize, mask);
             while left != 0 {
-                let ($lane, $rank) = (left.trailing_zeros() as usize, (mask ^ left).count_ones() as usize);
+                let ($lane, $nth) = (left.trailing_zeros() as usize, (mask ^ left).count_ones() as usize);
                 $place;
                 left &= left - 1;
             }
@@ -103,19 +103,19 @@ macro_rules! shuffles {
     }};
 }
 
-/// Marked bytes move to the front.
-static COMPRESS_BYTES: Shuffles<8> = shuffles!(|row, lane, rank, _| row[rank] = lane as u8);
+/// Selected bytes move to the front.
+static COMPRESS_BYTES: Shuffles<8> = shuffles!(|row, lane, nth, _| row[nth] = lane as u8);
 
-/// Marked 16-bit lanes move to the back.
-static PUSH_WORDS: Shuffles<16> = shuffles!(|row, lane, rank, count| {
-    row[2 * (8 - count + rank)] = 2 * lane as u8;
-    row[2 * (8 - count + rank) + 1] = 2 * lane as u8 + 1;
+/// Selected 16-bit lanes move to the back.
+static PUSH_WORDS: Shuffles<16> = shuffles!(|row, lane, nth, count| {
+    row[2 * (8 - count + nth)] = 2 * lane as u8;
+    row[2 * (8 - count + nth) + 1] = 2 * lane as u8 + 1;
 });
 
-/// Leading 16-bit words move to the marked 32-bit lanes.
-static PULL_WORDS: Shuffles<32> = shuffles!(|row, lane, rank, _| {
-    row[4 * lane] = 2 * rank as u8;
-    row[4 * lane + 1] = 2 * rank as u8 + 1;
+/// Leading 16-bit words move to the selected 32-bit lanes.
+static PULL_WORDS: Shuffles<32> = shuffles!(|row, lane, nth, _| {
+    row[4 * lane] = 2 * nth as u8;
+    row[4 * lane + 1] = 2 * nth as u8 + 1;
 });
 
 /// Within a quarter, the even bytes and then the odd ones.

@@ -1,44 +1,46 @@
-//! A prefix code laid out level by level, so that vectors can take 64 symbols at a time.
+//! A prefix code laid out stage by stage, so that vectors can take 64 symbols at a time.
 //!
-//! The first sieve gives every symbol a short digit, which either names it or passes it on to the next
-//! sieve. What passes them all is stored as bytes. On exponents this is within 0.01 bit of a Huffman code.
+//! The first stage gives every symbol a short digit, which either names it or passes it on to the next
+//! stage. What passes them all is stored as bytes. On exponents this is within 0.01 bit of a Huffman code.
+
+pub(crate) mod kernels;
 
 use super::Histogram;
-use super::bit_planes::kernels::{self, PrefixStage};
 use super::bit_planes::{self, Stored};
 use super::bits::{BitReader, BitWriter};
 use crate::error::Result;
 use crate::simd::{Isa, Prefetcher};
 use crate::wire::Reader;
+use kernels::PrefixStage;
 
-const MAX_SIEVES: usize = 7;
+const MAX_STAGES: usize = 7;
 const MAX_WIDTH: usize = 4;
-/// The symbols that a cascade can name are this many, and consecutive.
+/// The symbols that a code can name are this many, and consecutive.
 const WINDOW: usize = 16;
 
-/// The bits a symbol that a sieve must save to be worth its padding and its time.
-const SIEVE_PENALTY: f64 = 0.002;
+/// The bits a symbol that a stage must save to be worth its padding and its time.
+const STAGE_PENALTY: f64 = 0.002;
 /// The bits that it must save besides, for each symbol that goes through it.
 const VISIT_PENALTY: f64 = 0.04;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct PrefixCode {
     base: u8,
-    sieves: Vec<PrefixStage>,
+    stages: Vec<PrefixStage>,
 }
 
 impl PrefixCode {
     /// More than [`Self::write`] takes.
-    pub(crate) const MAX_STORED_LEN: usize = 2 + MAX_SIEVES * 8;
+    pub(crate) const MAX_STORED_LEN: usize = 2 + MAX_STAGES * 8;
 
-    /// A sieve of each width in turn names the next of `offsets`, which count from `base`.
+    /// A stage of each width in turn names the next of `offsets`, which count from `base`.
     pub(crate) fn new(base: u8, widths: &[usize], offsets: &[u8]) -> Self {
         let mut offsets = offsets.iter().copied();
-        let sieves = widths.iter().map(|&width| sieve(base, width, &mut offsets));
-        Self { base, sieves: sieves.collect() }
+        let stages = widths.iter().map(|&width| new_stage(base, width, &mut offsets));
+        Self { base, stages: stages.collect() }
     }
 
-    /// The best cascade for the counted symbols. It can code any other symbol too.
+    /// The best code for the counted symbols. It can code any other symbol too.
     pub(crate) fn fit(histogram: &Histogram) -> Self {
         let count = |base: u8, offset: u8| u64::from(histogram.0[usize::from(base.wrapping_add(offset))]);
         // Among windows that hold equally much, the one with its mass nearest the middle has room for tails.
@@ -61,21 +63,21 @@ impl PrefixCode {
         for (named, &offset) in offsets.iter().enumerate() {
             passing[named + 1] = passing[named] - count(base, offset) as f64 / total;
         }
-        // `best[sieves][named]` is the least cost of those symbols with so many sieves left, and the first's width.
-        let mut best = [passing.map(|share| (8.0 * share, 0)); MAX_SIEVES + 1];
-        for sieves in 1..=MAX_SIEVES {
+        // `best[stages][named]` is the least cost of those symbols with so many stages left, and the first's width.
+        let mut best = [passing.map(|share| (8.0 * share, 0)); MAX_STAGES + 1];
+        for stages in 1..=MAX_STAGES {
             for (named, width) in
                 (0..WINDOW).flat_map(|named| (1..=MAX_WIDTH).map(move |width| (named, width)))
             {
-                let Some(&(later, _)) = best[sieves - 1].get(named + (1 << width) - 1) else { continue };
-                let cost = passing[named] * (width as f64 + VISIT_PENALTY) + SIEVE_PENALTY + later;
-                if cost < best[sieves][named].0 {
-                    best[sieves][named] = (cost, width);
+                let Some(&(later, _)) = best[stages - 1].get(named + (1 << width) - 1) else { continue };
+                let cost = passing[named] * (width as f64 + VISIT_PENALTY) + STAGE_PENALTY + later;
+                if cost < best[stages][named].0 {
+                    best[stages][named] = (cost, width);
                 }
             }
         }
         let (mut widths, mut named) = (Vec::new(), 0);
-        while let (_, width @ 1..) = best[MAX_SIEVES - widths.len()][named] {
+        while let (_, width @ 1..) = best[MAX_STAGES - widths.len()][named] {
             widths.push(width);
             named += (1 << width) - 1;
         }
@@ -85,31 +87,31 @@ impl PrefixCode {
     /// The bits that the counted symbols would take.
     pub(crate) fn cost_bits(&self, histogram: &Histogram) -> f64 {
         let (mut passing, mut bits) = (histogram.total(), 0);
-        for sieve in &self.sieves {
-            bits += passing * sieve.width as u64;
+        for stage in &self.stages {
+            bits += passing * stage.width as u64;
             passing -=
-                named(sieve).iter().map(|&symbol| u64::from(histogram.0[usize::from(symbol)])).sum::<u64>();
+                named(stage).iter().map(|&symbol| u64::from(histogram.0[usize::from(symbol)])).sum::<u64>();
         }
         (bits + 8 * passing) as f64
     }
 
     pub(crate) fn write(&self, writer: &mut BitWriter) {
         writer.put(self.base.into(), 8);
-        writer.put(self.sieves.len() as u32, 3);
-        for sieve in &self.sieves {
-            writer.put(sieve.width as u32 - 1, 2);
-            named(sieve).iter().for_each(|symbol| writer.put(symbol.wrapping_sub(self.base).into(), 4));
+        writer.put(self.stages.len() as u32, 3);
+        for stage in &self.stages {
+            writer.put(stage.width as u32 - 1, 2);
+            named(stage).iter().for_each(|symbol| writer.put(symbol.wrapping_sub(self.base).into(), 4));
         }
     }
 
-    /// Any bits make a cascade that is safe to decode with.
+    /// Any bits make a code that is safe to decode with.
     pub(crate) fn read(reader: &mut BitReader) -> Self {
         let base = reader.get(8) as u8;
-        let sieves = (0..reader.get(3)).map(|_| {
+        let stages = (0..reader.get(3)).map(|_| {
             let width = reader.get(2) as usize + 1;
-            sieve(base, width, &mut std::iter::repeat_with(|| reader.get(4) as u8))
+            new_stage(base, width, &mut std::iter::repeat_with(|| reader.get(4) as u8))
         });
-        Self { base, sieves: sieves.collect() }
+        Self { base, stages: stages.collect() }
     }
 
     /// About how many steps coding `len` symbols takes of each [`Prefetcher`].
@@ -119,7 +121,7 @@ impl PrefixCode {
 
     /// The room that [`Self::encode`] needs for `len` symbols.
     pub(crate) const fn room(len: usize) -> usize {
-        (len + 64) * (MAX_SIEVES * MAX_WIDTH + 8).div_ceil(8)
+        (len + 64) * (MAX_STAGES * MAX_WIDTH + 8).div_ceil(8)
     }
 
     /// Codes the first `len` of the padded `symbols` and counts the bytes. Both `spares` are as long.
@@ -130,18 +132,18 @@ impl PrefixCode {
         mut len: usize,
         spares: [&mut [u8]; 2],
         out: &mut [u8],
-        ahead: &mut [Prefetcher; 2],
+        prefetch: &mut [Prefetcher; 2],
     ) -> usize {
         let ([mut passed, mut earlier], mut symbols, mut at) = (spares, Some(symbols), 0);
-        for sieve in &self.sieves {
+        for stage in &self.stages {
             let groups = bit_planes::groups(symbols.take().unwrap_or(earlier), len);
             let planes = out[at..].as_chunks_mut().0;
-            let mut count = kernels::sift(isa, sieve, groups, planes, passed, ahead);
+            let mut count = kernels::encode(isa, stage, groups, planes, passed, prefetch);
             if !len.is_multiple_of(64) {
-                let last = &planes[len / 64 * sieve.width..][..sieve.width];
+                let last = &planes[len / 64 * stage.width..][..stage.width];
                 count -= (!kernels::named(last) >> (len % 64)).count_ones() as usize;
             }
-            at += bit_planes::trim(&mut out[at..], len, sieve.width);
+            at += bit_planes::trim(&mut out[at..], len, stage.width);
             (passed, earlier, len) = (earlier, passed, count);
         }
         out[at..][..len].copy_from_slice(&symbols.unwrap_or(earlier)[..len]);
@@ -156,39 +158,39 @@ impl PrefixCode {
         mut len: usize,
         symbols: &mut [u8],
         spare: &mut [u8],
-        ahead: &mut Prefetcher,
+        prefetch: &mut Prefetcher,
     ) -> Result<()> {
-        let mut levels = [Stored::default(); MAX_SIEVES];
-        for (sieve, stored) in self.sieves.iter().zip(&mut levels) {
-            *stored = Stored::read(reader, len, sieve.width)?;
-            len -= kernels::count_named(isa, stored.whole, sieve.width);
+        let mut stored_stages = [Stored::default(); MAX_STAGES];
+        for (stage, stored) in self.stages.iter().zip(&mut stored_stages) {
+            *stored = Stored::read(reader, len, stage.width)?;
+            len -= kernels::count_named(isa, stored.whole, stage.width);
             len -= kernels::named(&stored.last).count_ones() as usize;
         }
-        // The buffers take turns, in such an order that the first sieve fills `symbols`.
+        // The buffers take turns, in such an order that the first stage fills `symbols`.
         let (mut passed, mut merged) =
-            if self.sieves.len().is_multiple_of(2) { (symbols, spare) } else { (spare, symbols) };
+            if self.stages.len().is_multiple_of(2) { (symbols, spare) } else { (spare, symbols) };
         passed[..len].copy_from_slice(reader.take(len)?);
-        for (sieve, stored) in self.sieves.iter().zip(&levels).rev() {
+        for (stage, stored) in self.stages.iter().zip(&stored_stages).rev() {
             let (whole, last) = stored.places(merged);
-            let taken = kernels::merge(isa, sieve, stored.whole, passed, whole, ahead);
-            kernels::merge(isa, sieve, &stored.last, &passed[taken..], last, ahead);
+            let taken = kernels::decode(isa, stage, stored.whole, passed, whole, prefetch);
+            kernels::decode(isa, stage, &stored.last, &passed[taken..], last, prefetch);
             (passed, merged) = (merged, passed);
         }
         Ok(())
     }
 }
 
-fn sieve(base: u8, width: usize, offsets: &mut impl Iterator<Item = u8>) -> PrefixStage {
-    let mut sieve = PrefixStage { width, base, digits: [0; 16], symbols: [0; 16] };
+fn new_stage(base: u8, width: usize, offsets: &mut impl Iterator<Item = u8>) -> PrefixStage {
+    let mut stage = PrefixStage { width, base, digits: [0; 16], symbols: [0; 16] };
     for (digit, offset) in (1..1 << width).zip(offsets) {
-        sieve.digits[usize::from(offset)] = digit;
-        sieve.symbols[usize::from(digit)] = base.wrapping_add(offset);
+        stage.digits[usize::from(offset)] = digit;
+        stage.symbols[usize::from(digit)] = base.wrapping_add(offset);
     }
-    sieve
+    stage
 }
 
-fn named(sieve: &PrefixStage) -> &[u8] {
-    &sieve.symbols[1..1 << sieve.width]
+fn named(stage: &PrefixStage) -> &[u8] {
+    &stage.symbols[1..1 << stage.width]
 }
 
 #[cfg(test)]
@@ -217,15 +219,15 @@ mod tests {
             vec![9; 3000],
         ];
         for (fitted, source) in sources.iter().flat_map(|a| sources.iter().map(move |b| (a, b))) {
-            let (cascade, mut stored) = (PrefixCode::fit(&counted(fitted)), [0; PrefixCode::MAX_STORED_LEN]);
-            cascade.write(&mut BitWriter::new(&mut stored));
-            assert_eq!(PrefixCode::read(&mut BitReader::new(&stored)), cascade);
+            let (code, mut stored) = (PrefixCode::fit(&counted(fitted)), [0; PrefixCode::MAX_STORED_LEN]);
+            code.write(&mut BitWriter::new(&mut stored));
+            assert_eq!(PrefixCode::read(&mut BitReader::new(&stored)), code);
             for len in [0, 1, 8, 63, 64, 65, 1000, 3000] {
-                let code = |isa, filler| {
+                let round_trip = |isa, filler| {
                     let padded = [&source[..len], &[filler; PADDING]].concat();
                     let (mut spares, mut out) =
                         ([padded.clone(), padded.clone()], vec![filler; PrefixCode::room(len)]);
-                    let used = cascade.encode(
+                    let used = code.encode(
                         isa,
                         &padded,
                         len,
@@ -234,15 +236,13 @@ mod tests {
                         &mut [Prefetcher::default(); 2],
                     );
                     let ([symbols, spare], mut reader) = (&mut spares, Reader::new(&out[..used], "test"));
-                    cascade
-                        .decode(isa, &mut reader, len, symbols, spare, &mut Prefetcher::default())
-                        .unwrap();
+                    code.decode(isa, &mut reader, len, symbols, spare, &mut Prefetcher::default()).unwrap();
                     assert!(symbols[..len] == source[..len] && reader.rest().is_empty());
                     out[..used].to_vec()
                 };
-                let expected = code(Isa::Scalar, 0);
-                Isa::available().for_each(|isa| assert_eq!(code(isa, 0xFE), expected));
-                let estimate = cascade.cost_bits(&counted(&source[..len])) as usize / 8;
+                let expected = round_trip(Isa::Scalar, 0);
+                Isa::available().for_each(|isa| assert_eq!(round_trip(isa, 0xFE), expected));
+                let estimate = code.cost_bits(&counted(&source[..len])) as usize / 8;
                 assert!((estimate..estimate + 20).contains(&expected.len()));
             }
         }

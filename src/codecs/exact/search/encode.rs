@@ -1,10 +1,10 @@
 //! Writing chunks.
 
-use super::block::{BLOCK_LEN, Buffers, Header, Memory, Mode, Zeros};
-use super::patterns::{self, Pattern};
-use super::rows::Rows;
-use super::scheme::{Coder, Scheme};
 use crate::codec::{ChunkCx, ChunkEncoder, Domain, Values};
+use crate::codecs::exact::format::patterns::{self, Pattern};
+use crate::codecs::exact::format::rows::Rows;
+use crate::codecs::exact::format::scheme::{FieldCoder, Scheme};
+use crate::codecs::exact::format::tile::{Mode, TILE_LEN, ThreadMemory, TileBuffers, TileHeader, Zeros};
 use crate::entropy::byte_rans::{self, EncodeTable};
 use crate::entropy::{Bitmap, PADDING, PrefixCode, bit_planes, bitmap};
 use crate::error::Result;
@@ -17,24 +17,24 @@ use crate::wire::write_varint;
 const ELEMENTS_PER_ZERO: usize = 1024;
 
 /// A scheme, and what guides an encoder in using it.
-pub(super) struct Plan {
+pub(super) struct EncoderPlan {
     pub(super) scheme: Scheme,
-    /// Whether blocks that have zeros leave them out.
+    /// Whether tiles that have zeros leave them out.
     pub(super) omits_zeros: bool,
     /// What each field's coder is expected to spend on a symbol.
     pub(super) coded_bits: [f32; MAX_FIELDS],
 }
 
-pub(super) struct Encoder {
-    plan: Plan,
+pub(crate) struct Encoder {
+    plan: EncoderPlan,
     /// For each field that rANS codes.
     tables: Vec<Option<EncodeTable>>,
-    /// What each chunk is tried as, besides blocks.
+    /// What each chunk is tried as, besides tiles.
     pub(super) pattern: Option<Pattern>,
 }
 
 impl Encoder {
-    pub(super) fn new(plan: Plan) -> Self {
+    pub(super) fn new(plan: EncoderPlan) -> Self {
         let tables = plan.scheme.models().map(|model| model.map(EncodeTable::new)).collect();
         Self { plan, tables, pattern: None }
     }
@@ -48,29 +48,29 @@ impl Encoder {
         &self,
         elements: &[u8],
         out: &mut [u8],
-        memory: &mut Memory,
+        memory: &mut ThreadMemory,
         cx: &ChunkCx,
     ) -> Result<Option<usize>> {
-        let (cut, range) = (self.scheme().cut, cx.range());
+        let (field_layout, range) = (self.scheme().field_layout, cx.range());
         let stream_count = self.tables.iter().flatten().count();
         let mut room = grown(&mut memory.streams, stream_count * range.len())?.chunks_exact_mut(range.len());
         let mut stream_of = |field: usize| {
             self.tables.get(field).and_then(|tables| tables.as_ref().and_then(|_| room.next()))
         };
-        let mut writer = BlockWriter {
+        let mut writer = TileWriter {
             plan: &self.plan,
             isa: cx.isa,
-            buffers: Buffers::new(&mut memory.buffers, cut, range.len())?,
+            buffers: TileBuffers::new(&mut memory.buffers, field_layout, range.len())?,
             streams: std::array::from_fn(|field| (stream_of(field).unwrap_or_default(), 0)),
-            direct: self.plan.coded_bits[..cut.field_count() - 1]
+            direct: self.plan.coded_bits[..field_layout.field_count() - 1]
                 .iter()
                 .take_while(|&&bits| bits == 8.0)
                 .count(),
-            ahead: Prefetcher::default(),
+            prefetcher: Prefetcher::default(),
         };
         let mut at = if stream_count > 0 { size_of::<u32>() } else { 0 };
-        for (start, block) in range.step_by(BLOCK_LEN).zip(elements.chunks(BLOCK_LEN * cut.width())) {
-            at += writer.write(start, block, &mut out[at..]);
+        for (start, tile) in range.step_by(TILE_LEN).zip(elements.chunks(TILE_LEN * field_layout.width())) {
+            at += writer.write(start, tile, &mut out[at..]);
             if at >= elements.len() {
                 return Ok(None);
             }
@@ -103,19 +103,21 @@ impl ChunkEncoder for Encoder {
         Domain::Elements
     }
 
-    /// A block can start just short of the raw length, and try its last field before it gives up.
+    /// A tile can start just short of the raw length, and try its last field before it gives up.
     fn max_len(&self, len: usize) -> usize {
-        let (cut, block) = (self.scheme().cut, len.min(BLOCK_LEN));
-        let last_block =
-            cut.field_count() * block + 2 * Bitmap::room(block) + PrefixCode::room(block) + Rows::SCALES_ROOM;
-        len * cut.width() + last_block + 2 * PADDING
+        let (field_layout, tile) = (self.scheme().field_layout, len.min(TILE_LEN));
+        let last_tile = field_layout.field_count() * tile
+            + 2 * Bitmap::room(tile)
+            + PrefixCode::room(tile)
+            + Rows::SCALES_ROOM;
+        len * field_layout.width() + last_tile + 2 * PADDING
     }
 
     fn encode(&self, values: Values, out: &mut [u8], cx: &mut ChunkCx) -> Result<usize> {
         let elements = values.bytes();
-        out[0] = patterns::BLOCKS;
+        out[0] = patterns::TILES;
         let coded =
-            cx.scratch(|memory: &mut Memory, cx| self.try_encode(elements, &mut out[1..], memory, cx))?;
+            cx.scratch(|memory: &mut ThreadMemory, cx| self.try_encode(elements, &mut out[1..], memory, cx))?;
         let mut len = coded.map_or(elements.len(), |len| 1 + len);
         if let Some(pattern) = self.pattern {
             len = pattern.encode_if_shorter(elements, &mut out[..len], cx)?;
@@ -127,25 +129,25 @@ impl ChunkEncoder for Encoder {
     }
 }
 
-struct BlockWriter<'a> {
-    plan: &'a Plan,
+struct TileWriter<'a> {
+    plan: &'a EncoderPlan,
     isa: Isa,
-    buffers: Buffers<'a>,
+    buffers: TileBuffers<'a>,
     /// For each field, room for the symbols that rANS is to code, and how many there are so far.
     streams: [(&'a mut [u8], usize); MAX_FIELDS],
-    /// How many of the lowest fields the last block left as they were. On the bet that the next will too,
-    /// they are cut straight into the output.
+    /// How many of the lowest fields the last tile stored raw. The next is likely to as well, so they are
+    /// split straight into the output, and copied back if not.
     direct: usize,
-    /// The next block.
-    ahead: Prefetcher,
+    /// Fetches the next tile.
+    prefetcher: Prefetcher,
 }
 
-impl BlockWriter<'_> {
-    /// Writes the block whose first element is the tensor's `start`th, and counts the bytes.
+impl TileWriter<'_> {
+    /// Writes the tile whose first element is the tensor's `start`th, and counts the bytes.
     fn write(&mut self, start: usize, elements: &[u8], out: &mut [u8]) -> usize {
-        let (isa, cut) = (self.isa, self.plan.scheme.cut);
-        let (len, top) = (elements.len() / cut.width(), cut.field_count() - 1);
-        let (header_bytes, out) = out.split_at_mut(Header::len(cut));
+        let (isa, field_layout) = (self.isa, self.plan.scheme.field_layout);
+        let (len, top) = (elements.len() / field_layout.width(), field_layout.field_count() - 1);
+        let (header_bytes, out) = out.split_at_mut(TileHeader::len(field_layout));
 
         let mut targets = self.buffers.fields.each_mut().map(|field| &mut **field);
         targets
@@ -153,25 +155,26 @@ impl BlockWriter<'_> {
             .zip(out.chunks_exact_mut(len))
             .take(self.direct)
             .for_each(|(target, place)| *target = place);
-        byte_split::split(isa, cut, elements, &mut targets);
-        self.ahead = Prefetcher::after(elements, PrefixCode::steps(len));
+        byte_split::split(isa, field_layout, elements, &mut targets);
+        self.prefetcher = Prefetcher::after(elements, PrefixCode::steps(len));
 
         let enough = len / ELEMENTS_PER_ZERO + 1;
-        let suspected = self.plan.omits_zeros && self.buffers.count_suspects(isa, cut, len) >= enough;
+        let may_have_zeros =
+            self.plan.omits_zeros && self.buffers.count_zero_exponents(isa, field_layout, len) >= enough;
         let placed = out.chunks_exact(len).take(self.direct);
-        if suspected || !placed.clone().all(|bytes| is_noise(isa, bytes)) {
+        if may_have_zeros || !placed.clone().all(|bytes| is_noise(isa, bytes)) {
             for (field, bytes) in self.buffers.fields.iter_mut().zip(placed) {
                 field[..len].copy_from_slice(bytes);
             }
             self.direct = 0;
         }
-        let (mut header, mut at) = (Header::default(), self.direct * len);
+        let (mut header, mut at) = (TileHeader::default(), self.direct * len);
         let (mut zeros, mut kept, mut count) =
-            (suspected.then(|| self.buffers.find_zeros(isa, cut, len)), None, len);
+            (may_have_zeros.then(|| self.buffers.find_zeros(isa, field_layout, len)), None, len);
         if let Some(Zeros { all, negative }) = zeros.as_mut().filter(|zeros| zeros.all.count(isa) >= enough) {
-            header = Header::WITHOUT_ZEROS;
-            for marks in std::iter::once(&*all).chain(&*negative) {
-                at += marks.write(isa, &mut out[at..]);
+            header = TileHeader::WITHOUT_ZEROS;
+            for bitmap in std::iter::once(&*all).chain(&*negative) {
+                at += bitmap.write(isa, &mut out[at..]);
             }
             all.invert();
             (kept, count) = (Some(&*all), all.count(isa));
@@ -180,7 +183,7 @@ impl BlockWriter<'_> {
         if count > 0 {
             let mut scales = ([0; Rows::SCALES_ROOM], 0);
             if let Some((rows, start)) = self.plan.scheme.sections.find(start) {
-                let Buffers { fields, spares } = &mut self.buffers;
+                let TileBuffers { fields, spares } = &mut self.buffers;
                 scales.1 = rows.subtract(isa, (start, len), fields[top], spares[0], &mut scales.0);
                 self.buffers.adopt_spare(top);
             }
@@ -196,9 +199,9 @@ impl BlockWriter<'_> {
             at += scales.1;
         }
         let stays_raw = |&field: &usize| {
-            header.mode(field) == Mode::Raw && matches!(self.plan.scheme.coders[field], Coder::None)
+            header.mode(field) == Mode::Raw && matches!(self.plan.scheme.coders[field], FieldCoder::None)
         };
-        self.direct = if suspected { 0 } else { (0..top).take_while(stays_raw).count() };
+        self.direct = if may_have_zeros { 0 } else { (0..top).take_while(stays_raw).count() };
         header_bytes.copy_from_slice(&header.0.to_le_bytes()[..header_bytes.len()]);
         header_bytes.len() + at
     }
@@ -212,7 +215,7 @@ impl BlockWriter<'_> {
         let plain_len = bit_planes::packed_len(len, varying).min(len);
         let coder = &self.plan.scheme.coders[field];
         let expected_len = match coder {
-            Coder::None => plain_len,
+            FieldCoder::None => plain_len,
             _ => (self.plan.coded_bits[field] * len as f32) as usize / 8,
         };
         if varying != 0 && has_zero_run(bytes) {
@@ -224,19 +227,19 @@ impl BlockWriter<'_> {
             }
         }
         match coder {
-            Coder::Rans(_) if expected_len < plain_len && varying != 0 => {
+            FieldCoder::Rans(_) if expected_len < plain_len && varying != 0 => {
                 let (stream, count) = &mut self.streams[field];
                 stream[*count..][..len].copy_from_slice(bytes);
                 *count += len;
                 return (Mode::Coded, 0);
             }
-            Coder::PrefixCode(cascade) if varying != 0 => {
-                let next_output = &out[..out.len().min(self.plan.scheme.cut.width() * len)];
-                let ahead = &mut [
+            FieldCoder::PrefixCode(code) if varying != 0 => {
+                let next_output = &out[..out.len().min(self.plan.scheme.field_layout.width() * len)];
+                let prefetcher = &mut [
                     Prefetcher::over(next_output, PrefixCode::steps(len)),
-                    std::mem::take(&mut self.ahead),
+                    std::mem::take(&mut self.prefetcher),
                 ];
-                let written = cascade.encode(isa, padded, len, [spare, other], out, ahead);
+                let written = code.encode(isa, padded, len, [spare, other], out, prefetcher);
                 if written < plain_len {
                     return (Mode::Coded, written);
                 }

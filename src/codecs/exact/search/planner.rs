@@ -1,14 +1,14 @@
 //! Choosing a tensor's [`Scheme`] from a sample of it.
 
-use super::block::Memory;
 use super::columns::{self, Matrix};
-use super::encode::{Encoder, Plan};
-use super::rows::Rows;
-use super::sample::{Sample, Sampler, Survey};
-use super::scheme::{Coder, Scheme};
-use super::sections::Sections;
+use super::encode::{Encoder, EncoderPlan};
+use super::sample::{Sample, SampleConfig, Sampler};
 use super::{patterns, periods};
 use crate::codec::{PlanCx, RECORD_OVERHEAD};
+use crate::codecs::exact::format::rows::Rows;
+use crate::codecs::exact::format::scheme::{FieldCoder, Scheme};
+use crate::codecs::exact::format::sections::Sections;
+use crate::codecs::exact::format::tile::ThreadMemory;
 use crate::entropy::byte_rans::Model;
 use crate::entropy::{Bitmap, Histogram, PrefixCode};
 use crate::error::Result;
@@ -20,9 +20,19 @@ const MIN_PLANNED_FLOATS: usize = 2048;
 const MIN_PLANNED_OTHERS: usize = 64;
 /// What the standard scheme spends on an exponent.
 const STANDARD_EXPONENT_BITS: f32 = 2.7;
+/// The fast effort samples one element in so many, within bounds that keep planning to a tenth of the time.
+const ELEMENTS_PER_SAMPLED: usize = 64;
+const FAST_SAMPLE_LENS: (usize, usize) = (1 << 11, 1 << 14);
+const SMALL_SAMPLE_LEN: usize = 1 << 18;
+/// Leaving out the zeros of integers must bring the size below this share, to pay for its time.
+const WITHOUT_ZEROS_SHARE: f64 = 0.99;
+/// Miller and Madow's correction: a sample's entropy is low by `1 / (2 ln 2)` bit for each symbol in it.
+const BIAS_BITS_PER_SYMBOL: f64 = 0.72;
+/// What the states of rANS streams add to each symbol.
+const RANS_STATE_BITS: f64 = 0.01;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Effort {
+pub(crate) enum Effort {
     Fast,
     Small,
 }
@@ -35,19 +45,20 @@ impl Effort {
 }
 
 /// A scheme that would take more is not used.
-pub(super) fn max_side_info_len(layout: &Layout) -> usize {
+pub(crate) fn max_side_info_len(layout: &Layout) -> usize {
     (layout.byte_len() / 4).min(4096 + layout.len() / 16).min(1 << 19)
 }
 
 /// Chooses a scheme and writes it to the side information, unless it is the standard one.
-pub(super) fn plan(input: &TensorView, effort: Effort, cx: &mut PlanCx) -> Result<Encoder> {
+pub(crate) fn plan(input: &TensorView, effort: Effort, cx: &mut PlanCx) -> Result<Encoder> {
     let (layout, isa) = (input.layout(), cx.isa());
-    let cut = Scheme::cut(layout.type_ex());
-    if layout.len() >= if cut.has_exponent() { MIN_PLANNED_FLOATS } else { MIN_PLANNED_OTHERS } {
-        let sections = if cut.has_exponent() { fit_sections(input, cx)? } else { Sections::default() };
-        let plan = cx.scratch(|memory: &mut Memory, _| {
+    let field_layout = Scheme::field_layout(layout.type_ex());
+    if layout.len() >= if field_layout.has_exponent() { MIN_PLANNED_FLOATS } else { MIN_PLANNED_OTHERS } {
+        let sections =
+            if field_layout.has_exponent() { fit_sections(input, cx)? } else { Sections::default() };
+        let plan = cx.scratch(|memory: &mut ThreadMemory, _| {
             Sampler::new(input, isa, memory)
-                .map(|sampler| Planner { sampler, layout, cut, effort }.fit(sections))
+                .map(|sampler| Planner { sampler, layout, field_layout, effort }.fit(sections))
         })?;
         let mut encoder = Encoder::new(plan);
         encoder.pattern = patterns::find(input, &encoder, cx)?;
@@ -60,12 +71,16 @@ pub(super) fn plan(input: &TensorView, effort: Effort, cx: &mut PlanCx) -> Resul
         }
         cx.side_info().clear();
     }
-    Ok(Encoder::new(standard(cut)))
+    Ok(Encoder::new(standard(field_layout)))
 }
 
-fn standard(cut: FieldLayout) -> Plan {
+fn standard(field_layout: FieldLayout) -> EncoderPlan {
     let coded_bits = [STANDARD_EXPONENT_BITS; MAX_FIELDS];
-    Plan { scheme: Scheme::standard(cut), omits_zeros: cut.has_exponent(), coded_bits }
+    EncoderPlan {
+        scheme: Scheme::standard(field_layout),
+        omits_zeros: field_layout.has_exponent(),
+        coded_bits,
+    }
 }
 
 fn fit_sections(input: &TensorView, cx: &mut PlanCx) -> Result<Sections> {
@@ -73,7 +88,7 @@ fn fit_sections(input: &TensorView, cx: &mut PlanCx) -> Result<Sections> {
     let (matrices, least_rows) = match row_len(input.layout()) {
         Some(row_len) => (vec![Matrix { range: 0..len, row_len }], 2 * columns::FEW_ROWS),
         None => {
-            let found = cx.scratch(|memory: &mut Memory, _| {
+            let found = cx.scratch(|memory: &mut ThreadMemory, _| {
                 Sampler::new(input, isa, memory).map(|mut sampler| periods::find_matrices(&mut sampler, len))
             })?;
             (found, columns::FEW_ROWS)
@@ -98,29 +113,38 @@ fn row_len(layout: &Layout) -> Option<usize> {
 struct Planner<'a> {
     sampler: Sampler<'a>,
     layout: &'a Layout,
-    cut: FieldLayout,
+    field_layout: FieldLayout,
     effort: Effort,
 }
 
 impl Planner<'_> {
-    fn fit(mut self, sections: Sections) -> Plan {
-        if self.cut.has_exponent() {
+    fn fit(mut self, sections: Sections) -> EncoderPlan {
+        if self.field_layout.has_exponent() {
             return self.fit_with(sections, true).0;
         }
-        // An integer's zero may well cost less than marking it would.
+        // An integer's zero may well cost less than its place in a bitmap would.
         let whole = self.fit_with(Sections::default(), false);
-        let without_zeros = (self.cut.width() > 1).then(|| self.fit_with(Sections::default(), true));
-        without_zeros.filter(|(_, bits)| *bits < 0.99 * whole.1).unwrap_or(whole).0
+        let without_zeros = (self.field_layout.width() > 1).then(|| self.fit_with(Sections::default(), true));
+        without_zeros.filter(|(_, bits)| *bits < WITHOUT_ZEROS_SHARE * whole.1).unwrap_or(whole).0
     }
 
     /// A plan, and the bits that it should spend on an element.
-    fn fit_with(&mut self, mut sections: Sections, omits_zeros: bool) -> (Plan, f64) {
+    fn fit_with(&mut self, mut sections: Sections, omits_zeros: bool) -> (EncoderPlan, f64) {
         let (total, fast) = (self.layout.len(), self.effort == Effort::Fast);
-        let len = if fast { (total / 64).clamp(2048, 1 << 14) } else { 1 << 18 };
-        let survey = Survey { len, sections: &sections, omits_zeros, brief: fast && self.cut.has_exponent() };
-        let Sample { mut fields, residuals, seen, kept } = self.sampler.sample(survey);
+        let len = if fast {
+            (total / ELEMENTS_PER_SAMPLED).clamp(FAST_SAMPLE_LENS.0, FAST_SAMPLE_LENS.1)
+        } else {
+            SMALL_SAMPLE_LEN
+        };
+        let config = SampleConfig {
+            len,
+            sections: &sections,
+            omits_zeros,
+            top_only: fast && self.field_layout.has_exponent(),
+        };
+        let Sample { mut fields, residuals, seen, kept } = self.sampler.sample(config);
         if kept == 0 {
-            return (Plan { omits_zeros, ..standard(self.cut) }, 0.0);
+            return (EncoderPlan { omits_zeros, ..standard(self.field_layout) }, 0.0);
         }
         if let (Some((rows, _)), Some(exponents)) = (sections.find(0), fields.last_mut()) {
             // A row costs a bit even if it is all zeros, and about three if not.
@@ -142,7 +166,14 @@ impl Planner<'_> {
             *coded_bits = bits as f32;
         }
         let bits = Bitmap::cost_bits(share) + share * f64::from(coded_bits.iter().sum::<f32>());
-        (Plan { scheme: Scheme { cut: self.cut, sections, coders }, omits_zeros, coded_bits }, bits)
+        (
+            EncoderPlan {
+                scheme: Scheme { field_layout: self.field_layout, sections, coders },
+                omits_zeros,
+                coded_bits,
+            },
+            bits,
+        )
     }
 }
 
@@ -159,7 +190,7 @@ fn least_bits(histogram: &Histogram, symbol_count: usize) -> f64 {
     }
     // A sample looks less random than its source, and far less if many of its symbols came only once.
     let lone_share = histogram.0.iter().filter(|&&count| count == 1).count() as f64 / counted;
-    bits + 0.72 * present(histogram).count() as f64 / counted + 8.0 * lone_share * lone_share
+    bits + BIAS_BITS_PER_SYMBOL * present(histogram).count() as f64 / counted + 8.0 * lone_share * lone_share
 }
 
 /// What a symbol costs without a coder: packed, or sparse.
@@ -175,20 +206,24 @@ fn plain_bits(histogram: &Histogram) -> f64 {
 }
 
 /// The fastest coder that no slower one beats by `least_gain` bits a symbol, and what it spends on one.
-fn choose_coder(histogram: &Histogram, floor: f64, symbol_count: usize, least_gain: f64) -> (Coder, f64) {
+fn choose_coder(
+    histogram: &Histogram,
+    floor: f64,
+    symbol_count: usize,
+    least_gain: f64,
+) -> (FieldCoder, f64) {
     let stored = |bytes: usize| 8.0 * (RECORD_OVERHEAD + bytes) as f64 / symbol_count as f64;
-    let (mut coder, mut best) = (Coder::None, plain_bits(histogram));
+    let (mut coder, mut best) = (FieldCoder::None, plain_bits(histogram));
     if floor + least_gain < best {
-        let cascade = PrefixCode::fit(histogram);
-        let cost = cascade.cost_bits(histogram) / histogram.total() as f64 + stored(8);
+        let code = PrefixCode::fit(histogram);
+        let cost = code.cost_bits(histogram) / histogram.total() as f64 + stored(8);
         if cost + least_gain < best {
-            (coder, best) = (Coder::PrefixCode(cascade), cost);
+            (coder, best) = (FieldCoder::PrefixCode(code), cost);
         }
     }
-    // The last term stands for the states of the streams.
-    let cost = floor + stored(16 + present(histogram).count()) + 0.01;
+    let cost = floor + stored(16 + present(histogram).count()) + RANS_STATE_BITS;
     if cost + least_gain < best {
-        (coder, best) = (Coder::Rans(Model::fit(histogram, symbol_count)), cost);
+        (coder, best) = (FieldCoder::Rans(Model::fit(histogram, symbol_count)), cost);
     }
     (coder, best)
 }

@@ -10,7 +10,7 @@ const SIGN_BLOCK: usize = 512;
 const SHORTEST_ROW: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Sharing {
+pub(super) enum Granularity {
     /// This many consecutive values. A chunk holds whole blocks and their scales, so one pass encodes it.
     Blocks(usize),
     /// Short rows of this length in a chunk that has a row of zeros, and [`SIGN_BLOCK`] in any other.
@@ -19,7 +19,7 @@ pub(super) enum Sharing {
     Channels { axis: Option<usize>, count: usize },
 }
 
-impl Sharing {
+impl Granularity {
     pub(super) fn whole(layout: &Layout) -> Self {
         match layout.len() {
             len @ ..=DEFAULT_CHUNK_LEN => Self::Blocks(len.max(1)),

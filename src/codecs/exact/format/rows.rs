@@ -1,7 +1,7 @@
-//! The scales that predict exponents: each column's, stored once, and each row's, stored with its block.
+//! The scales that predict exponents: each column's, stored once, and each row's, stored with its tile.
 
-use super::block::BLOCK_LEN;
-use super::kernels::exponents::{self, Direction, RowSum, Run};
+use super::tile::TILE_LEN;
+use crate::codecs::exact::kernels::exponents::{self, Direction, RowSum, Run};
 use crate::entropy::PADDING;
 use crate::entropy::bits::{self, BitReader, BitWriter, fold_sign, order_for, unfold_sign};
 use crate::error::{Result, ensure};
@@ -9,15 +9,15 @@ use crate::simd::Isa;
 use crate::wire::Reader;
 
 const MIN_ROW_LEN: usize = 64;
-const MAX_ROWS_IN_BLOCK: usize = BLOCK_LEN / MIN_ROW_LEN + 1;
+const MAX_ROWS_IN_TILE: usize = TILE_LEN / MIN_ROW_LEN + 1;
 /// Row scales count quarters of an octave, modulo the 256 octaves of a field.
 const SCALE_BITS: u32 = 10;
-/// The stored scale of a column that is as loud as its rows.
+/// The stored scale of a column whose magnitudes are typical of their rows.
 const AVERAGE_COLUMN: i32 = 126;
 
 /// A tensor seen as rows of equal length, whatever its shape.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Rows {
+pub(crate) struct Rows {
     len: usize,
     /// The scale of each column, padded.
     columns: Option<Vec<u8>>,
@@ -25,32 +25,32 @@ pub(super) struct Rows {
 
 impl Rows {
     /// The row length of a tensor that has no rows of its own.
-    pub(super) const FLAT_LEN: usize = 256;
-    pub(super) const LENS: std::ops::RangeInclusive<usize> = MIN_ROW_LEN..=1 << 18;
-    /// More than the row scales of a block take.
-    pub(super) const SCALES_ROOM: usize = 2 + 3 * MAX_ROWS_IN_BLOCK + bits::SLACK;
+    pub(crate) const FLAT_LEN: usize = 256;
+    pub(crate) const LENS: std::ops::RangeInclusive<usize> = MIN_ROW_LEN..=1 << 18;
+    /// More than the row scales of a tile take.
+    pub(crate) const SCALES_ROOM: usize = 2 + 3 * MAX_ROWS_IN_TILE + bits::SLACK;
 
-    pub(super) fn plain(len: usize) -> Self {
+    pub(crate) fn plain(len: usize) -> Self {
         Self { len, columns: None }
     }
 
     /// `offsets` are in quarters of an octave, and within 126 of 0.
-    pub(super) fn with_columns(offsets: impl ExactSizeIterator<Item = i32>) -> Self {
+    pub(crate) fn with_columns(offsets: impl ExactSizeIterator<Item = i32>) -> Self {
         let len = offsets.len();
         let columns = offsets.map(|offset| (AVERAGE_COLUMN + offset) as u8).chain([0; PADDING]);
         Self { len, columns: Some(columns.collect()) }
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.len
     }
 
     /// More than [`Self::write`] takes.
-    pub(super) fn room(&self) -> usize {
+    pub(crate) fn room(&self) -> usize {
         6 + self.columns.as_ref().map_or(0, |_| 2 * self.len)
     }
 
-    pub(super) fn write(&self, writer: &mut BitWriter) {
+    pub(crate) fn write(&self, writer: &mut BitWriter) {
         writer.put_number((self.len - MIN_ROW_LEN) as u32, 9);
         writer.put(self.columns.is_some().into(), 1);
         if let Some(columns) = &self.columns {
@@ -62,7 +62,7 @@ impl Rows {
         }
     }
 
-    pub(super) fn read(reader: &mut BitReader) -> Result<Self> {
+    pub(crate) fn read(reader: &mut BitReader) -> Result<Self> {
         let len = reader.get_number(9) as usize + MIN_ROW_LEN;
         ensure!(Self::LENS.contains(&len), Corrupt, "rows of {len} elements are too long");
         if reader.get(1) == 0 {
@@ -88,7 +88,7 @@ impl Rows {
 
     /// Turns the `len` padded `exponents` from element `start` on into `residuals`, and writes their rows'
     /// scales to `out`. Counts the bytes written.
-    pub(super) fn subtract(
+    pub(crate) fn subtract(
         &self,
         isa: Isa,
         (start, len): (usize, usize),
@@ -97,7 +97,7 @@ impl Rows {
         out: &mut [u8],
     ) -> usize {
         let (run, dropped) = (self.run(start, len), self.dropped_bits());
-        let sums = &mut [RowSum::default(); MAX_ROWS_IN_BLOCK][..run.row_count()];
+        let sums = &mut [RowSum::default(); MAX_ROWS_IN_TILE][..run.row_count()];
         exponents::sum_rows(isa, run, exponents, sums);
 
         // Rounding down puts the commonest three exponents of a bell curve near a quarter each, which is
@@ -105,7 +105,7 @@ impl Rows {
         let mean = |row: &RowSum| (row.count > 0).then(|| row.sum.div_euclid(row.count as i32) >> dropped);
         let first = sums.iter().find_map(mean).unwrap_or(0);
         let (scales, steps) =
-            (&mut [0; MAX_ROWS_IN_BLOCK][..sums.len()], &mut [0; MAX_ROWS_IN_BLOCK][..sums.len()]);
+            (&mut [0; MAX_ROWS_IN_TILE][..sums.len()], &mut [0; MAX_ROWS_IN_TILE][..sums.len()]);
         let mut previous = first;
         for ((row, scale), step) in sums.iter().zip(&mut *scales).zip(&mut *steps) {
             let current = mean(row).unwrap_or(previous);
@@ -124,7 +124,7 @@ impl Rows {
     }
 
     /// Undoes [`Self::subtract`], with the scales that come next in `reader`.
-    pub(super) fn add(
+    pub(crate) fn add(
         &self,
         isa: Isa,
         (start, len): (usize, usize),
@@ -134,7 +134,7 @@ impl Rows {
     ) -> Result<()> {
         let (run, dropped, mut bits) =
             (self.run(start, len), self.dropped_bits(), BitReader::new(reader.rest()));
-        let scales = &mut [0; MAX_ROWS_IN_BLOCK][..run.row_count()];
+        let scales = &mut [0; MAX_ROWS_IN_TILE][..run.row_count()];
         scales[0] = (bits.get(SCALE_BITS - dropped) << dropped) as u16;
         let order = if scales.len() > 1 { bits.get(3) } else { 0 };
         for row in 1..scales.len() {

@@ -10,23 +10,23 @@ use crate::error::{Result, ensure, error};
 const GAP_LOW_BITS: u32 = 16;
 
 /// Of every section but the last, which bounds the memory that a list of them takes.
-pub(super) const MIN_LEN: usize = 1 << 13;
+pub(crate) const MIN_LEN: usize = 1 << 13;
 
 /// Each section's first element and its rows, in order. The first starts at 0, and without any nothing is predicted.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Sections(Vec<(usize, Rows)>);
+pub(crate) struct Sections(Vec<(usize, Rows)>);
 
 impl Sections {
     /// A later section cannot be stored.
-    pub(super) const MAX_START: u64 = 1 << 39;
+    pub(crate) const MAX_START: u64 = 1 << 39;
 
-    pub(super) fn whole(rows: Rows) -> Self {
+    pub(crate) fn whole(rows: Rows) -> Self {
         Self(vec![(0, rows)])
     }
 
     /// Sections for `parts` of a tensor of `len`, with plain rows in the gaps that are long enough for them.
     /// The parts are in order, and [`MIN_LEN`] or longer if there are several. So is a gap before the first.
-    pub(super) fn with_gaps(parts: impl Iterator<Item = (Range<usize>, Rows)>, len: usize) -> Self {
+    pub(crate) fn with_gaps(parts: impl Iterator<Item = (Range<usize>, Rows)>, len: usize) -> Self {
         let (mut sections, mut covered) = (Vec::new(), 0);
         for (range, rows) in parts {
             if range.start >= covered + MIN_LEN {
@@ -42,17 +42,17 @@ impl Sections {
     }
 
     /// The rows of the section that holds element `index`, and the element's place in that section.
-    pub(super) fn find(&self, index: usize) -> Option<(&Rows, usize)> {
+    pub(crate) fn find(&self, index: usize) -> Option<(&Rows, usize)> {
         let (start, rows) = self.0[..self.0.partition_point(|(start, _)| *start <= index)].last()?;
         Some((rows, index - start))
     }
 
     /// More than [`Self::write`] takes.
-    pub(super) fn room(&self) -> usize {
+    pub(crate) fn room(&self) -> usize {
         8 + self.0.iter().map(|(_, rows)| 9 + rows.room()).sum::<usize>()
     }
 
-    pub(super) fn write(&self, writer: &mut BitWriter) {
+    pub(crate) fn write(&self, writer: &mut BitWriter) {
         writer.put_number(self.0.len() as u32, 1);
         for (index, (start, rows)) in self.0.iter().enumerate() {
             if index > 0 {
@@ -64,7 +64,7 @@ impl Sections {
         }
     }
 
-    pub(super) fn read(reader: &mut BitReader, element_count: usize) -> Result<Self> {
+    pub(crate) fn read(reader: &mut BitReader, element_count: usize) -> Result<Self> {
         let (mut sections, mut start) = (Vec::new(), 0usize);
         // Past its end the reader gives zeros, which make no rows, so a false count costs no time.
         for index in 0..reader.get_number(1) {

@@ -9,25 +9,25 @@ use crate::entropy::byte_rans::Model;
 use crate::error::{Result, ensure, error};
 use crate::simd::byte_split::FieldLayout;
 
-/// The entropy coder that blocks may use for a field.
+/// The entropy coder that tiles may use for a field.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Coder {
+pub(crate) enum FieldCoder {
     None,
     PrefixCode(PrefixCode),
     Rans(Model),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Scheme {
-    pub(super) cut: FieldLayout,
+pub(crate) struct Scheme {
+    pub(crate) field_layout: FieldLayout,
     /// Predicts the top field.
-    pub(super) sections: Sections,
+    pub(crate) sections: Sections,
     /// One for each field.
-    pub(super) coders: Vec<Coder>,
+    pub(crate) coders: Vec<FieldCoder>,
 }
 
 impl Scheme {
-    pub(super) fn cut(type_ex: TypeEx) -> FieldLayout {
+    pub(crate) fn field_layout(type_ex: TypeEx) -> FieldLayout {
         let width = type_ex.width();
         match type_ex {
             TypeEx::Float | TypeEx::Bfloat16 | TypeEx::Double => FieldLayout::Float(width),
@@ -38,46 +38,49 @@ impl Scheme {
     }
 
     /// The scheme of a frame without side information. For floats it suits any bell-shaped distribution.
-    pub(super) fn standard(cut: FieldLayout) -> Self {
-        let mut scheme =
-            Self { cut, sections: Sections::default(), coders: vec![Coder::None; cut.field_count()] };
-        if cut.has_exponent() {
+    pub(crate) fn standard(field_layout: FieldLayout) -> Self {
+        let mut scheme = Self {
+            field_layout,
+            sections: Sections::default(),
+            coders: vec![FieldCoder::None; field_layout.field_count()],
+        };
+        if field_layout.has_exponent() {
             const ROW_LEN: usize = 128;
             const BASE: i8 = -9;
             let residuals = [1, 0, 2, -1, 3, -2, -3, 4, -4, -5, 5, -6, -7, -8, 6, -9];
-            let cascade = PrefixCode::new(
+            let code = PrefixCode::new(
                 BASE as u8,
                 &[2, 2, 2, 3],
                 &residuals.map(|residual| (residual - BASE) as u8),
             );
             scheme.sections = Sections::whole(Rows::plain(ROW_LEN));
-            scheme.coders[cut.field_count() - 1] = Coder::PrefixCode(cascade);
+            scheme.coders[field_layout.field_count() - 1] = FieldCoder::PrefixCode(code);
         }
         scheme
     }
 
-    pub(super) fn is_standard(&self) -> bool {
-        *self == Self::standard(self.cut)
+    pub(crate) fn is_standard(&self) -> bool {
+        *self == Self::standard(self.field_layout)
     }
 
-    pub(super) fn models(&self) -> impl Iterator<Item = Option<&Model>> {
-        self.coders.iter().map(|coder| if let Coder::Rans(model) = coder { Some(model) } else { None })
+    pub(crate) fn models(&self) -> impl Iterator<Item = Option<&Model>> {
+        self.coders.iter().map(|coder| if let FieldCoder::Rans(model) = coder { Some(model) } else { None })
     }
 
     /// Replaces the contents of `out`.
-    pub(super) fn write(&self, out: &mut Vec<u8>) {
+    pub(crate) fn write(&self, out: &mut Vec<u8>) {
         let coder_room = 1 + PrefixCode::MAX_STORED_LEN.max(Model::MAX_STORED_LEN);
         out.resize(self.sections.room() + self.coders.len() * coder_room + bits::SLACK, 0);
         let mut writer = BitWriter::new(out);
         self.sections.write(&mut writer);
         for coder in &self.coders {
             match coder {
-                Coder::None => writer.put(0, 2),
-                Coder::PrefixCode(cascade) => {
+                FieldCoder::None => writer.put(0, 2),
+                FieldCoder::PrefixCode(code) => {
                     writer.put(1, 2);
-                    cascade.write(&mut writer);
+                    code.write(&mut writer);
                 }
-                Coder::Rans(model) => {
+                FieldCoder::Rans(model) => {
                     writer.put(2, 2);
                     model.write(&mut writer);
                 }
@@ -87,21 +90,21 @@ impl Scheme {
         out.truncate(len);
     }
 
-    pub(super) fn read(cut: FieldLayout, element_count: usize, side_info: &[u8]) -> Result<Self> {
+    pub(crate) fn read(field_layout: FieldLayout, element_count: usize, side_info: &[u8]) -> Result<Self> {
         if side_info.is_empty() {
-            return Ok(Self::standard(cut));
+            return Ok(Self::standard(field_layout));
         }
         let mut reader = BitReader::new(side_info);
         let sections = Sections::read(&mut reader, element_count)?;
-        let coders = (0..cut.field_count()).map(|_| match reader.get(2) {
-            0 => Ok(Coder::None),
-            1 => Ok(Coder::PrefixCode(PrefixCode::read(&mut reader))),
-            2 => Model::read(&mut reader).map(Coder::Rans),
+        let coders = (0..field_layout.field_count()).map(|_| match reader.get(2) {
+            0 => Ok(FieldCoder::None),
+            1 => Ok(FieldCoder::PrefixCode(PrefixCode::read(&mut reader))),
+            2 => Model::read(&mut reader).map(FieldCoder::Rans),
             _ => Err(error!(Corrupt, "the side information names an unknown coder")),
         });
         let coders = coders.collect::<Result<_>>()?;
         let rest = reader.finish("the side information")?;
         ensure!(rest.is_empty(), Corrupt, "the side information has {} bytes too many", rest.len());
-        Ok(Self { cut, sections, coders })
+        Ok(Self { field_layout, sections, coders })
     }
 }

@@ -1,8 +1,8 @@
 //! Reading chunks.
 
-use super::block::{BLOCK_LEN, Buffers, Header, Memory, Mode, Zeros};
 use super::patterns;
-use super::scheme::{Coder, Scheme};
+use super::scheme::{FieldCoder, Scheme};
+use super::tile::{Mode, TILE_LEN, ThreadMemory, TileBuffers, TileHeader, Zeros};
 use crate::codec::{ChunkCx, ChunkDecoder, Domain, ValuesMut};
 use crate::entropy::byte_rans::{self, DecodeTable};
 use crate::entropy::{Bitmap, PrefixCode, bit_planes, bitmap};
@@ -12,18 +12,18 @@ use crate::simd::byte_split::{self, MAX_FIELDS};
 use crate::simd::{Isa, Prefetcher, Store, update};
 use crate::wire::Reader;
 
-pub(super) struct Decoder {
+pub(crate) struct Decoder {
     scheme: Scheme,
     /// For each field that rANS codes.
     tables: Vec<Option<DecodeTable>>,
 }
 
 impl Decoder {
-    pub(super) fn new(scheme: Scheme) -> Self {
+    pub(crate) fn new(scheme: Scheme) -> Self {
         Self { tables: scheme.models().map(|model| model.map(DecodeTable::new)).collect(), scheme }
     }
 
-    /// Decodes the rANS streams into `room`, and returns them with the part of `payload` that holds blocks.
+    /// Decodes the rANS streams into `room`, and returns them with the part of `payload` that holds tiles.
     fn read_streams<'a>(
         &self,
         isa: Isa,
@@ -36,8 +36,8 @@ impl Decoder {
             return Ok((streams, payload));
         }
         let mut reader = Reader::new(payload, "the payload");
-        let blocks_end = reader.u32()? as usize;
-        let blocks = reader.take(blocks_end.wrapping_sub(size_of::<u32>()))?;
+        let tiles_end = reader.u32()? as usize;
+        let tiles = reader.take(tiles_end.wrapping_sub(size_of::<u32>()))?;
         let coded = streams
             .iter_mut()
             .zip(&self.tables)
@@ -51,29 +51,35 @@ impl Decoder {
             *stream = &room[..count];
         }
         reader.finish()?;
-        Ok((streams, blocks))
+        Ok((streams, tiles))
     }
 
-    fn decode_blocks(&self, payload: &[u8], out: &mut [u8], memory: &mut Memory, cx: &ChunkCx) -> Result<()> {
-        let (cut, range) = (self.scheme.cut, cx.range());
+    fn decode_tiles(
+        &self,
+        payload: &[u8],
+        out: &mut [u8],
+        memory: &mut ThreadMemory,
+        cx: &ChunkCx,
+    ) -> Result<()> {
+        let (field_layout, range) = (self.scheme.field_layout, cx.range());
         let room = grown(&mut memory.streams, self.tables.iter().flatten().count() * range.len())?;
-        let (streams, blocks) = self.read_streams(cx.isa, payload, range.len(), room)?;
-        let mut reader = BlockReader {
+        let (streams, tiles) = self.read_streams(cx.isa, payload, range.len(), room)?;
+        let mut reader = TileReader {
             scheme: &self.scheme,
             isa: cx.isa,
-            buffers: Buffers::new(&mut memory.buffers, cut, range.len())?,
+            buffers: TileBuffers::new(&mut memory.buffers, field_layout, range.len())?,
             streams: streams.map(|stream| Reader::new(stream, "a stream of symbols")),
-            blocks: Reader::new(blocks, "the payload"),
-            ahead: Prefetcher::after(
+            tiles: Reader::new(tiles, "the payload"),
+            prefetcher: Prefetcher::after(
                 payload,
                 PrefixCode::steps(range.len()) + out.len() / byte_split::BYTES_PER_STEP,
             ),
         };
-        for (start, out) in range.step_by(BLOCK_LEN).zip(out.chunks_mut(BLOCK_LEN * cut.width())) {
+        for (start, out) in range.step_by(TILE_LEN).zip(out.chunks_mut(TILE_LEN * field_layout.width())) {
             reader.read(start, out, cx.store)?;
         }
         reader.streams.into_iter().try_for_each(Reader::finish)?;
-        reader.blocks.finish()
+        reader.tiles.finish()
     }
 }
 
@@ -90,31 +96,34 @@ impl ChunkDecoder for Decoder {
         }
         let mut reader = Reader::new(payload, "the payload");
         match reader.u8()? {
-            patterns::BLOCKS => {
-                cx.scratch(|memory: &mut Memory, cx| self.decode_blocks(reader.rest(), out, memory, cx))
+            patterns::TILES => {
+                cx.scratch(|memory: &mut ThreadMemory, cx| self.decode_tiles(reader.rest(), out, memory, cx))
             }
             tag => patterns::decode(tag, reader.rest(), out, cx),
         }
     }
 }
 
-struct BlockReader<'a> {
+struct TileReader<'a> {
     scheme: &'a Scheme,
     isa: Isa,
-    buffers: Buffers<'a>,
+    buffers: TileBuffers<'a>,
     streams: [Reader<'a>; MAX_FIELDS],
-    blocks: Reader<'a>,
-    /// What is likely to be the next chunk.
-    ahead: Prefetcher,
+    tiles: Reader<'a>,
+    /// Fetches the bytes after this payload, which are likely to be the next.
+    prefetcher: Prefetcher,
 }
 
-impl<'a> BlockReader<'a> {
-    /// Decodes the next block, whose first element is the tensor's `start`th.
+impl<'a> TileReader<'a> {
+    /// Decodes the next tile, whose first element is the tensor's `start`th.
     fn read(&mut self, start: usize, out: &mut [u8], store: Store) -> Result<()> {
-        let (isa, cut) = (self.isa, self.scheme.cut);
-        let (len, top) = (out.len() / cut.width(), cut.field_count() - 1);
-        let header = Header(
-            self.blocks.take(Header::len(cut))?.iter().rfold(0, |word, &byte| word << 8 | u32::from(byte)),
+        let (isa, field_layout) = (self.isa, self.scheme.field_layout);
+        let (len, top) = (out.len() / field_layout.width(), field_layout.field_count() - 1);
+        let header = TileHeader(
+            self.tiles
+                .take(TileHeader::len(field_layout))?
+                .iter()
+                .rfold(0, |word, &byte| word << 8 | u32::from(byte)),
         );
         let zeros = header.omits_zeros().then(|| self.read_zeros(len)).transpose()?;
         let kept = zeros.as_ref().map(|zeros| zeros.all.inverted());
@@ -126,44 +135,46 @@ impl<'a> BlockReader<'a> {
             *bytes =
                 if count > 0 { self.read_field(field, header.mode(field), count)? } else { Some(&[][..]) };
             if let Some(kept) = &kept {
-                let Buffers { fields, spares } = &mut self.buffers;
+                let TileBuffers { fields, spares } = &mut self.buffers;
                 bitmap::expand(isa, bytes.take().unwrap_or(fields[field]), kept.words(), spares[0]);
                 self.buffers.adopt_spare(field);
             }
         }
         if let Some((rows, start)) = self.scheme.sections.find(start).filter(|_| count > 0) {
-            let Buffers { fields, spares } = &mut self.buffers;
+            let TileBuffers { fields, spares } = &mut self.buffers;
             if let Some(bytes) = in_place[top].take() {
                 fields[top][..len].copy_from_slice(bytes);
             }
-            rows.add(isa, (start, len), &mut self.blocks, fields[top], spares[0])?;
+            rows.add(isa, (start, len), &mut self.tiles, fields[top], spares[0])?;
             zeros.iter().for_each(|zeros| bitmap::fill(isa, zeros.all.words(), 0, spares[0]));
             self.buffers.adopt_spare(top);
         }
-        if let (Some(Zeros { negative: Some(negative), .. }), Some(sign)) = (&zeros, cut.sign_bit()) {
+        if let (Some(Zeros { negative: Some(negative), .. }), Some(sign)) = (&zeros, field_layout.sign_bit())
+        {
             bitmap::fill(isa, negative.words(), sign, self.buffers.fields[top - 1]);
         }
         let sources = std::array::from_fn(|field| in_place[field].unwrap_or(self.buffers.fields[field]));
-        byte_split::join(isa, cut, &sources, out, store, &mut self.ahead);
+        byte_split::join(isa, field_layout, &sources, out, store, &mut self.prefetcher);
         Ok(())
     }
 
     fn read_zeros(&mut self, len: usize) -> Result<Zeros> {
-        let all = Bitmap::read(&mut self.blocks, len)?;
-        let negative = self.scheme.cut.sign_bit().map(|_| Bitmap::read(&mut self.blocks, len)).transpose()?;
+        let all = Bitmap::read(&mut self.tiles, len)?;
+        let negative =
+            self.scheme.field_layout.sign_bit().map(|_| Bitmap::read(&mut self.tiles, len)).transpose()?;
         Ok(Zeros { all, negative })
     }
 
-    /// Decodes `len` bytes into the field's buffer, or returns them if they are there to be had.
+    /// Decodes `len` bytes into the field's buffer, or returns them if they are stored as they are.
     fn read_field(&mut self, field: usize, mode: Mode, len: usize) -> Result<Option<&'a [u8]>> {
-        let (isa, reader, buffer) = (self.isa, &mut self.blocks, &mut *self.buffers.fields[field]);
+        let (isa, reader, buffer) = (self.isa, &mut self.tiles, &mut *self.buffers.fields[field]);
         match (mode, &self.scheme.coders[field]) {
             (Mode::Raw, _) => return reader.take(len).map(Some),
-            (Mode::Coded, Coder::Rans(_)) => return self.streams[field].take(len).map(Some),
-            (Mode::Coded, Coder::PrefixCode(cascade)) => {
-                cascade.decode(isa, reader, len, buffer, self.buffers.spares[0], &mut self.ahead)?
+            (Mode::Coded, FieldCoder::Rans(_)) => return self.streams[field].take(len).map(Some),
+            (Mode::Coded, FieldCoder::PrefixCode(code)) => {
+                code.decode(isa, reader, len, buffer, self.buffers.spares[0], &mut self.prefetcher)?
             }
-            (Mode::Coded, Coder::None) => {
+            (Mode::Coded, FieldCoder::None) => {
                 return Err(error!(Corrupt, "field {field} is coded, but has no coder"));
             }
             (Mode::Packed, _) => bit_planes::unpack(isa, reader, len, buffer)?,

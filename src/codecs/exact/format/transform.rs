@@ -2,7 +2,7 @@
 
 use crate::simd::with_constant;
 
-pub(super) const MAX_PALETTE: usize = 256;
+pub(crate) const MAX_PALETTE: usize = 256;
 
 /// An element in the top bytes of a word, where its arithmetic wraps as it should.
 fn raised<const WIDTH: usize>(element: [u8; WIDTH]) -> u64 {
@@ -17,12 +17,12 @@ fn lowered<const WIDTH: usize>(word: u64) -> [u8; WIDTH] {
 }
 
 /// Its high bits are the good ones. Only 0 gives 0.
-pub(super) fn hash(word: u64) -> u64 {
+pub(crate) fn hash(word: u64) -> u64 {
     (word ^ word >> 32).wrapping_mul(0x9E37_79B9_7F4A_7C15)
 }
 
 /// Each element, as an integer, less the one before, folded so that 0, -1, 1, -2 become 0, 1, 2, 3.
-pub(super) fn subtract_neighbours(width: usize, elements: &[u8], out: &mut [u8]) {
+pub(crate) fn subtract_neighbours(width: usize, elements: &[u8], out: &mut [u8]) {
     let mut previous = 0;
     with_constant!(WIDTH = width, in [1, 2, 4, 8] => {
         for (out, &element) in out.as_chunks_mut::<WIDTH>().0.iter_mut().zip(elements.as_chunks::<WIDTH>().0) {
@@ -33,7 +33,7 @@ pub(super) fn subtract_neighbours(width: usize, elements: &[u8], out: &mut [u8])
 }
 
 /// Undoes [`subtract_neighbours`].
-pub(super) fn add_neighbours(width: usize, steps: &[u8], out: &mut [u8]) {
+pub(crate) fn add_neighbours(width: usize, steps: &[u8], out: &mut [u8]) {
     let mut sum = 0u64;
     with_constant!(WIDTH = width, in [1, 2, 4, 8] => {
         for (out, &step) in out.as_chunks_mut::<WIDTH>().0.iter_mut().zip(steps.as_chunks::<WIDTH>().0) {
@@ -46,7 +46,7 @@ pub(super) fn add_neighbours(width: usize, steps: &[u8], out: &mut [u8]) {
 
 /// Lists the distinct elements in `palette` and counts them, and gives each element its index. `None` if they
 /// are more than [`MAX_PALETTE`].
-pub(super) fn index(width: usize, elements: &[u8], palette: &mut [u8], indices: &mut [u8]) -> Option<usize> {
+pub(crate) fn index(width: usize, elements: &[u8], palette: &mut [u8], indices: &mut [u8]) -> Option<usize> {
     const SLOT_BITS: u32 = 12;
     // A slot holds an index plus 1, or 0.
     let (mut slots, mut count) = ([0u16; 1 << SLOT_BITS], 0);
@@ -69,7 +69,7 @@ pub(super) fn index(width: usize, elements: &[u8], palette: &mut [u8], indices: 
 }
 
 /// Undoes [`index`], unless an index is out of range.
-pub(super) fn look_up(width: usize, palette: &[u8], indices: &[u8], out: &mut [u8]) -> bool {
+pub(crate) fn look_up(width: usize, palette: &[u8], indices: &[u8], out: &mut [u8]) -> bool {
     with_constant!(WIDTH = width, in [1, 2, 4, 8] => {
         let (palette, out) = (palette.as_chunks::<WIDTH>().0, out.as_chunks_mut::<WIDTH>().0);
         out.iter_mut().zip(indices).all(|(out, &index)| palette.get(usize::from(index)).map(|&element| *out = element).is_some())

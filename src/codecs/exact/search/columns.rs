@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use super::block::{BLOCK_LEN, Memory};
-use super::kernels::exponents::{self, RowSum, Run};
-use super::rows::Rows;
-use super::sample::{Sampler, spread};
+use super::sample::Sampler;
 use crate::codec::PlanCx;
+use crate::codecs::exact::format::rows::Rows;
+use crate::codecs::exact::format::tile::{TILE_LEN, ThreadMemory};
+use crate::codecs::exact::kernels::exponents::{self, RowSum, Run};
+use crate::codecs::sampling::stratified;
 use crate::error::Result;
 use crate::exec::lock;
 use crate::tensor::TensorView;
@@ -20,6 +21,16 @@ const MIN_ROWS: usize = 16;
 const PART_LEN: usize = 1 << 16;
 /// The variance of the exponent of a normal deviate, in quarters of an octave, squared.
 const EXPONENT_VARIANCE: f32 = 42.0;
+
+/// What an element saves for each squared quarter of an octave that the column scales explain.
+const BITS_PER_VARIANCE: f32 = 0.03;
+/// About what a stored column scale takes.
+const BITS_PER_COLUMN: f32 = 3.0;
+/// Explaining less variance than this is not worth the time that columns add to every tile.
+const MIN_EXPLAINED: f32 = 0.1;
+/// One row in so many is sampled, but no more than a column's 16-bit sum can hold.
+const ROWS_PER_SAMPLED: usize = 32;
+const MAX_SAMPLED_ROWS: usize = 256;
 
 /// Elements of a tensor that are taken to be rows.
 pub(super) struct Matrix {
@@ -34,25 +45,29 @@ impl Matrix {
 
     fn sampled_rows(&self, least: usize) -> usize {
         let count = self.row_count();
-        if count < MIN_ROWS { 0 } else { (count / 32).clamp(least, 256).min(count) }
+        if count < MIN_ROWS {
+            0
+        } else {
+            (count / ROWS_PER_SAMPLED).clamp(least, MAX_SAMPLED_ROWS).min(count)
+        }
     }
 }
 
 /// For each column, the sum of its exponents' distances from their rows' means, and how many there were.
-struct Totals {
+struct ColumnTotals {
     sums: Vec<i16>,
     counts: Vec<i16>,
 }
 
-impl Totals {
+impl ColumnTotals {
     fn new(len: usize) -> Self {
         Self { sums: vec![0; len], counts: vec![0; len] }
     }
 
     fn add_row(&mut self, sampler: &mut Sampler, start: usize) {
         let (isa, len) = (sampler.isa(), self.sums.len());
-        for first in (0..len).step_by(BLOCK_LEN) {
-            let run = Run { len: BLOCK_LEN.min(len - first), first_column: 0, row_len: len, columns: None };
+        for first in (0..len).step_by(TILE_LEN) {
+            let run = Run { len: TILE_LEN.min(len - first), first_column: 0, row_len: len, columns: None };
             let (exponents, mut total) = (sampler.exponents(start + first, run.len), [RowSum::default()]);
             exponents::sum_rows(isa, run, exponents, &mut total);
             if let [RowSum { count: count @ 1.., sum }] = total {
@@ -86,15 +101,16 @@ pub(super) fn fit(
         let (taken, step) = (matrix.sampled_rows(least_rows), (PART_LEN / matrix.row_len).max(MIN_ROWS));
         parts.extend((0..taken).step_by(step).map(|first| (index, first..taken.min(first + step))));
     }
-    let totals: Vec<_> = matrices.iter().map(|matrix| Mutex::new(Totals::new(matrix.row_len))).collect();
+    let totals: Vec<_> =
+        matrices.iter().map(|matrix| Mutex::new(ColumnTotals::new(matrix.row_len))).collect();
     cx.context.for_each(
         parts.into_iter(),
         || Ok(()),
         |(index, part), (), scratch| {
-            let (matrix, mut memory) = (&matrices[index], scratch.take::<Memory>());
+            let (matrix, mut memory) = (&matrices[index], scratch.take::<ThreadMemory>());
             let (mut sampler, mut own) =
-                (Sampler::new(input, isa, &mut memory)?, Totals::new(matrix.row_len));
-            for row in spread(part, matrix.sampled_rows(least_rows), matrix.row_count()) {
+                (Sampler::new(input, isa, &mut memory)?, ColumnTotals::new(matrix.row_len));
+            for row in stratified(part, matrix.sampled_rows(least_rows), matrix.row_count()) {
                 own.add_row(&mut sampler, matrix.range.start + row * matrix.row_len);
             }
             lock(&totals[index]).add(&own);
@@ -103,7 +119,7 @@ pub(super) fn fit(
         },
     )?;
     let fitted = matrices.iter().zip(&totals).map(|(matrix, totals)| {
-        let plain = Rows::plain(if matrix.row_len <= BLOCK_LEN { matrix.row_len } else { Rows::FLAT_LEN });
+        let plain = Rows::plain(if matrix.row_len <= TILE_LEN { matrix.row_len } else { Rows::FLAT_LEN });
         let taken = matrix.sampled_rows(least_rows);
         (taken > 0).then(|| scales(&lock(totals), taken, matrix.row_count())).flatten().unwrap_or(plain)
     });
@@ -111,7 +127,7 @@ pub(super) fn fit(
 }
 
 /// `taken` of `row_count` rows went into the totals.
-fn scales(Totals { sums, counts }: &Totals, taken: usize, row_count: usize) -> Option<Rows> {
+fn scales(ColumnTotals { sums, counts }: &ColumnTotals, taken: usize, row_count: usize) -> Option<Rows> {
     // Part of the spread of the columns' means is the sample's noise, so each shrinks toward 0 by that part.
     let columns = sums.iter().zip(counts).map(|(&sum, &count)| (f32::from(sum), f32::from(count)));
     let (mut excess, mut counted) = (0.0, 0.0);
@@ -120,9 +136,9 @@ fn scales(Totals { sums, counts }: &Totals, taken: usize, row_count: usize) -> O
     }
     let (variance, per_column) = ((excess / counted.max(1.0)).max(0.0), counted / sums.len() as f32);
     let explained = variance * variance / (variance + EXPONENT_VARIANCE / per_column.max(1.0));
-    // An element saves about 0.03 bit for each squared quarter explained, and a column costs three bits.
-    let saved_bits = 0.03 * explained * per_column * row_count as f32 / taken as f32;
+    let saved_bits = BITS_PER_VARIANCE * explained * per_column * row_count as f32 / taken as f32;
     let shrunk =
         |(sum, count): (f32, f32)| (sum / (count + EXPONENT_VARIANCE / variance) + 128.5) as i32 - 128;
-    (saved_bits > 3.0 && explained > 0.1).then(|| Rows::with_columns(columns.map(shrunk)))
+    (saved_bits > BITS_PER_COLUMN && explained > MIN_EXPLAINED)
+        .then(|| Rows::with_columns(columns.map(shrunk)))
 }
