@@ -26,34 +26,44 @@ def read(part: str) -> tuple[Tensor, Tensor]:
     return (torch.tensor(images).view(-1, 1, 28, 28) - 73.0) / 90.0, torch.tensor(labels).long()
 
 
-def cnn() -> nn.Module:
+def cnn(channels: int, hidden: int) -> nn.Module:
     return nn.Sequential(
-        nn.Conv2d(1, 16, 5, stride=2, padding=2),
+        nn.Conv2d(1, channels // 2, 5, stride=2, padding=2),
         nn.ReLU(),
-        nn.Conv2d(16, 32, 3, stride=2, padding=1),
+        nn.Conv2d(channels // 2, channels, 3, stride=2, padding=1),
         nn.ReLU(),
-        nn.Conv2d(32, 32, 3, padding=1),
+        nn.Conv2d(channels, channels, 3, padding=1),
         nn.ReLU(),
         nn.Flatten(),
-        nn.Linear(32 * 7 * 7, 256),
+        nn.Linear(channels * 7 * 7, hidden),
         nn.ReLU(),
-        nn.Linear(256, 10),
+        nn.Linear(hidden, 10),
     )
 
 
-def workload() -> training.Workload:
+def sized(channels: int, hidden: int) -> training.Workload:
     if not FOLDER.is_dir():
         raise SystemExit(f"{FOLDER} is missing: install dataset-fashion-mnist, or set FASHION_MNIST")
     return training.Workload(
-        model=cnn,
+        model=lambda: cnn(channels, hidden),
         train=read("train"),
         held_out=read("t10k"),
-        batch=32,
+        batch=64,
         steps=500,
-        learning_rate=9e-3,
-        powersgd_learning_rate=9e-3,
+        learning_rates={"adamw": 8e-3},
+        evaluations=5,
     )
 
 
+def small() -> training.Workload:
+    """419,000 parameters."""
+    return sized(32, 256)
+
+
+def tuning() -> training.Workload:
+    """A shape that no reported run has, on which the hook's defaults are chosen."""
+    return sized(24, 192)
+
+
 if __name__ == "__main__":
-    training.main(workload)
+    training.main(small)

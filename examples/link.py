@@ -16,7 +16,7 @@ def run(command: str) -> None:
 
 
 @contextmanager
-def link(ranks: int, mbit: int | None) -> Iterator[list[str]]:
+def link(ranks: int, mbit: int) -> Iterator[list[str]]:
     """Yields each rank's namespace. Deleting the namespaces on exit takes their interfaces with them."""
     hub, *ends = (f"gradpack-{os.getpid()}-{name}" for name in ["hub", *range(ranks)])
     with ExitStack() as undo:
@@ -29,10 +29,9 @@ def link(ranks: int, mbit: int | None) -> Iterator[list[str]]:
             run(f"ip -n {hub} link set port{rank} master bridge0 up")
             run(f"ip -n {end} address add 10.77.0.{rank + 1}/24 dev {INTERFACE}")
             run(f"ip -n {end} link set {INTERFACE} up")
-            if mbit is not None:
-                # A millisecond of credit: a larger bucket would let a small message cross at no cost.
-                bucket = f"rate {mbit}mbit burst {max(mbit * 125, 4000)} limit 8mb"
-                run(f"tc -n {end} qdisc add dev {INTERFACE} root tbf {bucket}")
+            # A millisecond of credit: a larger bucket would let a small message cross at no cost.
+            bucket = f"rate {mbit}mbit burst {max(mbit * 125, 4000)} limit 8mb"
+            run(f"tc -n {end} qdisc add dev {INTERFACE} root tbf {bucket}")
         yield ends
 
 

@@ -1,47 +1,42 @@
-"""Turns the runs of slow_link.py into Markdown tables and a plot of loss against time."""
+"""Turns the results of runs into Markdown tables and a plot of loss against time."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
+from runs import BASELINE, Result
 
-BASELINE = "none"
 # DDP rebuilds its buckets and PowerSGD starts compressing within these; they are timed, but not repeated.
 SETTLING_STEPS = 5
 
-Run = dict[str, Any]
 Floats = NDArray[np.float64]
 
 
 @dataclass
 class Hook:
-    """Every run of one hook on one model."""
+    """Every run of one hook in one setting."""
 
     name: str
-    runs: list[Run]
+    results: list[Result]
 
     def __post_init__(self) -> None:
-        self.whole = sorted((run for run in self.runs if run["mbit"] is None), key=lambda run: run["seed"])
-        self.steps = np.array([step for step, _ in self.whole[0]["losses"]])
-        self.losses = np.array([[loss for _, loss in run["losses"]] for run in self.whole])
+        whole = [result for result in self.results if result.run.mbit is None]
+        self.steps = np.array([step for step, _ in whole[0].losses])
+        self.losses = np.array([[loss for _, loss in result.losses] for result in whole])
         self.curve = self.losses.mean(axis=0)
-        self.bytes = np.mean([run["bytes"] for run in self.whole])
-        self.settled_bytes = np.mean([run["bytes"][SETTLING_STEPS:] for run in self.whole])
-        # The longest run at each rate.
-        by_length = sorted(self.runs, key=lambda run: run["steps"])
-        self.timed = {run["mbit"]: run for run in by_length if run["mbit"] is not None}
+        self.bytes = np.mean([result.sent_bytes for result in whole])
+        self.timed = {result.run.mbit: result for result in self.results if result.run.mbit is not None}
 
     def step_seconds(self, mbit: int) -> float:
-        return float(np.mean(self.timed[mbit]["seconds"][SETTLING_STEPS:]))
+        return float(np.mean(self.timed[mbit].seconds[SETTLING_STEPS:]))
 
     def clock(self, mbit: int) -> Floats:
         """The training time at each evaluation. Steps past the timed ones take their mean."""
-        timed = self.timed[mbit]["seconds"]
+        timed = self.timed[mbit].seconds
         untimed = np.full(self.steps[-1] - len(timed), self.step_seconds(mbit))
         return np.cumsum(np.concatenate([timed, untimed]))[self.steps - 1]
 
@@ -54,15 +49,12 @@ class Hook:
         return float(np.interp(loss, self.curve[around], self.clock(mbit)[around]))
 
 
-def hooks_by_model(runs: list[Run]) -> dict[str, dict[str, Hook]]:
-    """Each model and rank count that has a run of plain DDP to compare with."""
-    models: dict[str, dict[str, list[Run]]] = {}
-    for run in runs:
-        models.setdefault(f"{run['model']}, {run['ranks']} ranks", {}).setdefault(run["hook"], []).append(run)
+def hooks_by_setting(results: list[Result]) -> dict[str, dict[str, Hook]]:
+    settings: dict[str, dict[str, list[Result]]] = {}
+    for result in results:
+        settings.setdefault(result.run.setting, {}).setdefault(result.run.hook, []).append(result)
     return {
-        model: {name: Hook(name, own) for name, own in hooks.items()}
-        for model, hooks in models.items()
-        if BASELINE in hooks
+        setting: {name: Hook(name, own) for name, own in hooks.items()} for setting, hooks in settings.items()
     }
 
 
@@ -88,20 +80,12 @@ def table(header: list[str], rows: Iterable[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
-def tables(runs: list[Run]) -> Iterator[str]:
-    for model, hooks in hooks_by_model(runs).items():
+def tables(results: list[Result]) -> Iterator[str]:
+    for setting, hooks in hooks_by_setting(results).items():
         baseline = hooks[BASELINE]
-        yield f"### {model}"
+        yield f"### {setting}"
         yield table(
-            [
-                "Hook",
-                "Final loss, each seed",
-                "Mean",
-                "Against none",
-                "kB a step",
-                "Once settled",
-                "Fewer bytes",
-            ],
+            ["Hook", "Final loss, each seed", "Mean", "Against plain", "kB a step", "Fewer bytes"],
             (
                 [
                     f"`{hook.name}`",
@@ -109,14 +93,13 @@ def tables(runs: list[Run]) -> Iterator[str]:
                     f"{hook.curve[-1]:.4f}",
                     f"{hook.curve[-1] / baseline.curve[-1] - 1:+.1%}",
                     f"{hook.bytes / 1e3:.1f}",
-                    f"{hook.settled_bytes / 1e3:.1f}",
                     f"{baseline.bytes / hook.bytes:.1f}x",
                 ]
                 for hook in hooks.values()
             ),
         )
         if baseline.timed:
-            yield from timing_tables([hook for hook in hooks.values() if hook.timed], baseline)
+            yield from timing_tables(list(hooks.values()), baseline)
 
 
 def timing_tables(hooks: list[Hook], baseline: Hook) -> Iterator[str]:
@@ -124,18 +107,22 @@ def timing_tables(hooks: list[Hook], baseline: Hook) -> Iterator[str]:
     columns = [f"{rate} Mbit/s" for rate in rates]
 
     def step(hook: Hook, rate: int) -> str:
-        return f"{hook.step_seconds(rate) * 1e3:.1f}" if rate in hook.timed else "-"
+        return f"{hook.step_seconds(rate) * 1e3:.1f}"
 
     def arrival(hook: Hook, loss: float, rate: int) -> str:
-        if rate not in hook.timed:
-            return "-"
         seconds = hook.seconds_to(loss, rate)
         speed_up = baseline.seconds_to(loss, rate) / seconds
         return f"{seconds:.1f} ({speed_up:.2f}x)" if np.isfinite(seconds) else "never"
 
-    yield table(["ms a step", *columns], ([f"`{h.name}`", *(step(h, rate) for rate in rates)] for h in hooks))
+    def on_the_wire(hook: Hook) -> str:
+        return f"{np.mean(hook.timed[rates[0]].sent_bytes[SETTLING_STEPS:]) / 1e3:.1f}"
+
+    yield table(
+        ["ms a step", *columns, "kB a step, with TCP's headers"],
+        ([f"`{h.name}`", *(step(h, rate) for rate in rates), on_the_wire(h)] for h in hooks),
+    )
     slowest = baseline.timed[rates[0]]
-    link_share = sum(slowest["bytes"]) * 8 / (rates[0] * 1e6) / sum(slowest["seconds"])
+    link_share = sum(slowest.sent_bytes) * 8 / (rates[0] * 1e6) / sum(slowest.seconds)
     yield f"At {rates[0]} Mbit/s, plain DDP's bytes keep the link busy for {link_share:.0%} of a step."
     for name, loss in targets(baseline).items():
         yield table(
@@ -147,17 +134,15 @@ def timing_tables(hooks: list[Hook], baseline: Hook) -> Iterator[str]:
         )
 
 
-def plot(runs: list[Run], path: Path) -> None:
+def plot(results: list[Result], path: Path) -> None:
     """One panel a model, at the slowest rate that was timed."""
-    models = {model: hooks for model, hooks in hooks_by_model(runs).items() if hooks[BASELINE].timed}
-    if not models:
-        return
+    models = hooks_by_setting(results)
     figure = Figure(figsize=(5 * len(models), 3.8), layout="constrained")
     for axes, (model, hooks) in zip(
         figure.subplots(1, len(models), squeeze=False)[0], models.items(), strict=True
     ):
         mbit = min(hooks[BASELINE].timed)
-        for hook in (hook for hook in hooks.values() if mbit in hook.timed):
+        for hook in hooks.values():
             label = "plain DDP" if hook.name == BASELINE else hook.name
             (line,) = axes.plot(hook.clock(mbit), hook.curve, marker=".", label=label)
             lowest, highest = hook.losses.min(axis=0), hook.losses.max(axis=0)
