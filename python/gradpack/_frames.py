@@ -11,12 +11,16 @@ from gradpack._arrays import (
     DTYPE_NAMES,
     Array,
     Bytes,
+    Input,
     byte_buffer,
     elements,
     fill,
     is_torch,
+    local,
+    needs_dlpack,
     numpy_dtype,
     type_name,
+    unmasked,
 )
 
 Out = TypeVar("Out", bound=Array)
@@ -33,20 +37,28 @@ class FrameInfo(TypedDict):
     compressed_bytes: int
 
 
-def compress(x: Array, codec: str, *, threads: int = 1, seed: int | None = None) -> bytearray:
+def compress(x: Input, codec: str, *, threads: int = 1, seed: int | None = None) -> bytearray:
     """Encodes `x` as one frame. Codecs that draw random numbers use `seed`; None is a fixed default."""
     return _native.compress(elements(x), codec, threads, seed)
 
 
-def compress_into(x: Array, codec: str, buffer: Bytes, *, threads: int = 1, seed: int | None = None) -> int:
+def compress_into(x: Input, codec: str, buffer: Bytes, *, threads: int = 1, seed: int | None = None) -> int:
     """Writes the frame at the start of `buffer`, of `max_compressed_size` bytes, and returns its length."""
     return _native.compress_into(elements(x), codec, byte_buffer(buffer), threads, seed)
 
 
-def max_compressed_size(x: Array, codec: str) -> int:
+def max_compressed_size(x: Input, codec: str) -> int:
     """The longest frame that `codec` makes of any tensor with the shape and type of `x`."""
-    x = x if is_torch(x) else np.asarray(x)
-    return _native.max_compressed_size(type_name(x.dtype), tuple(x.shape), codec)
+    if is_torch(x):
+        # Only the shape matters, so a meta tensor will do.
+        name, shape = type_name(x.dtype), list((x if x.is_meta else local(x)).shape)
+    elif needs_dlpack(x):
+        # The protocol tells the type only along with the values.
+        name, shape = _native.inspect(compress(x, "NOOP"))[2:4]
+    else:
+        array = unmasked(x)
+        name, shape = type_name(array.dtype), list(array.shape)
+    return _native.max_compressed_size(name, shape, codec)
 
 
 def inspect(frame: Bytes) -> FrameInfo:
@@ -78,9 +90,19 @@ def decompress(
     data = byte_buffer(frame)
     if out is None:
         name, shape = _native.checked_layout(data, max_bytes)
-        out = np.empty(shape, numpy_dtype(name))
+        out = np.zeros(shape, numpy_dtype(name))
     fill(out, lambda target: _native.decompress_into(data, target, max_bytes, threads))
     return out
+
+
+def kept(frame: Bytes) -> Bytes:
+    """The frame in memory that its sender cannot change, without the bytes that follow it."""
+    if isinstance(frame, bytes):
+        return frame
+    length = inspect(frame)["compressed_bytes"]
+    if is_torch(frame):
+        return frame.detach().flatten()[:length].clone()
+    return np.frombuffer(byte_buffer(frame), np.uint8)[:length].tobytes()
 
 
 @overload
@@ -98,10 +120,13 @@ def mean(
     """
     if isinstance(frames, bytes | bytearray | memoryview):
         raise TypeError("mean takes a list of frames, not one frame")
-    data = [byte_buffer(frame) for frame in frames]
+    # An iterator may receive each frame into the same buffer.
+    data = [
+        byte_buffer(frame) for frame in (frames if isinstance(frames, list | tuple) else map(kept, frames))
+    ]
     if not data:
         raise _native.Error("the mean of no frames is undefined")
     if out is None:
-        out = np.empty(_native.checked_layout(data[0], max_bytes)[1], np.float32)
+        out = np.zeros(_native.checked_layout(data[0], max_bytes)[1], np.float32)
     fill(out, lambda target: _native.mean(data, target, max_bytes, threads))
     return out

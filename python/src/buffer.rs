@@ -1,30 +1,124 @@
-//! The boundary between Python's buffers and Rust's slices.
+//! The boundary between Python's memory and Rust's slices, by the buffer protocol or DLPack.
 //!
-//! An exported buffer cannot be freed or resized. As with numpy's own functions that release the GIL,
-//! the caller must not write to it from another thread during a call.
+//! As with numpy's and torch's own functions that release the GIL, no other thread may write to the memory that
+//! an argument spans during a call, or free a tensor's storage.
 #![allow(unsafe_code)]
 
-use std::ops::Range;
+mod dlpack;
 
-use gradpack::{Layout, Result, TensorView};
+use std::cell::Cell;
+use std::ops::Range;
+use std::ptr::with_exposed_provenance_mut;
+
+use gradpack::{Layout, Result, Storage, TensorView};
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::prelude::*;
-use pyo3::types::PyByteArray;
+use pyo3::types::{PyByteArray, PyCapsule};
 
 use crate::error::{Raise, invalid};
 
-/// The packed bytes of any object with the buffer protocol.
-pub struct Bytes(PyUntypedBuffer);
+/// What keeps a [`Memory`] alive.
+#[allow(dead_code, reason = "it is held only to be dropped")]
+enum Owner {
+    Buffer(PyUntypedBuffer),
+    Capsule(Py<PyCapsule>),
+}
+
+/// Elements in host memory that a Python object lends.
+struct Memory {
+    /// The address of the element whose indices are all 0.
+    first: usize,
+    width: usize,
+    shape: Vec<usize>,
+    /// In bytes. None at all stands for C order.
+    strides: Vec<isize>,
+    read_only: bool,
+    _owner: Owner,
+}
+
+impl Memory {
+    fn of(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        if let Ok(capsule) = object.cast::<PyCapsule>() {
+            return Ok(dlpack::borrow(capsule)?.0);
+        }
+        let buffer = PyUntypedBuffer::get(object)?;
+        // The names of a record's fields stand between colons.
+        let mut codes = buffer.format().to_bytes().split(|&byte| byte == b':').step_by(2).flatten();
+        if codes.any(|code| b"OP&".contains(code)) || buffer.suboffsets().is_some() {
+            return Err(invalid("the buffer holds objects or pointers, not numbers")).raise();
+        }
+        Ok(Self {
+            first: buffer.buf_ptr().expose_provenance(),
+            width: buffer.item_size(),
+            shape: buffer.shape().to_vec(),
+            strides: buffer.strides().to_vec(),
+            read_only: buffer.readonly(),
+            _owner: Owner::Buffer(buffer),
+        })
+    }
+
+    fn byte_len(&self) -> usize {
+        self.shape.iter().fold(self.width, |bytes, &len| bytes.saturating_mul(len))
+    }
+
+    fn is_packed(&self) -> bool {
+        let mut axes = self.shape.iter().zip(&self.strides).rev();
+        let packed = |step: usize, (&len, &stride): (&usize, &isize)| {
+            (len == 1 || stride == step as isize).then(|| step.saturating_mul(len))
+        };
+        self.byte_len() == 0 || axes.try_fold(self.width, packed).is_some()
+    }
+
+    fn span(&self) -> Span {
+        if self.is_packed() {
+            return Span(self.first..self.first + self.byte_len());
+        }
+        let mut span = self.first..self.first + self.width;
+        for (&len, &stride) in self.shape.iter().zip(&self.strides) {
+            let reach = (len - 1) * stride.unsigned_abs();
+            if stride < 0 { span.start -= reach } else { span.end += reach }
+        }
+        Span(span)
+    }
+
+    fn read(&self) -> &[u8] {
+        let Span(span) = self.span();
+        if span.is_empty() {
+            return &[];
+        }
+        // SAFETY: the elements lie in one allocation, which the span stays inside and the owner keeps alive
+        // for this borrow. `write` refuses to overlap it.
+        unsafe { std::slice::from_raw_parts(with_exposed_provenance_mut(span.start), span.len()) }
+    }
+
+    fn write(&mut self, inputs: impl IntoIterator<Item = Span>) -> Result<&mut [u8]> {
+        let span = self.span();
+        if self.read_only || !self.is_packed() {
+            return Err(invalid("the output must be writable and contiguous"));
+        }
+        if inputs.into_iter().any(|input| input.overlaps(&span)) {
+            return Err(invalid("the output shares memory with an input"));
+        }
+        if span.0.is_empty() {
+            return Ok(&mut []);
+        }
+        // SAFETY: the memory is packed, writable, alive for this borrow, and apart from every other slice.
+        Ok(unsafe { std::slice::from_raw_parts_mut(with_exposed_provenance_mut(self.first), span.0.len()) })
+    }
+}
+
+/// The packed bytes of a DLPack capsule, or of any object with the buffer protocol.
+pub struct Bytes(Memory);
 
 impl FromPyObject<'_, '_> for Bytes {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        let buffer = PyUntypedBuffer::get(&object)?;
-        if !buffer.is_c_contiguous() {
+        let memory = Memory::of(&object)?;
+        if !memory.is_packed() {
             return Err(invalid("the buffer's bytes are not contiguous")).raise();
         }
-        Ok(Self(buffer))
+        Ok(Self(memory))
     }
 }
 
@@ -36,22 +130,22 @@ impl AsRef<[u8]> for Bytes {
 
 impl Bytes {
     pub fn span(&self) -> Span {
-        Span::of(&self.0)
+        self.0.span()
     }
 
     pub fn read(&self) -> &[u8] {
-        read(&self.0)
+        self.0.read()
     }
 
     /// `inputs` are all the other buffers that the call holds.
     pub fn write(&mut self, inputs: impl IntoIterator<Item = Span>) -> Result<&mut [u8]> {
-        write(&mut self.0, inputs)
+        self.0.write(inputs)
     }
 }
 
-/// An array of any strides, from the tuple that `gradpack._arrays.elements` builds.
+/// An array of any strides, as `gradpack._arrays.elements` presents it.
 pub struct Elements {
-    buffer: PyUntypedBuffer,
+    memory: Memory,
     layout: Layout,
 }
 
@@ -59,12 +153,17 @@ impl FromPyObject<'_, '_> for Elements {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        let (array, type_name, shape): (Bound<'_, PyAny>, String, Vec<usize>) = object.extract()?;
-        let (buffer, layout) = (PyUntypedBuffer::get(&array)?, layout(&type_name, &shape).raise()?);
-        if buffer.suboffsets().is_some() || buffer.len_bytes() != layout.byte_len() {
+        let (memory, layout) = if let Ok(capsule) = object.cast::<PyCapsule>() {
+            dlpack::borrow(&capsule)?
+        } else {
+            let (array, type_name, shape): (Bound<'_, PyAny>, String, Vec<usize>) = object.extract()?;
+            (Memory::of(&array)?, layout(&type_name, &shape))
+        };
+        let layout = layout.raise()?;
+        if memory.byte_len() != layout.byte_len() {
             return Err(invalid("the buffer does not hold the stated shape")).raise();
         }
-        Ok(Self { buffer, layout })
+        Ok(Self { memory, layout })
     }
 }
 
@@ -74,23 +173,23 @@ impl Elements {
     }
 
     pub fn span(&self) -> Span {
-        Span::of(&self.buffer)
+        self.memory.span()
     }
 
     pub fn view(&self) -> Result<TensorView<'_>> {
-        let (bytes, type_ex, shape) = (read(&self.buffer), self.layout.type_ex(), self.layout.shape());
-        if self.buffer.is_c_contiguous() {
+        let (bytes, type_ex, shape) = (self.memory.read(), self.layout.type_ex(), self.layout.shape());
+        if self.memory.is_packed() {
             return TensorView::from_bytes(bytes, type_ex, shape);
         }
         let width = type_ex.width();
-        let strides: Vec<isize> = self.buffer.strides().iter().map(|bytes| bytes / width as isize).collect();
-        let offset = (self.buffer.buf_ptr().addr() - self.span().0.start) / width;
+        let strides: Vec<isize> = self.memory.strides.iter().map(|bytes| bytes / width as isize).collect();
+        let offset = (self.memory.first - self.span().0.start) / width;
         TensorView::strided(bytes, type_ex, shape, &strides, offset)
     }
 
     /// The packed elements. `inputs` are all the other buffers that the call holds.
     pub fn write(&mut self, inputs: impl IntoIterator<Item = Span>) -> Result<&mut [u8]> {
-        write(&mut self.buffer, inputs)
+        self.memory.write(inputs)
     }
 }
 
@@ -112,62 +211,41 @@ pub fn layout(type_name: &str, shape: &[usize]) -> Result<Layout> {
 pub struct Span(Range<usize>);
 
 impl Span {
-    fn of(buffer: &PyUntypedBuffer) -> Self {
-        let first = buffer.buf_ptr().addr();
-        if buffer.len_bytes() == 0 {
-            return Self(first..first);
-        }
-        let mut span = first..first + buffer.item_size();
-        for (&len, &stride) in buffer.shape().iter().zip(buffer.strides()) {
-            let reach = (len - 1) * stride.unsigned_abs();
-            if stride < 0 { span.start -= reach } else { span.end += reach }
-        }
-        Self(span)
-    }
-
     fn overlaps(&self, other: &Self) -> bool {
         self.0.start.max(other.0.start) < self.0.end.min(other.0.end)
     }
 }
 
-fn read(buffer: &PyUntypedBuffer) -> &[u8] {
-    let Span(span) = Span::of(buffer);
-    if span.is_empty() {
-        return &[];
-    }
-    // SAFETY: a strided buffer's elements lie in one allocation, which the span stays inside and the
-    // export keeps alive for this borrow. `write` refuses to overlap it.
-    unsafe { std::slice::from_raw_parts(buffer.buf_ptr().cast::<u8>().with_addr(span.start), span.len()) }
-}
+/// The most that a thread keeps between calls of [`new_bytearray`].
+const KEPT_BYTES: usize = 64 << 20;
 
-fn write(buffer: &mut PyUntypedBuffer, inputs: impl IntoIterator<Item = Span>) -> Result<&mut [u8]> {
-    let span = Span::of(buffer);
-    if buffer.readonly() || !buffer.is_c_contiguous() {
-        return Err(invalid("the output must be writable and contiguous"));
-    }
-    if inputs.into_iter().any(|input| input.overlaps(&span)) {
-        return Err(invalid("the output shares memory with an input"));
-    }
-    if span.0.is_empty() {
-        return Ok(&mut []);
-    }
-    // SAFETY: the buffer is packed, writable, alive for this borrow, and apart from every other slice.
-    Ok(unsafe { std::slice::from_raw_parts_mut(buffer.buf_ptr().cast(), buffer.len_bytes()) })
+thread_local! {
+    static ROOM: Cell<Storage<u8>> = Cell::default();
 }
 
 /// A new `bytearray` of the length that `fill` returns. `fill` runs without the GIL.
 ///
-/// Unlike `bytes`, it can shrink without a copy. It is not cleared, so pages past the frame stay untouched.
+/// Python's allocator gives uninitialised memory, and clearing it would cost `capacity`, which can be hundreds of
+/// times a frame's length. So `fill` writes to room that is reused, and only the frame is copied.
 pub fn new_bytearray(
     py: Python<'_>,
     capacity: usize,
     fill: impl FnOnce(&mut [u8]) -> Result<usize> + Send,
 ) -> PyResult<Bound<'_, PyByteArray>> {
+    let mut room = ROOM.take();
+    if room.len() < capacity {
+        room = Storage::zeros(capacity).raise()?;
+    }
+    let len = py.detach(|| fill(&mut room[..capacity])).raise()?;
     let array = PyByteArray::new(py, &[]);
-    array.resize(capacity)?;
-    // SAFETY: no other code has a reference to the array, so nothing reads or resizes it meanwhile.
-    // Its bytes are whatever Python's allocator left, and an encoder reads back only those that it wrote.
-    let bytes = unsafe { array.as_bytes_mut() };
-    array.resize(py.detach(|| fill(bytes)).raise()?)?;
+    array.resize(len)?;
+    let target = array.data().expose_provenance();
+    // SAFETY: the array has `len` bytes, and no other code has a reference to it yet.
+    py.detach(|| unsafe {
+        room[..len].as_ptr().copy_to_nonoverlapping(with_exposed_provenance_mut(target), len)
+    });
+    if room.len() <= KEPT_BYTES {
+        ROOM.set(room);
+    }
     Ok(array)
 }

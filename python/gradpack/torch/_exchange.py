@@ -39,7 +39,9 @@ class Exchange:
         """A reducer that every rank has built alike. If they cannot, every rank raises."""
         try:
             layouts = [dense_layout(tensor) for tensor in tensors]
-            reducer = _native.Reducer(codec, layouts, self._channel.rank, self._channel.size, **coding(options))
+            reducer = _native.Reducer(
+                codec, layouts, self._channel.rank, self._channel.size, **coding(options)
+            )
         except Exception as error:
             # The others are waiting to hear from this rank; its own error says more than theirs.
             with suppress(_native.Error):
@@ -53,7 +55,9 @@ class Exchange:
         with self._channel.in_use(), self._staging.on_host(list(tensors.values()), ready) as flat:
             self._run(reducer, {number: tensor.numel() for number, tensor in tensors.items()}, flat)
 
-    def average_bucket(self, reducer: _native.Reducer, sizes: dict[int, int], flat: Tensor, ready: Ready) -> None:
+    def average_bucket(
+        self, reducer: _native.Reducer, sizes: dict[int, int], flat: Tensor, ready: Ready
+    ) -> None:
         """Averages `flat`, which holds tensors of these numbers and sizes end to end."""
         with self._channel.in_use(), self._staging.reach(flat, ready) as host:
             self._run(reducer, sizes, host)
