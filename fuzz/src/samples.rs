@@ -82,7 +82,7 @@ pub fn cases(registry: &Registry) -> Vec<Case> {
             if !info.is_lossy() && info.types().contains(&TypeEx::Uint8) {
                 (16..=18).for_each(|log_len| add(example, TypeEx::Uint8, &[1 << log_len], 12));
             }
-            for shape in [&[][..], &[0], &[11], &[70], &[4, 3, 3, 2]] {
+            for shape in [&[][..], &[0], &[11], &[70], &[4, 3, 3, 2], &[3, 45]] {
                 add(example, usual, shape, 0);
             }
             // Large enough for tables and contexts to pay, and then for a second chunk.

@@ -107,7 +107,7 @@ impl CodecInfo {
         if self.examples.is_empty() { std::slice::from_ref(&self.name) } else { &self.examples }
     }
 
-    /// A caution, such as that the codec erases ordinary gradients.
+    /// The caution that listings show beside the codec, if it has one.
     pub fn warning(&self) -> Option<&str> {
         self.warning.as_deref()
     }

@@ -1,51 +1,55 @@
-//! The casts: element `i` becomes item `i` of a narrower type.
+//! The casts: element `i` becomes item `i` of a narrower type, after a scale that its chunk shares.
 
 use std::sync::Arc;
 
 use super::noop::Verbatim;
+use super::quantise::kernels::measure::{self, Extremes};
 use crate::codec::{
     ChunkCx, ChunkDecoder, ChunkEncoder, Codec, CodecInfo, DEFAULT_CHUNK_LEN, DecodeCx, Parameter, Params,
     PlanCx, Policy, Values, ValuesMut,
 };
 use crate::element::TypeEx;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, error};
 use crate::simd::cast::{self, Fit};
-use crate::simd::reduce;
+use crate::simd::{Isa, reduce};
 use crate::tensor::{Layout, TensorView};
+use crate::wire::Reader;
 
-/// The bytes of the exponent that ends a scaled `FLOAT16` chunk.
-const EXPONENT_LEN: usize = 2;
+/// Of the exponent that ends a scaled chunk, and the byte that follows it under `UINT8`.
+const MAX_TRAILER_LEN: usize = 3;
+const EXPONENTS: std::ops::RangeInclusive<i16> = -126..=127;
+/// In place of an exponent: the chunk had an infinity or NaN, for which integers have no item.
+const NOT_FINITE: i16 = i16::MIN;
+/// The side information of a tensor that is cast although that saves nothing.
+const FORCED: u8 = 1;
+/// `FLOAT16` guesses a chunk's scale from this many values, so that it reads memory once.
+const GUESS_LEN: usize = 1024;
+/// The octaves that a guess leaves for larger values. A half has 30, so 22 remain below.
+const GUESS_HEADROOM: i16 = 8;
 
 pub(super) fn codecs() -> impl Iterator<Item = Arc<dyn Codec>> {
-    const TRUNCATES: &str =
-        "turns every value between -1 and 1 into 0, which erases ordinary gradients; use QUANT";
-    let float16 = CodecInfo::lossy("FLOAT16", "IEEE half precision, rounded to nearest even")
-        .with_parameter(
-            Parameter::choice(
-                "scale",
-                &["none", "auto"],
-                "auto scales by a power of two, so that small values stay normal",
-            )
-            .with_default("none"),
-        )
-        .with_example("FLOAT16")
-        .with_example("FLOAT16:scale=auto");
+    let scaled = |to: TypeEx, summary| {
+        let help = "auto scales each chunk by a power of two, to fit the type; none is the plain cast";
+        let info = CodecInfo::lossy(to.name(), summary)
+            .with_parameter(Parameter::choice("scale", &["none", "auto"], help).with_default("auto"));
+        (to, info.with_example(to.name()).with_example(&format!("{to}:scale=none")))
+    };
     let bfloat16 = CodecInfo::lossy("BFLOAT16", "The upper half of each f32, rounded to nearest even")
         .with_example("BFLOAT16")
         .with_example("BFLOAT16+ZSTD");
-    let float8 = CodecInfo::lossy("FLOAT8", "ND4J's unscaled 8-bit float, from 1/64 to 15.5")
-        .with_warning("turns magnitudes up to 1/128 into 0, which erases ordinary gradients; use E4M3");
-    let integer = |to: TypeEx, summary| (to, CodecInfo::lossy(to.name(), summary).with_warning(TRUNCATES));
     [
-        (TypeEx::Float16, float16),
+        scaled(TypeEx::Float16, "IEEE half precision, scaled by a power of two"),
         (TypeEx::Bfloat16, bfloat16),
-        (TypeEx::Float8, float8),
-        integer(TypeEx::Int8, "ND4J's unscaled cast: truncated, and clamped to -128..127"),
-        integer(TypeEx::Uint8, "ND4J's unscaled cast: truncated, and clamped to 0..255"),
-        integer(TypeEx::Int16, "ND4J's unscaled cast: truncated, and clamped to -32768..32767"),
+        scaled(TypeEx::Float8, "ND4J's 8-bit float with 4 mantissa bits, scaled by a power of two"),
+        scaled(TypeEx::Int8, "Integers from -128 to 127, scaled by a power of two"),
+        scaled(
+            TypeEx::Uint8,
+            "Integers from 0 to 255, or as INT8 if any is negative, scaled by a power of two",
+        ),
+        scaled(TypeEx::Int16, "Integers from -32768 to 32767, scaled by a power of two"),
     ]
     .into_iter()
-    .map(|(to, info)| Arc::new(Cast { to, info }) as _)
+    .map(|(to, info)| Arc::new(Cast { to, info: info.with_payload_version(2) }) as _)
 }
 
 struct Cast {
@@ -53,9 +57,13 @@ struct Cast {
     info: CodecInfo,
 }
 
+fn is_plain(params: &Params) -> bool {
+    params.choice("scale") == Some("none")
+}
+
 impl Cast {
-    fn items(&self, params: &Params) -> Items {
-        Items { to: self.to, scaled: params.choice("scale") == Some("auto") }
+    fn saves_nothing(&self, layout: &Layout) -> bool {
+        layout.type_ex().width() <= self.to.width()
     }
 }
 
@@ -67,49 +75,104 @@ impl Codec for Cast {
     fn policy(&self, params: &Params) -> Policy {
         // The error of a 16-bit float is too small to be worth a copy of the gradient.
         let feedback_decay = if matches!(self.to, TypeEx::Float16 | TypeEx::Bfloat16) { 0.0 } else { 1.0 };
-        Policy { feedback_decay, keeps_finiteness: self.items(params).scaled, ..Policy::default() }
+        Policy { feedback_decay, keeps_finiteness: !is_plain(params), ..Policy::default() }
     }
 
-    fn max_encoded_len(&self, params: &Params, layout: &Layout) -> Result<usize> {
-        let exponents = layout.len().div_ceil(DEFAULT_CHUNK_LEN) * self.items(params).max_len(0);
-        Ok((layout.len() * self.to.width()).saturating_add(exponents))
+    fn max_encoded_len(&self, _: &Params, layout: &Layout) -> Result<usize> {
+        let trailers = layout.len().div_ceil(DEFAULT_CHUNK_LEN) * MAX_TRAILER_LEN;
+        Ok(layout.len().saturating_mul(self.to.width()).saturating_add(trailers + size_of_val(&FORCED)))
     }
 
     fn plans_from_values(&self, _: &Params) -> bool {
         false
     }
 
-    fn plan(&self, params: &Params, input: &TensorView, _: &mut PlanCx) -> Result<Box<dyn ChunkEncoder>> {
-        Ok(if input.layout().type_ex() == self.to {
-            Box::new(Verbatim(self.to))
-        } else {
-            Box::new(self.items(params))
-        })
+    fn plan(&self, params: &Params, input: &TensorView, cx: &mut PlanCx) -> Result<Box<dyn ChunkEncoder>> {
+        let (from, plain) = (input.layout().type_ex(), is_plain(params));
+        if self.saves_nothing(input.layout()) {
+            if from == self.to || !plain {
+                return Ok(Box::new(Verbatim(from)));
+            }
+            cx.side_info().push(FORCED);
+        }
+        Ok(Box::new(Encoder { to: self.to, plain }))
     }
 
     fn open<'a>(&self, cx: &DecodeCx<'a>) -> Result<Box<dyn ChunkDecoder + 'a>> {
-        let to = self.to;
-        Ok(if cx.layout().type_ex() == to {
-            Box::new(Verbatim(to))
-        } else {
-            Box::new(Items { to, scaled: to == TypeEx::Float16 })
-        })
+        let (from, to, is_first_version) = (cx.layout().type_ex(), self.to, cx.payload_version() == 1);
+        if from == to || !is_first_version && self.saves_nothing(cx.layout()) && cx.side_info().is_empty() {
+            return Ok(Box::new(Verbatim(from)));
+        }
+        let may_be_scaled = if is_first_version { to == TypeEx::Float16 } else { to != TypeEx::Bfloat16 };
+        Ok(Box::new(Decoder { to, may_be_scaled }))
     }
-}
-
-struct Items {
-    to: TypeEx,
-    /// Whether chunks end in an exponent when encoding, or may when decoding.
-    scaled: bool,
 }
 
 fn power_of_two(exponent: i16) -> f32 {
     f32::from_bits(((exponent + 127) as u32) << 23)
 }
 
-impl ChunkEncoder for Items {
+/// The least exponent whose power of two, times `largest`, reaches the magnitude with these `bits`.
+fn exponent_to_fit(bits: i32, largest: f32) -> i16 {
+    let octaves = -((largest.to_bits() as i32 - bits.max(0)) >> 23);
+    (octaves as i16).max(*EXPONENTS.start())
+}
+
+struct Encoder {
+    to: TypeEx,
+    plain: bool,
+}
+
+impl Encoder {
+    /// Writes the items and returns their exponent.
+    fn scale_floats(&self, isa: Isa, values: &[f32], items: &mut [u8]) -> i16 {
+        let largest = self.to.largest_finite();
+        let exponent_of = |magnitude: f32| exponent_to_fit(magnitude.to_bits() as i32, largest);
+        if self.to == TypeEx::Float16 && values.len() > GUESS_LEN {
+            let first = reduce::max_finite_magnitude(isa, &values[..GUESS_LEN]);
+            // Scaling down for headroom alone could change values that a half holds exactly.
+            let guess = (exponent_of(first) + GUESS_HEADROOM).min(0);
+            if first > 0.0 && cast::narrow_if_halves_hold(isa, values, power_of_two(-guess), items) {
+                return guess;
+            }
+        }
+        let exponent = exponent_of(reduce::max_finite_magnitude(isa, values));
+        // In f32's top binade, an item that was rounded up would decode as infinity.
+        let limit = if (largest * power_of_two(exponent)).is_finite() { largest } else { largest / 2.0 };
+        let fit = Fit { scale: power_of_two(-exponent), limit, rounds: false };
+        cast::narrow(isa, values, self.to, Some(fit), items);
+        exponent
+    }
+
+    /// Writes the items and returns their exponent and their type.
+    fn scale_integers(&self, isa: Isa, values: &[f32], items: &mut [u8]) -> (i16, TypeEx) {
+        let mut extremes = [Extremes::default()];
+        measure::extremes(isa, values, values.len(), &mut extremes);
+        let [extremes @ Extremes { positive, negative }] = extremes;
+        if !extremes.is_finite() {
+            items.fill(0);
+            return (NOT_FINITE, self.to);
+        }
+        let unsigned = exponent_to_fit(positive, u8::MAX.into());
+        let signed = |most: f32| exponent_to_fit(positive, most).max(exponent_to_fit(negative, most + 1.0));
+        let (exponent, to) = match self.to {
+            TypeEx::Int16 => (signed(i16::MAX.into()), TypeEx::Int16),
+            // Values down to half a step below zero round to it.
+            TypeEx::Uint8 if negative <= (0.5 * power_of_two(unsigned)).to_bits() as i32 => {
+                (unsigned, TypeEx::Uint8)
+            }
+            _ => (signed(i8::MAX.into()), TypeEx::Int8),
+        };
+        let scale = power_of_two(-exponent);
+        let limit = (f32::MAX * scale).min(u16::MAX.into()).floor();
+        cast::narrow(isa, values, to, Some(Fit { scale, limit, rounds: true }), items);
+        (exponent, to)
+    }
+}
+
+impl ChunkEncoder for Encoder {
     fn max_len(&self, len: usize) -> usize {
-        len * self.to.width() + if self.scaled { EXPONENT_LEN } else { 0 }
+        len * self.to.width() + MAX_TRAILER_LEN
     }
 
     fn item_width(&self) -> usize {
@@ -118,44 +181,56 @@ impl ChunkEncoder for Items {
 
     fn encode(&self, values: Values, out: &mut [u8], cx: &mut ChunkCx) -> Result<usize> {
         let values = values.floats();
-        let (items, rest) = out.split_at_mut(values.len() * self.to.width());
-        let fit = self.scaled.then(|| {
-            // A scale for each chunk costs one pass over memory, where one for the tensor costs two.
-            let largest = reduce::max_finite_magnitude(cx.isa, values);
-            let exponent = ((largest.to_bits() >> 23) as i16 - 127 - 14).max(-126);
-            rest[..EXPONENT_LEN].copy_from_slice(&exponent.to_le_bytes());
-            // The largest value lands in [2^14, 2^15]. In f32's top binade 2^15 would decode as infinity.
-            Fit { scale: power_of_two(-exponent), limit: if exponent == 113 { 32752.0 } else { 32768.0 } }
-        });
-        cast::narrow(cx.isa, values, self.to, fit, items);
-        Ok(self.max_len(values.len()))
-    }
-}
-
-impl Items {
-    fn parse<'a>(&self, payload: &'a [u8], len: usize) -> Result<(&'a [u8], Option<f32>)> {
-        let expected = len * self.to.width();
-        if let Some((items, &exponent)) =
-            payload.split_last_chunk().filter(|(items, _)| self.scaled && items.len() == expected)
-        {
-            let exponent = i16::from_le_bytes(exponent);
-            ensure!((-126..=127).contains(&exponent), Corrupt, "the scale 2^{exponent} is out of range");
-            return Ok((items, Some(power_of_two(exponent))));
+        let (items, trailer) = out.split_at_mut(values.len() * self.to.width());
+        if self.plain || self.to == TypeEx::Bfloat16 {
+            cast::narrow(cx.isa, values, self.to, (!self.plain).then(|| Fit::saturating(self.to)), items);
+            return Ok(items.len());
         }
-        ensure!(
-            payload.len() == expected,
-            Corrupt,
-            "the payload has {} bytes, not {expected}",
-            payload.len()
-        );
-        Ok((payload, None))
+        let (exponent, item_type) = match self.to.is_float() {
+            true => (self.scale_floats(cx.isa, values, items), self.to),
+            false => self.scale_integers(cx.isa, values, items),
+        };
+        let [low, high] = exponent.to_le_bytes();
+        trailer[..MAX_TRAILER_LEN].copy_from_slice(&[low, high, u8::from(item_type != self.to)]);
+        Ok(items.len() + size_of_val(&exponent) + usize::from(self.to == TypeEx::Uint8))
     }
 }
 
-impl ChunkDecoder for Items {
+struct Decoder {
+    to: TypeEx,
+    may_be_scaled: bool,
+}
+
+impl Decoder {
+    /// The items, their type, and what multiplies them.
+    fn parse<'a>(&self, payload: &'a [u8], len: usize) -> Result<(&'a [u8], TypeEx, Option<f32>)> {
+        let mut reader = Reader::new(payload, "the payload");
+        let (items, mut item_type, mut scale) = (reader.take(len * self.to.width())?, self.to, None);
+        if self.may_be_scaled && !reader.rest().is_empty() {
+            scale = Some(match i16::from_le_bytes(reader.array()?) {
+                NOT_FINITE if !self.to.is_float() => f32::NAN,
+                exponent if EXPONENTS.contains(&exponent) => power_of_two(exponent),
+                exponent => return Err(error!(Corrupt, "the scale 2^{exponent} is out of range")),
+            });
+            if self.to == TypeEx::Uint8 {
+                let signed = reader.u8()?;
+                ensure!(
+                    signed <= 1,
+                    Corrupt,
+                    "{signed} says neither that items are signed nor that they are not"
+                );
+                item_type = if signed == 1 { TypeEx::Int8 } else { TypeEx::Uint8 };
+            }
+        }
+        reader.finish()?;
+        Ok((items, item_type, scale))
+    }
+}
+
+impl ChunkDecoder for Decoder {
     fn decode(&self, payload: &[u8], out: ValuesMut, cx: &mut ChunkCx) -> Result<()> {
-        let (items, scale) = self.parse(payload, cx.range().len())?;
-        cast::widen(cx.isa, items, self.to, scale, out.floats(), cx.store);
+        let (items, item_type, scale) = self.parse(payload, cx.range().len())?;
+        cast::widen(cx.isa, items, item_type, scale, out.floats(), cx.store);
         Ok(())
     }
 

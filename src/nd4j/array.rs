@@ -50,15 +50,24 @@ impl Array {
         Self { header, buffer, payload: Vec::new() }.if_readable()
     }
 
+    fn check_values(&self) -> Result<()> {
+        match (self.payload(), self.header.container) {
+            (None, Container::Stream) => record::check_values(
+                self.buffer.as_bytes(),
+                self.header.buffer.type_ex(),
+                self.header.modes[1],
+            ),
+            _ => Ok(()),
+        }
+    }
+
     /// Old files record neither their era nor that they hold a message, so a header can be taken for another.
     fn if_readable(self) -> Result<Self> {
         let (mut start, values) = (self.header.to_bytes()?, self.buffer.as_bytes());
         let header_len = start.len();
-        record::write_values(
-            &mut start,
-            &values[..values.len().min(8)],
-            self.header.buffer.type_ex().width(),
-        )?;
+        let (type_ex, mode) = (self.header.buffer.type_ex(), self.header.modes[1]);
+        self.check_values()?;
+        record::write_values(&mut start, &values[..values.len().min(8)], type_ex, mode)?;
         let (mut header, first_values) = start.split_at(header_len);
         let read =
             Header::read(&mut header).and_then(|read| read.settled(self.payload().unwrap_or(first_values)));
@@ -122,9 +131,9 @@ impl Array {
             return Self::from_payload(descriptor.algorithm(), header, payload);
         }
         let mut buffer = Tensor::zeros(header.buffer.clone())?;
-        let (values, width) = (buffer.as_bytes_mut(), header.buffer.type_ex().width());
+        let (values, type_ex) = (buffer.as_bytes_mut(), header.buffer.type_ex());
         match header.container {
-            Container::Stream => record::read_values(&mut data, values, width)?,
+            Container::Stream => record::read_values(&mut data, values, type_ex, header.modes[1])?,
             Container::BinarySerde => fields::fill(&mut data, values, "values")?,
         }
         Ok(Self { header, buffer, payload: Vec::new() })
@@ -138,11 +147,14 @@ impl Array {
 
     /// Writes the array in the container and era of its header.
     pub fn write(&self, mut writer: impl Write) -> Result<()> {
+        let (values, type_ex) = (self.buffer.as_bytes(), self.header.buffer.type_ex());
+        self.check_values()?;
         writer.write_all(&self.header.to_bytes()?)?;
-        let (values, width) = (self.buffer.as_bytes(), self.header.buffer.type_ex().width());
         match (self.payload(), self.header.container) {
             (Some(payload), _) => writer.write_all(payload)?,
-            (None, Container::Stream) => record::write_values(&mut writer, values, width)?,
+            (None, Container::Stream) => {
+                record::write_values(&mut writer, values, type_ex, self.header.modes[1])?
+            }
             (None, Container::BinarySerde) => writer.write_all(values)?,
         }
         Ok(writer.flush()?)

@@ -184,7 +184,13 @@ impl Header {
 
     /// How many bytes of values or payload follow the header.
     pub fn data_len(&self) -> usize {
-        self.compression.as_ref().map_or(self.buffer.byte_len(), CompressionDescriptor::compressed_len)
+        match (&self.compression, self.container) {
+            (Some(descriptor), _) => descriptor.compressed_len(),
+            (None, Container::Stream) => {
+                self.buffer.len() * self.modes[1].stored_type(self.buffer.type_ex()).width()
+            }
+            (None, Container::BinarySerde) => self.buffer.byte_len(),
+        }
     }
 
     /// Refuses strides that leave the data buffer.

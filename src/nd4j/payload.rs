@@ -37,11 +37,12 @@ pub(super) fn encode(algorithm: Algorithm, buffer: &Tensor, era: Era) -> Result<
     match algorithm {
         Algorithm::Threshold => encode_threshold(buffer, DEFAULT_THRESHOLD),
         Algorithm::Gzip => {
+            record::check_values(buffer.as_bytes(), type_ex, Mode::of(era))?;
             let mut start = Vec::new();
             Record::put(&mut start, Mode::of(era), len, era::name_of(type_ex)?)?;
             let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
             gzip.write_all(&start)?;
-            record::write_values(&mut gzip, buffer.as_bytes(), type_ex.width())?;
+            record::write_values(&mut gzip, buffer.as_bytes(), type_ex, Mode::of(era))?;
             Ok(gzip.finish()?)
         }
         _ => {
@@ -104,15 +105,16 @@ pub(super) fn type_in_gzip(payload: impl Read) -> Result<TypeEx> {
 
 /// Inflates what the descriptor announced and one byte more, so a bomb is never unpacked.
 fn inflate(payload: &[u8], layout: &Layout) -> Result<Tensor> {
-    let (len, width) = (layout.len(), layout.type_ex().width());
+    let len = layout.len();
     ensure!(
-        layout.byte_len() / LARGEST_DEFLATE_RATIO <= payload.len(),
+        len * Mode::of(Era::JavaCpp).stored_type(layout.type_ex()).width() / LARGEST_DEFLATE_RATIO
+            <= payload.len(),
         Corrupt,
         "a payload of {} bytes cannot hold {len} elements",
         payload.len()
     );
     let mut gzip = GzDecoder::new(payload);
-    let Record { count, type_name, .. } = Record::read(&mut gzip)?;
+    let Record { mode, count, type_name } = Record::read(&mut gzip)?;
     let type_ex = era::type_named(&type_name)?;
     ensure!(
         count == len && type_ex == layout.type_ex(),
@@ -121,7 +123,7 @@ fn inflate(payload: &[u8], layout: &Layout) -> Result<Tensor> {
         layout.type_ex()
     );
     let mut buffer = Tensor::zeros(layout.clone())?;
-    record::read_values(&mut gzip, buffer.as_bytes_mut(), width)?;
+    record::read_values(&mut gzip, buffer.as_bytes_mut(), type_ex, mode)?;
     // Reaching the end also verifies the checksum.
     let ends =
         gzip.read(&mut [0]).map_err(|cause| error!(Corrupt, "{cause}"))? == 0 && gzip.into_inner().is_empty();

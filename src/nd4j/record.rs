@@ -4,7 +4,8 @@ use std::io::{Read, Write};
 
 use super::era::Era;
 use super::fields;
-use crate::error::{Result, error};
+use crate::element::TypeEx;
+use crate::error::{Result, ensure, error};
 
 /// The name that opens a record. It says how wide the count is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +30,11 @@ impl Mode {
             Era::MixedDataTypes => "MIXED_DATA_TYPES",
         };
         Self { name, era }
+    }
+
+    /// Through 1.0.0-beta, ND4J's writer has no case for `LONG`, whose elements go out as 32-bit floats.
+    pub(super) fn stored_type(self, type_ex: TypeEx) -> TypeEx {
+        if self.era == Era::JavaCpp && type_ex == TypeEx::Int64 { TypeEx::Float } else { type_ex }
     }
 
     pub(super) fn named(name: &str) -> Result<Self> {
@@ -81,21 +87,63 @@ fn swap_bytes(values: &mut [u8], width: usize) {
     }
 }
 
-/// Fills `values` with little-endian elements.
-pub(super) fn read_values(reader: &mut impl Read, values: &mut [u8], width: usize) -> Result<()> {
+/// Fills `values` with little-endian elements, from a record of this `mode`.
+pub(super) fn read_values(
+    reader: &mut impl Read,
+    values: &mut [u8],
+    type_ex: TypeEx,
+    mode: Mode,
+) -> Result<()> {
     for piece in values.chunks_mut(PIECE_BYTES) {
-        fields::fill(reader, piece, "values")?;
-        swap_bytes(piece, width);
+        if mode.stored_type(type_ex) == type_ex {
+            fields::fill(reader, piece, "values")?;
+            swap_bytes(piece, type_ex.width());
+            continue;
+        }
+        let mut floats = vec![[0; 4]; piece.len() / type_ex.width()];
+        fields::fill(reader, floats.as_flattened_mut(), "values")?;
+        for (long, float) in
+            piece.as_chunks_mut().0.iter_mut().zip(floats.into_iter().map(f32::from_be_bytes))
+        {
+            let is_whole = (float as i64 as f32).to_bits() == float.to_bits();
+            ensure!(is_whole, Corrupt, "a {} record of LONG holds {float:e}, which is no integer", mode.name);
+            *long = (float as i64).to_le_bytes();
+        }
     }
     Ok(())
 }
 
-pub(super) fn write_values(writer: &mut impl Write, values: &[u8], width: usize) -> Result<()> {
-    let mut swapped = Vec::new();
+/// Refuses values that a record of this `mode` would change.
+pub(super) fn check_values(values: &[u8], type_ex: TypeEx, mode: Mode) -> Result<()> {
+    if mode.stored_type(type_ex) != type_ex {
+        for long in values.as_chunks().0.iter().copied().map(i64::from_le_bytes) {
+            ensure!(
+                long as f32 as i64 == long,
+                Unsupported,
+                "ND4J through 1.0.0-beta streams LONG as 32-bit floats, which cannot hold {long}"
+            );
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn write_values(
+    writer: &mut impl Write,
+    values: &[u8],
+    type_ex: TypeEx,
+    mode: Mode,
+) -> Result<()> {
+    let mut stored = Vec::new();
     for piece in values.chunks(PIECE_BYTES) {
-        piece.clone_into(&mut swapped);
-        swap_bytes(&mut swapped, width);
-        writer.write_all(&swapped)?;
+        if mode.stored_type(type_ex) == type_ex {
+            piece.clone_into(&mut stored);
+            swap_bytes(&mut stored, type_ex.width());
+        } else {
+            stored.clear();
+            let longs = piece.as_chunks().0.iter().copied().map(i64::from_le_bytes);
+            stored.extend(longs.flat_map(|long| (long as f32).to_be_bytes()));
+        }
+        writer.write_all(&stored)?;
     }
     Ok(())
 }

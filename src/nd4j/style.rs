@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::array::Array;
+use super::era::Era;
 use super::header::{Container, Header};
 use super::record::Mode;
 use crate::error::{ErrorKind, Result, ensure};
@@ -46,9 +47,16 @@ impl Style {
         }
         ensure!(header.layout() == layout, Corrupt, "the recorded ND4J header is that of another tensor");
         let plain = match header.storage_order() {
-            Some(_) => Array::with_header(values, header)?,
-            None => Array::new(values, container, era)?,
+            Some(_) => Array::with_header(values, header),
+            None => Array::new(values, container, era),
         };
+        // The oldest streams cannot hold every LONG.
+        let plain = match plain {
+            Err(cause) if cause.kind() == ErrorKind::Unsupported => {
+                Array::new(values, container, Era::LongShape)
+            }
+            plain => plain,
+        }?;
         let Some(name) = &self.compressor else { return Ok(plain) };
         // A lossy codec may have given values that the source's compressor cannot hold.
         match plain.compress(name.parse()?) {

@@ -10,24 +10,31 @@ use super::{Isa, Store, minifloat};
 use crate::element::{Minifloat, TypeEx};
 
 /// Brings values into an encoding's range before a cast.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Fit {
     /// Multiplies every value.
     pub(crate) scale: f32,
     /// The largest magnitude that a finite product keeps.
     pub(crate) limit: f32,
+    /// Whether products round to the nearest whole number, ties to even. The limit is then below 2^23.
+    pub(crate) rounds: bool,
 }
+
+/// Adding this to a smaller magnitude leaves no bits for a fraction.
+const WHOLE_NUMBERS_ONLY: f32 = (1 << 23) as f32;
 
 impl Fit {
     /// Keeps finite values finite in `to`.
     pub(crate) fn saturating(to: TypeEx) -> Self {
-        Self { scale: 1.0, limit: to.largest_finite() }
+        Self { scale: 1.0, limit: to.largest_finite(), rounds: false }
     }
 
     #[inline(always)]
     fn apply(self, value: f32) -> f32 {
         let scaled = value * self.scale;
-        if scaled.is_finite() { scaled.abs().min(self.limit).copysign(scaled) } else { scaled }
+        let bounded = scaled.abs().min(self.limit);
+        let fitted = if self.rounds { bounded + WHOLE_NUMBERS_ONLY - WHOLE_NUMBERS_ONLY } else { bounded };
+        if scaled.is_finite() { fitted.copysign(scaled) } else { scaled }
     }
 }
 
@@ -36,6 +43,40 @@ impl Fit {
 pub(crate) fn narrow(isa: Isa, src: &[f32], to: TypeEx, fit: Option<Fit>, dst: &mut [u8]) {
     assert!(to.width() <= 2 && dst.len() == src.len() * to.width());
     dispatch!(isa, narrow_scalar(src, to, fit, dst), |s| narrow_vector(s, src, to, fit, dst));
+}
+
+/// Casts `scale` times each value to a half, and says whether every product was within a half's finite
+/// range. If not, `dst` holds nothing of use.
+pub(crate) fn narrow_if_halves_hold(isa: Isa, src: &[f32], scale: f32, dst: &mut [u8]) -> bool {
+    let dst = &mut dst[..2 * src.len()];
+    dispatch!(isa, halves_scalar(src, scale, dst), |s| halves_vector(s, src, scale, dst))
+}
+
+#[inline(never)]
+fn halves_scalar(src: &[f32], scale: f32, dst: &mut [u8]) -> bool {
+    src.iter().zip(dst.as_chunks_mut().0).all(|(&value, bytes)| {
+        *bytes = f16::from_f32_const(value * scale).to_le_bytes();
+        (value * scale).abs() <= f16::MAX.to_f32_const()
+    })
+}
+
+#[inline(always)]
+fn halves_vector<S: Simd>(s: S, src: &[f32], scale: f32, dst: &mut [u8]) -> bool {
+    let ((vectors, tail), mut largest) = (src.as_chunks::<LANES>(), s.splat(0));
+    let (body, tail_dst) = dst.split_at_mut(2 * LANES * vectors.len());
+    to_words(
+        s,
+        vectors,
+        body,
+        #[inline(always)]
+        |values| {
+            let scaled = s.mul_f32(s.load(values), s.splat_f32(scale));
+            largest = s.max(largest, s.magnitude(scaled));
+            s.f32_to_f16(scaled)
+        },
+    );
+    s.lanes(largest).iter().all(|&bits| bits <= f16::MAX.to_f32_const().to_bits())
+        && halves_scalar(tail, scale, tail_dst)
 }
 
 /// Casts from an encoding of one or two bytes, which is exact, and multiplies by `scale` if there is one.
@@ -88,11 +129,48 @@ fn load_fitted<S: Simd>(s: S, values: &[f32; LANES], fit: Option<Fit>) -> S::Vec
     let Some(fit) = fit else { return values };
     let scaled = s.mul_f32(values, s.splat_f32(fit.scale));
     let magnitude = s.magnitude(scaled);
-    s.select(
-        s.is_not_finite(magnitude),
-        scaled,
-        s.or(s.min(magnitude, s.splat_f32(fit.limit)), s.sign(scaled)),
-    )
+    let mut fitted = s.min(magnitude, s.splat_f32(fit.limit));
+    if fit.rounds {
+        fitted =
+            s.sub_f32(s.add_f32(fitted, s.splat_f32(WHOLE_NUMBERS_ONLY)), s.splat_f32(WHOLE_NUMBERS_ONLY));
+    }
+    s.select(s.is_not_finite(magnitude), scaled, s.or(fitted, s.sign(scaled)))
+}
+
+/// As [`to_bf16`] under [`Fit::saturating`], in fewer operations: what would round to infinity is truncated.
+#[inline(always)]
+fn to_finite_bf16<S: Simd>(s: S, values: S::Vector) -> S::Vector {
+    let (bias, magnitude) =
+        (s.add(s.and(s.shr(values, 16), s.splat(1)), s.splat(0x7FFF)), s.magnitude(values));
+    let quiet = s.or(values, s.select(s.is_nan(magnitude), s.splat(0x0040_0000), s.splat(0)));
+    let too_large = s.greater(magnitude, s.splat_f32(TypeEx::Bfloat16.largest_finite()));
+    s.shr(s.select(too_large, quiet, s.add(values, bias)), 16)
+}
+
+/// Writes the 16-bit words that `convert` makes of each vector.
+#[inline(always)]
+fn to_words<S: Simd>(
+    s: S,
+    vectors: &[[f32; LANES]],
+    out: &mut [u8],
+    mut convert: impl FnMut(&[f32; LANES]) -> [u16; LANES],
+) {
+    let outs = &mut out.as_chunks_mut::<{ 2 * LANES }>().0[..vectors.len()];
+    // A pair of vectors fills a cache line.
+    let parts = streams::parts(vectors.as_chunks::<2>().0);
+    let out_parts = streams::parts_mut(outs.as_chunks_mut::<2>().0);
+    for index in 0..parts[0].len() {
+        for part in 0..STREAMS {
+            s.prefetch_if_helpful(&out_parts[part][index], streams::DISTANCE / 2);
+            for (values, out) in parts[part][index].iter().zip(&mut out_parts[part][index]) {
+                s.prefetch_if_helpful(values, streams::DISTANCE);
+                *out = bytemuck::cast(convert(values));
+            }
+        }
+    }
+    for (values, out) in vectors.iter().zip(outs).skip(2 * STREAMS * parts[0].len()) {
+        *out = bytemuck::cast(convert(values));
+    }
 }
 
 #[inline(always)]
@@ -122,26 +200,21 @@ fn narrow_vector<S: Simd>(s: S, src: &[f32], to: TypeEx, fit: Option<Fit>, dst: 
     let (body, tail_dst) = dst.split_at_mut((src.len() - tail.len()) * to.width());
     let vectors = groups.as_flattened().as_chunks::<LANES>().0;
     macro_rules! to_words {
-        (|$x:ident| $words:expr) => {{
-            let outs = &mut body.as_chunks_mut::<{ 2 * LANES }>().0[..vectors.len()];
-            // A pair of vectors fills a cache line.
-            let parts = streams::parts(vectors.as_chunks::<2>().0);
-            let out_parts = streams::parts_mut(outs.as_chunks_mut::<2>().0);
-            for index in 0..parts[0].len() {
-                for part in 0..STREAMS {
-                    s.prefetch_if_helpful(&out_parts[part][index], streams::DISTANCE / 2);
-                    for (values, out) in parts[part][index].iter().zip(&mut out_parts[part][index]) {
-                        s.prefetch_if_helpful(values, streams::DISTANCE);
-                        let $x = load_fitted(s, values, fit);
-                        *out = bytemuck::cast($words);
-                    }
-                }
-            }
-            for (values, out) in vectors.iter().zip(outs).skip(2 * STREAMS * parts[0].len()) {
-                let $x = load_fitted(s, values, fit);
-                *out = bytemuck::cast($words);
-            }
-        }};
+        (|$x:ident| $words:expr) => {
+            to_words!(fit, |$x| $words)
+        };
+        ($fit:expr, |$x:ident| $words:expr) => {
+            to_words(
+                s,
+                vectors,
+                body,
+                #[inline(always)]
+                |values| {
+                    let $x = load_fitted(s, values, $fit);
+                    $words
+                },
+            )
+        };
     }
     macro_rules! to_bytes {
         (|$x:ident| $codes:expr) => {
@@ -157,6 +230,10 @@ fn narrow_vector<S: Simd>(s: S, src: &[f32], to: TypeEx, fit: Option<Fit>, dst: 
         };
     }
     match to {
+        TypeEx::Float16 if fit.is_none() => to_words!(None, |x| s.f32_to_f16(x)),
+        TypeEx::Bfloat16 if fit == Some(Fit::saturating(to)) => {
+            to_words!(None, |x| s.narrow_u16(to_finite_bf16(s, x)))
+        }
         TypeEx::Float16 => to_words!(|x| s.f32_to_f16(x)),
         TypeEx::Bfloat16 => to_words!(|x| s.narrow_u16(to_bf16(s, x))),
         TypeEx::Int16 => to_words!(|x| s.narrow_u16(to_integer(s, x, -32768, 32767))),
@@ -206,8 +283,19 @@ fn widen_vector<S: Simd>(s: S, src: &[u8], from: TypeEx, scale: Option<f32>, dst
 
 #[cfg(test)]
 pub(crate) fn kernel_cases(cases: &mut super::kernel_case::KernelCases) {
+    cases.add("narrow to finite BFLOAT16", |isa, input, out| {
+        let (to, dst) = (TypeEx::Bfloat16, &mut out.bytes[..2 * input.floats.len()]);
+        narrow(isa, input.floats, to, Some(Fit::saturating(to)), dst);
+    });
+    cases.add("narrow to scaled halves", |isa, input, out| {
+        if !narrow_if_halves_hold(isa, input.floats, 16384.0, out.bytes) {
+            out.bytes.fill(0);
+        }
+    });
     for &to in TypeEx::ALL.iter().filter(|t| t.width() <= 2) {
-        for (label, fit) in [("", None), (", fitted", Some(Fit { scale: 4.0, limit: 100.0 }))] {
+        for (label, fit) in
+            [("", None), (", fitted", Some(Fit { scale: 4.0, limit: 100.0, rounds: !to.is_float() }))]
+        {
             cases.add(format!("narrow to {to}{label}"), move |isa, input, out| {
                 narrow(isa, input.floats, to, fit, &mut out.bytes[..input.floats.len() * to.width()]);
             });

@@ -180,25 +180,96 @@ fn convert_names_a_wrong_length() {
 }
 
 #[test]
-fn nd4j_names_keep_their_meaning() {
+fn plain_casts_are_those_of_nd4j() {
     let odd = [-3.7, 1005.0, f32::NAN, 3e9, f32::NEG_INFINITY, 0.9];
-    assert_eq!(round_trip("INT8", &odd), [-3.0, 127.0, 0.0, 127.0, -128.0, 0.0]);
-    assert_eq!(round_trip("UINT8", &odd), [0.0, 255.0, 0.0, 255.0, 0.0, 0.0]);
-    assert_eq!(round_trip("INT16", &odd), [-3.0, 1005.0, 0.0, 32767.0, -32768.0, 0.0]);
-    assert_eq!(round_trip("FLOAT16", &[65519.0, 65520.0, 2f32.powi(-25)]), [65504.0, f32::INFINITY, 0.0]);
+    assert_eq!(round_trip("INT8:scale=none", &odd), [-3.0, 127.0, 0.0, 127.0, -128.0, 0.0]);
+    assert_eq!(round_trip("UINT8:scale=none", &odd), [0.0, 255.0, 0.0, 255.0, 0.0, 0.0]);
+    assert_eq!(round_trip("INT16:scale=none", &odd), [-3.0, 1005.0, 0.0, 32767.0, -32768.0, 0.0]);
+    assert_eq!(
+        round_trip("FLOAT16:scale=none", &[65519.0, 65520.0, 2f32.powi(-25)]),
+        [65504.0, f32::INFINITY, 0.0]
+    );
     let float8 = [1.0f32, -2.5, 0.2, 0.1, 1.0 / 128.0, 15.75, 17.0, 32.0, 100.0, 1e-5, f32::NAN];
     let codes = [0x30, 0xC4, 0x0D, 0x06, 0, 0x70, 0x70, 0x70, 0x70, 0, 0x7F];
     assert_eq!(converted(bytemuck::cast_slice(&float8), TypeEx::Float, TypeEx::Float8), codes);
 }
 
 #[test]
-fn automatic_scale_keeps_small_values_normal() {
-    for scale in [1e-30, 1e-7, 1.0, 1e30] {
+fn casts_keep_gradients_of_any_scale() {
+    let casts = [
+        ("FLOAT16", 73.0),
+        ("FLOAT16:scale=auto", 73.0),
+        ("FLOAT8", 35.0),
+        ("INT8", 33.0),
+        ("UINT8", 33.0),
+        ("INT16", 81.0),
+    ];
+    for scale in [1e-30, 1e-7, 5e-4, 1.0, 1e30] {
         let values = gaussian(1, 70_000, scale);
-        assert!(snr_db(&values, &round_trip("FLOAT16:scale=auto", &values)) > 73.0, "at {scale}");
+        for (descriptor, least) in casts {
+            let snr = snr_db(&values, &round_trip(descriptor, &values));
+            assert!(snr > least, "{descriptor} gives {snr} dB at {scale}");
+        }
     }
-    let small = gaussian(1, 1000, 1e-7);
-    assert!(snr_db(&small, &round_trip("FLOAT16", &small)) < 20.0);
+}
+
+#[test]
+fn halves_fit_values_far_above_a_chunks_first() {
+    for first in [0.0, 1e-12] {
+        let values = [vec![first; 2000], gaussian(1, 2000, 1e-6)].concat();
+        assert!(snr_db(&values, &round_trip("FLOAT16", &values)) > 73.0, "after {first}");
+    }
+}
+
+#[test]
+fn whole_numbers_that_fit_come_back_exactly() {
+    let ranges = [
+        ("INT8", -128, 127),
+        ("UINT8", 0, 255),
+        ("INT16", -32768, 32767),
+        ("FLOAT8", -15, 15),
+        ("FLOAT16", -2048, 2048),
+    ];
+    for (descriptor, least, most) in ranges {
+        for range in [least..=most, least..=1, 0..=most, 0..=5] {
+            let values: Vec<f32> = range.map(|number| number as f32).collect();
+            assert_eq!(round_trip(descriptor, &values), values, "{descriptor}");
+        }
+    }
+    let halves = [65504.0, 2f32.powi(-24)].repeat(1000);
+    assert_eq!(round_trip("FLOAT16", &halves), halves);
+}
+
+#[test]
+fn casts_keep_the_largest_values_finite_and_show_the_others() {
+    for descriptor in ["FLOAT16", "BFLOAT16", "FLOAT8", "INT8", "UINT8", "INT16"] {
+        assert!(compressor(descriptor).policy().keeps_finiteness);
+        for extreme in [f32::MAX, f32::MIN] {
+            let decoded = round_trip(descriptor, &[extreme; 2000]);
+            assert!(decoded.iter().all(|value| (0.96..=1.0).contains(&(value / extreme))), "{descriptor}");
+        }
+        for odd in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
+            assert!(!round_trip(descriptor, &[1.0, odd])[1].is_finite(), "{descriptor} hides {odd}");
+        }
+    }
+}
+
+#[test]
+fn a_cast_that_would_save_nothing_loses_nothing() {
+    let (values, mut cx) = (gaussian(1, 1000, 1.0), context());
+    for (descriptor, type_ex) in
+        [("BFLOAT16", TypeEx::Float16), ("INT16", TypeEx::Bfloat16), ("FLOAT16", TypeEx::E4m3)]
+    {
+        let input = tensor(&values, type_ex, &[1000]);
+        let frame = compressor(descriptor).compress(&input.view(), &mut cx).unwrap();
+        assert!(
+            frame.len() < input.as_bytes().len() + 64
+                && REGISTRY.decompress(&frame, &mut cx).unwrap() == input
+        );
+    }
+    let input = tensor(&[2.5, -0.5], TypeEx::Bfloat16, &[2]);
+    let frame = compressor("INT16:scale=none").compress(&input.view(), &mut cx).unwrap();
+    assert_eq!(floats(&REGISTRY.decompress(&frame, &mut cx).unwrap()), [2.0, 0.0]);
 }
 
 /// Outputs of 8 MiB and more are written past the cache, by a path of their own.

@@ -7,7 +7,7 @@ use crate::common::*;
 
 const GRADIENT_TYPES: [TypeEx; 4] = [TypeEx::Float, TypeEx::Bfloat16, TypeEx::Float16, TypeEx::Double];
 
-/// The lossy codecs with a scale or a selection. The plain casts follow IEEE or ND4J instead.
+/// Every lossy codec but the casts with `scale=none`, which follow IEEE or ND4J.
 fn scaled_compressors() -> Vec<Compressor> {
     every_compressor()
         .into_iter()

@@ -101,7 +101,7 @@ fn shared_top_one_percent_spends_at_most_nine_bits_an_index() {
 #[test]
 fn threshold_is_inclusive_and_sends_none_or_one() {
     assert_eq!(
-        round_trip("THRESHOLD", &[1.0, 2.0, 0.0, 9e-4, -1e-3, -1.0]),
+        round_trip("THRESHOLD:threshold=0.001", &[1.0, 2.0, 0.0, 9e-4, -1e-3, -1.0]),
         [1e-3, 1e-3, 0.0, 0.0, -1e-3, -1e-3]
     );
     assert_eq!(round_trip("THRESHOLD:threshold=1", &[1e-3; 50]), [0.0; 50]);
@@ -126,4 +126,14 @@ fn unbiased_randk_averages_to_its_input() {
     }
     // One trial's variance is at most 2, so 0.045 is 4.5 standard errors.
     assert!(sum.iter().all(|total| (total / TRIALS as f32 - 1.0).abs() < 0.045), "{sum:?}");
+}
+
+#[test]
+fn an_open_threshold_fits_a_tensor_of_any_scale() {
+    // The best threshold for normal values takes two thirds off their squared error.
+    for scale in [1e-20, 1e-4, 1.0, 1e20] {
+        let values = gaussian(1, 70_000, scale);
+        assert!(snr_db(&values, &round_trip("THRESHOLD", &values)) > 4.5, "at {scale}");
+    }
+    assert_eq!(round_trip("THRESHOLD", &[0.0, 6.0, -6.0]), [0.0, 6.0, -6.0]);
 }

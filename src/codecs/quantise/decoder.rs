@@ -2,7 +2,8 @@
 
 use super::Family;
 use super::encoder::FactorBuffers;
-use super::format::Format;
+use super::format::{Format, IN_ROWS};
+use super::granularity::RowBlocks;
 use super::kernels::{self, Runs, Sink};
 use crate::codec::with_decoded_floats;
 use crate::codec::{ChunkCx, ChunkDecoder, DecodeCx, ValuesMut};
@@ -15,6 +16,7 @@ use crate::wire::Reader;
 
 pub(super) struct Decoder {
     family: Family,
+    may_have_rows: bool,
     /// The side information, if there is any. Without it each chunk has a heading and scales of its own.
     channels: Option<Channels>,
 }
@@ -29,6 +31,7 @@ struct Channels {
 struct Chunk<'a> {
     format: Format,
     run: usize,
+    row_blocks: Option<RowBlocks>,
     /// The codes, and then `scales`.
     body: &'a [u8],
     scales: &'a [u8],
@@ -37,7 +40,7 @@ struct Chunk<'a> {
 impl Decoder {
     pub(super) fn open(family: Family, cx: &DecodeCx) -> Result<Self> {
         if cx.side_info().is_empty() {
-            return Ok(Self { family, channels: None });
+            return Ok(Self { family, may_have_rows: cx.payload_version() > 1, channels: None });
         }
         let mut reader = Reader::new(cx.side_info(), "the table of scales");
         let (format, run) = Format::read_heading(&mut reader, family)?;
@@ -48,32 +51,44 @@ impl Decoder {
         ensure!(aligned, Corrupt, "chunks of {chunk_len} values cannot share a table of scales");
         let mut factors = Storage::zeros(stored.len() / width)?;
         format.read_scales(cx.isa, stored, &mut factors);
-        Ok(Self { family, channels: Some(Channels { format, run, factors }) })
+        Ok(Self { family, may_have_rows: false, channels: Some(Channels { format, run, factors }) })
     }
 
     fn parse<'a>(&self, payload: &'a [u8], len: usize) -> Result<Chunk<'a>> {
         let mut reader = Reader::new(payload, "the payload");
+        let in_rows = self.may_have_rows && payload.first() == Some(&IN_ROWS);
+        let row = in_rows.then(|| reader.u8().and_then(|_| reader.varint())).transpose()?;
+        ensure!(row != Some(0), Corrupt, "a row has no values");
         let (format, run) = match &self.channels {
             Some(channels) => (channels.format, channels.run),
             None => Format::read_heading(&mut reader, self.family)?,
         };
-        let (body, count) = (reader.rest(), if self.channels.is_some() { 0 } else { len.div_ceil(run) });
+        let row_blocks = row.map(|row| RowBlocks { block: run, row });
+        let blocks = row_blocks.map_or(len.div_ceil(run), |blocks| blocks.count(len));
+        let (body, count) = (reader.rest(), if self.channels.is_some() { 0 } else { blocks });
         reader.take(format.code_format.packed_len(len))?;
         let scales = reader.take(count * format.scale.width())?;
         reader.finish()?;
-        Ok(Chunk { format, run, body, scales })
+        Ok(Chunk { format, run, row_blocks, body, scales })
     }
 
     /// Returns how many of the values that it added are not zero.
     fn decode_to(&self, payload: &[u8], sink: Sink, out: &mut [f32], cx: &mut ChunkCx) -> Result<usize> {
-        let Chunk { format, run, body, scales } = self.parse(payload, out.len())?;
+        let Chunk { format, run, row_blocks, body, scales } = self.parse(payload, out.len())?;
         cx.scratch(|buffers: &mut FactorBuffers, cx| {
             let (runs, skew) = match &self.channels {
                 Some(channels) => (Runs::new(&channels.factors, run), cx.range().start),
                 None => {
                     let factors = grown(&mut buffers.blocks, scales.len() / format.scale.width())?;
                     format.read_scales(cx.isa, scales, factors);
-                    (Runs::new(factors, run), 0)
+                    match row_blocks {
+                        None => (Runs::new(factors, run), 0),
+                        Some(blocks) => {
+                            let per_value = grown(&mut buffers.per_value, out.len())?;
+                            blocks.spread(factors, per_value);
+                            (Runs::new(per_value, 1), 0)
+                        }
+                    }
                 }
             };
             let (room, mut added) = (grown(&mut buffers.spread, Runs::ROOM)?, 0);

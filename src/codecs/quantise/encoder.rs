@@ -1,8 +1,8 @@
 //! Writing the chunks of any quantiser.
 
 use super::channels::scale_channels;
-use super::format::{Format, LONGEST_HEADING};
-use super::granularity::Granularity;
+use super::format::{Format, IN_ROWS, LONGEST_HEADING};
+use super::granularity::{Granularity, RowBlocks};
 use super::kernels::scales::Scale;
 use super::kernels::{self, CodeFormat, Factors, Runs, TILE};
 use crate::codec::{ChunkCx, ChunkEncoder, PlanCx, Values};
@@ -10,12 +10,15 @@ use crate::error::Result;
 use crate::exec::{Buffer, grown};
 use crate::simd::random::Random;
 use crate::tensor::{Storage, TensorView};
+use crate::wire::write_varint;
 
 /// One thread's memory, for encoding and decoding alike.
 #[derive(Default)]
 pub(super) struct FactorBuffers {
     /// A factor for each block of a chunk.
     pub(super) blocks: Buffer<f32>,
+    /// The same for each value, if the blocks are [`RowBlocks`].
+    pub(super) per_value: Buffer<f32>,
     /// Where [`Runs::spread`] writes.
     pub(super) spread: Buffer<f32>,
 }
@@ -68,6 +71,30 @@ impl Encoder {
         let random = self.random_key.map(|key| Random::new(key, cx.range().start + at));
         kernels::encode(cx.isa, code_format, random, tile, factors, &mut codes[code_format.packed_len(at)..]);
     }
+
+    fn encode_rows(
+        &self,
+        blocks: RowBlocks,
+        values: &[f32],
+        out: &mut [u8],
+        buffers: &mut FactorBuffers,
+        cx: &ChunkCx,
+    ) -> Result<usize> {
+        let (format, count, per_row) = (self.format, blocks.count(values.len()), blocks.count(blocks.row));
+        out[0] = IN_ROWS;
+        let mut heading = 1 + write_varint(&mut out[1..], blocks.row as u64);
+        heading += format.write_heading(blocks.block, &mut out[heading..]);
+        let (codes, stored) = out[heading..].split_at_mut(format.code_format.packed_len(values.len()));
+        let (factors, width) = (grown(&mut buffers.blocks, count)?, format.scale.width());
+        let outputs = stored.chunks_mut(per_row * width).zip(factors.chunks_mut(per_row));
+        for (row, (stored, factors)) in values.chunks(blocks.row).zip(outputs) {
+            format.scale_blocks(cx.isa, row, blocks.block, stored, factors);
+        }
+        let per_value = grown(&mut buffers.per_value, values.len())?;
+        blocks.spread(factors, per_value);
+        kernels::encode(cx.isa, format.code_format, None, values, Factors::PerValue(per_value), codes);
+        Ok(heading + codes.len() + count * width)
+    }
 }
 
 impl ChunkEncoder for Encoder {
@@ -84,6 +111,9 @@ impl ChunkEncoder for Encoder {
         let (codes_len, width) = (format.code_format.packed_len(values.len()), format.scale.width());
         let tiles = |from: usize| (from..).step_by(TILE).zip(values[from..].chunks(TILE));
         cx.scratch(|buffers: &mut FactorBuffers, cx| {
+            if let Granularity::RowBlocks(blocks) = self.granularity {
+                return self.encode_rows(blocks, values, out, buffers, cx);
+            }
             let room = grown(&mut buffers.spread, Runs::ROOM)?;
             let Some(block) = self.granularity.block(values) else {
                 let runs = (Runs::new(&self.channels.0, self.channels.1), cx.range().start);

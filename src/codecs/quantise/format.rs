@@ -8,8 +8,10 @@ use crate::error::{Result, ensure, error};
 use crate::simd::{Isa, reduce};
 use crate::wire::{Reader, write_varint};
 
-/// A format byte and a varint.
+/// A format byte and its varints.
 pub(super) const LONGEST_HEADING: usize = 11;
+/// From payload version 2, a chunk that opens with this byte and a row length has its blocks within rows.
+pub(super) const IN_ROWS: u8 = 0xFF;
 /// How many blocks are measured before their scales are chosen.
 const BATCH: usize = 64;
 

@@ -15,11 +15,44 @@ pub(super) enum Granularity {
     Blocks(usize),
     /// Short rows of this length in a chunk that has a row of zeros, and [`SIGN_BLOCK`] in any other.
     RowsIfZero(usize),
+    /// Blocks that start afresh in each row, so that its last is short. A chunk holds whole rows.
+    RowBlocks(RowBlocks),
     /// The values with one index along `axis`, or all values. The side information holds the scales.
     Channels { axis: Option<usize>, count: usize },
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct RowBlocks {
+    pub(super) block: usize,
+    pub(super) row: usize,
+}
+
+impl RowBlocks {
+    /// How many blocks `len` values make.
+    pub(super) fn count(self, len: usize) -> usize {
+        len / self.row * self.row.div_ceil(self.block) + (len % self.row).div_ceil(self.block)
+    }
+
+    /// Gives each value the factor of its block.
+    pub(super) fn spread(self, factors: &[f32], per_value: &mut [f32]) {
+        let blocks = per_value.chunks_mut(self.row).flat_map(|row| row.chunks_mut(self.block));
+        blocks.zip(factors).for_each(|(block, &factor)| block.fill(factor));
+    }
+}
+
 impl Granularity {
+    /// Blocks along the last axis that is longer than 1, which never join two rows.
+    pub(super) fn within_rows(block: usize, layout: &Layout) -> Self {
+        let row = layout.shape().iter().rfind(|&&extent| extent > 1).map_or(1, |&extent| extent);
+        match row {
+            _ if row >= layout.len() || row.is_multiple_of(block) || row > MAX_CHUNK_LEN => {
+                Self::Blocks(block)
+            }
+            _ if row < block => Self::Blocks(row),
+            _ => Self::RowBlocks(RowBlocks { block, row }),
+        }
+    }
+
     pub(super) fn whole(layout: &Layout) -> Self {
         match layout.len() {
             len @ ..=DEFAULT_CHUNK_LEN => Self::Blocks(len.max(1)),
@@ -63,7 +96,9 @@ impl Granularity {
 
     pub(super) fn chunk_len(self) -> usize {
         match self {
-            Self::Blocks(block) | Self::RowsIfZero(block) => block * (DEFAULT_CHUNK_LEN / block).max(1),
+            Self::Blocks(run) | Self::RowsIfZero(run) | Self::RowBlocks(RowBlocks { row: run, .. }) => {
+                run * (DEFAULT_CHUNK_LEN / run).max(1)
+            }
             Self::Channels { .. } => DEFAULT_CHUNK_LEN,
         }
     }
@@ -72,6 +107,7 @@ impl Granularity {
     pub(super) fn most_scales(self, len: usize) -> usize {
         match self {
             Self::Blocks(block) | Self::RowsIfZero(block) => len.div_ceil(block),
+            Self::RowBlocks(blocks) => blocks.count(len),
             Self::Channels { count, .. } => count,
         }
     }
@@ -79,7 +115,7 @@ impl Granularity {
     /// The block of the chunk that holds `values`, unless the side information has the scales.
     pub(super) fn block(self, values: &[f32]) -> Option<usize> {
         match self {
-            Self::Blocks(block) => Some(block),
+            Self::Blocks(block) | Self::RowBlocks(RowBlocks { block, .. }) => Some(block),
             Self::RowsIfZero(row) => {
                 let has_zero_row = values.chunks(row).any(|row| row.iter().all(|&value| value == 0.0));
                 Some(if has_zero_row { row } else { SIGN_BLOCK })

@@ -75,13 +75,17 @@ pub(super) fn codecs() -> impl Iterator<Item = Arc<dyn Codec>> {
     };
     let e4m3 = float8("E4M3", "Scaled OCP fp8 with 3 mantissa bits").with_example("E4M3:block=128");
     let e5m2 = float8("E5M2", "Scaled OCP fp8 with 2 mantissa bits").with_example("E5M2:axis=0");
-    let mxfp4 = CodecInfo::lossy("MXFP4", "OCP microscaling: 4-bit floats with a power of two for each 32");
-    let mxfp8 = CodecInfo::lossy("MXFP8", "OCP microscaling: 8-bit floats with a power of two for each 32")
-        .with_parameter(
-            Parameter::choice("element", &["e4m3", "e5m2"], "the 8-bit float").with_default("e4m3"),
-        )
-        .with_example("MXFP8")
-        .with_example("MXFP8:element=e5m2");
+    let mxfp4 =
+        CodecInfo::lossy("MXFP4", "OCP microscaling: 4-bit floats with a power of two for each 32 of a row")
+            .with_payload_version(2);
+    let mxfp8 =
+        CodecInfo::lossy("MXFP8", "OCP microscaling: 8-bit floats with a power of two for each 32 of a row")
+            .with_payload_version(2)
+            .with_parameter(
+                Parameter::choice("element", &["e4m3", "e5m2"], "the 8-bit float").with_default("e4m3"),
+            )
+            .with_example("MXFP8")
+            .with_example("MXFP8:element=e5m2");
     [
         (Family::Quant, quant),
         (Family::Sign, sign),
@@ -126,7 +130,7 @@ impl Quantiser {
         Ok(match (self.family, params.integer("block")) {
             _ if params.is_given("scale") => Granularity::whole(layout),
             (_, Some(block)) => Granularity::Blocks(block as usize),
-            (Family::Mxfp4 | Family::Mxfp8, _) => Granularity::Blocks(MX_BLOCK),
+            (Family::Mxfp4 | Family::Mxfp8, _) => Granularity::within_rows(MX_BLOCK, layout),
             (Family::Sign, _) => Granularity::keeping_zero_rows(layout),
             _ => Granularity::whole(layout),
         })

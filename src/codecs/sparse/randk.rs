@@ -27,8 +27,7 @@ pub(super) struct RandK(CodecInfo);
 
 impl RandK {
     pub(super) fn new() -> Self {
-        let help =
-            "unbiased multiplies each value by the number it stands for; leave it off under error feedback";
+        let help = "unbiased multiplies each value by the number it stands for, in place of error feedback";
         Self(
             super::with_selection_keys(CodecInfo::lossy(
                 "RANDK",

@@ -1,17 +1,19 @@
 //! `THRESHOLD`: every value whose magnitude reaches `t` is sent as `+t` or `-t`.
 
+use std::sync::Mutex;
+
 use super::entries::{self, Decoder, EntryBuffers, Listed};
 use super::kernels::select;
 use super::kernels::threshold::take;
 use super::values::Form;
 use crate::codec::{
-    ChunkCx, ChunkDecoder, ChunkEncoder, Codec, CodecInfo, DEFAULT_CHUNK_LEN, DecodeCx, Fused, Parameter,
-    Params, PlanCx, Policy, Values,
+    ChunkCx, ChunkDecoder, ChunkEncoder, Codec, CodecInfo, DEFAULT_CHUNK_LEN, DecodeCx, Domain, Fused,
+    Parameter, Params, PlanCx, Policy, Values,
 };
 use crate::error::Result;
-use crate::exec::grown;
+use crate::exec::{grown, lock};
 use crate::simd::update::Corrected;
-use crate::simd::{Store, cast};
+use crate::simd::{INFINITY, MAGNITUDE, Store, cast};
 use crate::tensor::{Layout, TensorView};
 
 const KEY: &str = "threshold";
@@ -26,11 +28,11 @@ impl Threshold {
                 "ND4J's threshold code: the sign of each value that reaches the threshold",
             )
             .with_parameter(
-                Parameter::number(KEY, 1e-38..=1e38, "the least magnitude sent, and the one decoded")
+                Parameter::number(KEY, 1e-38..=1e38, "the least magnitude sent, and the one decoded; without it and without error feedback, the one that loses least")
                     .with_default("0.001"),
             )
             .with_example("THRESHOLD:threshold=0.001")
-            .with_warning("sends one threshold's worth of each value at most, so it needs error feedback"),
+            .with_example("THRESHOLD"),
         )
     }
 }
@@ -53,13 +55,45 @@ impl Codec for Threshold {
         false
     }
 
-    fn plan(&self, params: &Params, _: &TensorView, _: &mut PlanCx) -> Result<Box<dyn ChunkEncoder>> {
-        Ok(Box::new(Encoder(params.number(KEY).unwrap_or_default() as f32)))
+    fn plan(&self, params: &Params, input: &TensorView, cx: &mut PlanCx) -> Result<Box<dyn ChunkEncoder>> {
+        // Feedback sends later what a threshold holds back. Without it, any fixed one erases most tensors.
+        let is_open = !params.is_given(KEY) && cx.memory().is_none();
+        let fitted = if is_open { least_squares_threshold(input, cx)? } else { None };
+        Ok(Box::new(Encoder(fitted.unwrap_or(params.number(KEY).unwrap_or_default() as f32))))
     }
 
     fn open<'a>(&self, _: &DecodeCx<'a>) -> Result<Box<dyn ChunkDecoder + 'a>> {
         Ok(Box::new(Decoder(Listed)))
     }
+}
+
+/// The threshold that leaves the least squared error, to an eighth of an octave. `None` if none takes any off.
+fn least_squares_threshold(input: &TensorView, cx: &mut PlanCx) -> Result<Option<f32>> {
+    /// Magnitudes are counted by their exponent and three bits of mantissa.
+    const SHIFT: u32 = 20;
+    const BINS: usize = (MAGNITUDE >> SHIFT) as usize + 1;
+
+    let totals = Mutex::new([0u64; BINS]);
+    cx.map_chunks(input, Domain::Floats, |values, _| {
+        let mut counts = [0u32; BINS];
+        values
+            .floats()
+            .iter()
+            .for_each(|value| counts[((value.to_bits() & MAGNITUDE) >> SHIFT) as usize] += 1);
+        lock(&totals).iter_mut().zip(counts).for_each(|(total, count)| *total += u64::from(count));
+        Ok(())
+    })?;
+    let (totals, mut count, mut sum, mut best) = (lock(&totals), 0.0, 0.0, (0.0, None));
+    for bin in (1..INFINITY >> SHIFT).rev() {
+        let (least, members) = (f32::from_bits(bin << SHIFT), totals[bin as usize] as f64);
+        (count, sum) = (count + members, sum + members * f64::from(least));
+        // Sending `t` for a magnitude `x` takes `t * (2x - t)` off the squared error.
+        let gain = f64::from(least) * (2.0 * sum - count * f64::from(least));
+        if gain > best.0 {
+            best = (gain, Some(least));
+        }
+    }
+    Ok(best.1)
 }
 
 struct Encoder(f32);

@@ -6,7 +6,7 @@ import numpy as np
 
 from . import stages
 from .cursor import Bits, Cursor, ceil_div, unfold
-from .entropy import RansModel, read_bitmap, read_prefix_coded, read_packed, read_prefix_stages
+from .entropy import RansModel, read_bitmap, read_packed, read_prefix_coded, read_prefix_stages
 
 TILE = 8192
 DEFAULT_STAGES = [[1, 0, 2], [-1, 3, -2], [-3, 4, -4], [-5, 5, -6, -7, -8, 6, -9]]
@@ -45,7 +45,9 @@ def read_field(source, mode, count, coder):
         return source.array("u1", count)
     if mode == 1:
         assert coder is not None
-        return coder.array("u1", count) if isinstance(coder, Cursor) else read_prefix_coded(source, count, coder)
+        return (
+            coder.array("u1", count) if isinstance(coder, Cursor) else read_prefix_coded(source, count, coder)
+        )
     if mode == 2:
         return read_packed(source, count)
     marked, symbols = read_bitmap(source, count), np.zeros(count, "u1")

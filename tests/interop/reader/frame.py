@@ -21,6 +21,8 @@ CODECS = {
     "RATE": rate.decoder,
     "LOWRANK": lowrank.decoder,
 }
+# The latest payload version of each codec that has several.
+VERSIONS = dict.fromkeys(["FLOAT16", "BFLOAT16", "FLOAT8", "INT8", "UINT8", "INT16", "MXFP4", "MXFP8"], 2)
 
 
 def read_block(source, salt):
@@ -47,8 +49,9 @@ class Frame:
         self.size = math.prod(self.shape)
         self.chunk_length = header.varint()
         assert 1 <= self.chunk_length <= min(max(self.size, 1), 2**22)
-        assert header.uint() == 1, "unknown payload version"
+        self.version = header.uint()
         self.codec = header.take(header.uint()).decode("ascii").upper()
+        assert 1 <= self.version <= VERSIONS.get(self.codec, 1), "unknown payload version"
         self.stage = header.uint() if flags & 4 else None
         assert self.stage in (None, stages.LZ4, stages.ZSTD, stages.GZIP)
 

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 
-from .cursor import ceil_div
+from .cursor import Cursor, ceil_div
 from .elements import TYPES, to_elements
 
 
@@ -49,15 +49,24 @@ def decoder(frame, side):
     shared_factors = shared.read_factors(side) if shared else None
 
     def decode(payload, start, count):
+        row = None
+        if not shared:
+            payload = Cursor(data := payload.rest())
+            if frame.version > 1 and data[0] == 0xFF:
+                payload.take(1)
+                row = payload.varint()
+                assert row >= 1
         heading = shared or Heading(payload, frame.codec)
         values = heading.code_values[payload.codes(count, heading.bits)]
         if shared:
             assert start % 16 == 0
-            factors, first = shared_factors, start
+            factors = shared_factors
+            groups = np.arange(start, start + count, dtype="u8") // heading.run % len(factors)
         else:
-            factors, first = heading.read_factors(payload), 0
-            assert len(factors) == ceil_div(count, heading.run)
-        groups = np.arange(first, first + count, dtype="u8") // heading.run % len(factors)
+            factors, row = heading.read_factors(payload), min(row or count, count)
+            rows, columns = np.divmod(np.arange(count, dtype="u8"), row)
+            groups = rows * ceil_div(row, heading.run) + columns // heading.run
+            assert len(factors) == groups[-1] + 1 and not payload.left
         return to_elements(values * factors[groups], frame.kind)
 
     return decode

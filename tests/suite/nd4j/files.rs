@@ -141,7 +141,10 @@ fn every_rank_type_and_order_comes_back() {
         .flat_map(|shape| [TypeEx::Float16, TypeEx::Int32, TypeEx::Int64].map(|t| (shape, t)))
     {
         let mut tensor = Tensor::zeros(Layout::new(type_ex, shape).unwrap()).unwrap();
-        tensor.as_bytes_mut().iter_mut().zip(1..).for_each(|(byte, value)| *byte = value);
+        // The oldest streams hold a LONG of three bytes, and no more.
+        let low_bytes =
+            tensor.as_bytes_mut().chunks_mut(type_ex.width()).flat_map(|element| element.iter_mut().take(3));
+        low_bytes.zip(1..).for_each(|(byte, value)| *byte = value);
         for (container, era) in CONTAINERS.into_iter().flat_map(|container| ERAS.map(|era| (container, era)))
         {
             for order in [Order::RowMajor, Order::ColumnMajor] {
@@ -271,4 +274,23 @@ fn no_cut_is_accepted_and_no_flipped_bit_panics() {
             }
         }
     }
+}
+
+#[test]
+fn the_oldest_streams_hold_longs_as_floats() {
+    let longs = [1i64, -2, 1 << 40];
+    let array = Array::new(&TensorView::from_slice(&longs), Container::Stream, Era::JavaCpp).unwrap();
+    let (mut file, mut gzipped) = (Vec::new(), Vec::new());
+    array.write(&mut file).unwrap();
+    assert!(file.ends_with(b"\0\x04LONG\x3F\x80\0\0\xC0\0\0\0\x53\x80\0\0"));
+    array.compress(gradpack::nd4j::Algorithm::Gzip).unwrap().write(&mut gzipped).unwrap();
+    for file in [&file, &gzipped] {
+        assert_eq!(Array::read(file, 1 << 10).unwrap().buffer().as_slice::<i64>().unwrap(), longs);
+    }
+    let last = file.len() - 4;
+    file[last..].copy_from_slice(&0.5f32.to_be_bytes());
+    refused(Array::read(&file, 1 << 10), Corrupt, "no integer");
+    let odd = TensorView::from_slice(&[(1i64 << 24) + 1]);
+    refused(Array::new(&odd, Container::Stream, Era::JavaCpp), Unsupported, "cannot hold 16777217");
+    assert!(Array::new(&odd, Container::BinarySerde, Era::JavaCpp).is_ok());
 }

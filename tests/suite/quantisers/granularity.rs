@@ -97,3 +97,21 @@ fn strides_levels_and_threads_change_no_byte() {
         }
     }
 }
+
+#[test]
+fn mx_blocks_give_the_values_of_rows_padded_with_zeros() {
+    for shape in [&[5usize, 50][..], &[7, 3, 20], &[2100, 33], &[6, 40, 1, 1], &[2, 70_001]] {
+        let (len, row) = (shape.iter().product(), *shape.iter().rfind(|&&extent| extent > 1).unwrap());
+        let mut values = crate::common::gaussian(1, len, 1.0);
+        values.chunks_mut(row).step_by(2).flatten().for_each(|value| *value *= 1e-6);
+        let padded_row = row.next_multiple_of(32);
+        let padded: Vec<f32> =
+            values.chunks(row).flat_map(|row| [row, &[0.0; 32][..padded_row - row.len()]].concat()).collect();
+        for descriptor in ["MXFP4", "MXFP8"] {
+            let whole = round_trip(descriptor, &padded, &[padded.len()]);
+            let expected: Vec<f32> =
+                whole.chunks(padded_row).flat_map(|padded| &padded[..row]).copied().collect();
+            assert!(round_trip(descriptor, &values, shape) == expected, "{descriptor} on {shape:?}");
+        }
+    }
+}
