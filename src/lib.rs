@@ -5,6 +5,8 @@ compile_error!("gradpack reads elements in place as little-endian, so it needs a
 
 mod archive;
 pub mod bigdl;
+#[cfg(feature = "cli")]
+pub mod cli;
 mod codec;
 mod codecs;
 mod compressor;

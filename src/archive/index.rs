@@ -1,23 +1,56 @@
 //! The archive's index and its limits.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
-use crate::error::{Result, ensure, error};
-use crate::wire::Reader;
+use super::HEADER_LEN;
+use super::fields::{Quota, check_text, put_list, put_text, read_list, read_text};
+use super::files::{self, File};
+use crate::error::{Result, ensure};
+use crate::tensor::{MAX_RANK, checked_rank};
+use crate::wire::{Reader, put_varint};
 
-pub(crate) const MAX_TENSORS: usize = 1 << 20;
-const MAX_NAME_LEN: usize = 4096;
+const MAX_TENSORS: usize = 1 << 20;
+const MAX_FRAMES: usize = 1 << 22;
 /// Room for the largest header that safetensors allows.
 const MAX_INDEX_LEN: usize = 128 << 20;
 
-/// The count of entries and the lengths of the format name and the metadata.
-const FIXED_LEN: usize = 4 + 2 + 4;
-/// The lengths of an entry's name and frame.
-const ENTRY_FIXED_LEN: usize = 2 + 8;
+/// The type and shape of a tensor whose elements gradpack cannot compute with. Its frame holds its bytes,
+/// as a `UINT8` vector.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct OpaqueType {
+    /// A safetensors `dtype`, such as `F8_E8M0` or `C64`, or [`NPY`](Self::NPY).
+    pub name: String,
+    /// The shape as safetensors gives it, which counts elements and not bytes.
+    pub shape: Vec<usize>,
+}
 
-pub(crate) fn check_name(name: &str) -> Result<()> {
-    let len = name.len();
-    ensure!(len <= MAX_NAME_LEN, Limit, "a name of {len} bytes is past the limit of {MAX_NAME_LEN}");
+impl OpaqueType {
+    /// The name of a tensor whose bytes are a whole npy file, as for strings and records. It has no shape.
+    pub const NPY: &str = "npy";
+
+    fn check(&self) -> Result<()> {
+        ensure!(!self.name.is_empty(), InvalidInput, "an opaque type needs a name");
+        checked_rank(self.shape.len() as i64)?;
+        check_text(&self.name)
+    }
+}
+
+pub(crate) fn tensor_quota() -> Quota {
+    Quota::new(MAX_TENSORS, "tensors")
+}
+
+/// Refuses tensors that no archive could list.
+pub(crate) fn check_tensors<'a>(
+    tensors: impl IntoIterator<Item = (&'a str, Option<&'a OpaqueType>)>,
+) -> Result<()> {
+    let (mut quota, mut seen) = (tensor_quota(), HashSet::new());
+    for (name, opaque) in tensors {
+        quota.take(1)?;
+        check_text(name).map_err(|error| error.about(format_args!("tensor \"{name:.60}...\"")))?;
+        opaque.map_or(Ok(()), OpaqueType::check)?;
+        ensure!(seen.insert(name), InvalidInput, "two tensors are named {name:?}");
+    }
     Ok(())
 }
 
@@ -26,79 +59,97 @@ pub(super) fn check_len(len: usize) -> Result<()> {
     Ok(())
 }
 
-/// An index within the limits, which hold alike for one being written and one being read.
+/// A tensor. Equal ones may name the same frame.
 #[derive(Debug)]
-pub(super) struct Index {
+pub(crate) struct Entry {
+    pub name: String,
+    pub frame: usize,
+    pub opaque: Option<OpaqueType>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Index {
     pub source_format: String,
     pub metadata: Vec<u8>,
-    /// Each tensor's name and the length of its frame, in file order.
-    entries: Vec<(String, u64)>,
-    names: HashSet<String>,
-    encoded_len: usize,
+    /// Where each frame lies in the archive.
+    pub frames: Vec<Range<u64>>,
+    pub tensors: Vec<Entry>,
+    pub files: Vec<File>,
 }
 
 impl Index {
-    pub fn new(source_format: &str, metadata: &[u8]) -> Result<Self> {
-        check_name(source_format)?;
-        let encoded_len = FIXED_LEN + source_format.len() + metadata.len();
-        check_len(encoded_len)?;
-        Ok(Self {
-            source_format: source_format.to_owned(),
-            metadata: metadata.to_vec(),
-            entries: Vec::new(),
-            names: HashSet::new(),
-            encoded_len,
-        })
+    /// Where the next frame would start.
+    pub fn frames_end(&self) -> u64 {
+        self.frames.last().map_or(HEADER_LEN, |frame| frame.end)
     }
 
-    pub fn entries(&self) -> &[(String, u64)] {
-        &self.entries
+    /// Adds a frame behind the others and returns its number.
+    pub fn push_frame(&mut self, len: u64) -> usize {
+        let start = self.frames_end();
+        self.frames.push(start..start.saturating_add(len));
+        self.frames.len() - 1
     }
 
-    pub fn push(&mut self, name: &str, frame_len: u64) -> Result<()> {
-        ensure!(self.entries.len() < MAX_TENSORS, Limit, "an archive holds at most {MAX_TENSORS} tensors");
-        check_name(name)?;
-        let encoded_len = self.encoded_len + ENTRY_FIXED_LEN + name.len();
-        check_len(encoded_len)?;
-        ensure!(self.names.insert(name.to_owned()), InvalidInput, "two tensors are named {name:?}");
-        self.entries.push((name.to_owned(), frame_len));
-        self.encoded_len = encoded_len;
-        Ok(())
+    /// The limits hold alike for an index being written and one being read.
+    fn check(&self) -> Result<()> {
+        check_text(&self.source_format)?;
+        Quota::new(MAX_FRAMES, "frames").take(self.frames.len())?;
+        check_tensors(self.tensors.iter().map(|entry| (entry.name.as_str(), entry.opaque.as_ref())))?;
+        let have_frames = self.tensors.iter().all(|entry| entry.frame < self.frames.len());
+        ensure!(have_frames, Corrupt, "a tensor names a frame that the archive lacks");
+        files::check(&self.files, self.frames.len())
     }
 
-    /// The limits keep every length within its field.
-    pub fn encode(&self) -> Vec<u8> {
-        let put_text = |bytes: &mut Vec<u8>, text: &str| {
-            bytes.extend((text.len() as u16).to_le_bytes());
-            bytes.extend(text.as_bytes());
-        };
-        let mut bytes = Vec::with_capacity(self.encoded_len);
-        put_text(&mut bytes, &self.source_format);
-        bytes.extend((self.metadata.len() as u32).to_le_bytes());
-        bytes.extend(&self.metadata);
-        bytes.extend((self.entries.len() as u32).to_le_bytes());
-        for (name, frame_len) in &self.entries {
-            put_text(&mut bytes, name);
-            bytes.extend(frame_len.to_le_bytes());
+    pub(super) fn encode(&self) -> Result<Vec<u8>> {
+        self.check()?;
+        let mut out = Vec::new();
+        put_text(&mut out, &self.source_format);
+        out.extend((self.metadata.len() as u32).to_le_bytes());
+        out.extend(&self.metadata);
+        put_list(&mut out, &self.frames, |out, frame| put_varint(out, frame.end - frame.start));
+        put_list(&mut out, &self.tensors, |out, entry| {
+            put_text(out, &entry.name);
+            put_varint(out, entry.frame as u64);
+            put_text(out, entry.opaque.as_ref().map_or("", |opaque| &opaque.name));
+            if let Some(opaque) = &entry.opaque {
+                put_list(out, &opaque.shape, |out, &extent| put_varint(out, extent as u64));
+            }
+        });
+        files::encode(&mut out, &self.files);
+        check_len(out.len())?;
+        Ok(out)
+    }
+
+    /// Bytes after the last list are left for later versions to use.
+    pub(super) fn decode(version: u8, bytes: &[u8]) -> Result<Self> {
+        let fields = &mut Reader::new(bytes, "the archive's index");
+        let (source_format, metadata_len) = (read_text(fields)?, fields.u32()? as usize);
+        let mut index =
+            Self { source_format, metadata: fields.take(metadata_len)?.to_vec(), ..Self::default() };
+        if version == 1 {
+            let count = fields.u32()?;
+            tensor_quota().take(count as usize)?;
+            for _ in 0..count {
+                let (name, frame) = (read_text(fields)?, index.push_frame(fields.u64()?));
+                index.tensors.push(Entry { name, frame, opaque: None });
+            }
+        } else {
+            read_list(fields, &mut Quota::new(MAX_FRAMES, "frames"), |fields| {
+                fields.varint().map(|len| _ = index.push_frame(len as u64))
+            })?;
+            index.tensors = read_list(fields, &mut tensor_quota(), decode_entry)?;
+            index.files = files::decode(fields)?;
         }
-        bytes
-    }
-
-    /// Bytes after the last entry are left for later versions to use.
-    pub fn decode(bytes: &[u8]) -> Result<Self> {
-        let mut fields = Reader::new(bytes, "the archive's index");
-        let source_format = read_text(&mut fields)?;
-        let metadata_len = fields.u32()? as usize;
-        let mut index = Self::new(source_format, fields.take(metadata_len)?)?;
-        for _ in 0..fields.u32()? {
-            index.push(read_text(&mut fields)?, fields.u64()?)?;
-        }
+        index.check()?;
         Ok(index)
     }
 }
 
-fn read_text<'a>(fields: &mut Reader<'a>) -> Result<&'a str> {
-    let len = u16::from_le_bytes(fields.array()?);
-    str::from_utf8(fields.take(len.into())?)
-        .map_err(|_| error!(Corrupt, "a name in the archive is not UTF-8"))
+fn decode_entry(fields: &mut Reader<'_>) -> Result<Entry> {
+    let (name, frame, type_name) = (read_text(fields)?, fields.varint()?, read_text(fields)?);
+    let opaque = (!type_name.is_empty()).then(|| {
+        let shape = read_list(fields, &mut Quota::new(MAX_RANK, "axes"), Reader::varint);
+        shape.map(|shape| OpaqueType { name: type_name, shape })
+    });
+    Ok(Entry { name, frame, opaque: opaque.transpose()? })
 }

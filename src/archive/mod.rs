@@ -1,15 +1,21 @@
-//! The `.gpk` archive: named frames, then an index. `docs/format/archive.md` has the layout.
+//! The `.gpk` archive: frames, then an index of the tensors and files made of them.
+//! `docs/format/archive.md` has the layout.
 
+pub(crate) mod fields;
+pub(crate) mod files;
 pub(crate) mod index;
 mod reader;
+mod source;
 mod writer;
 
+pub use index::OpaqueType;
 pub use reader::ArchiveReader;
+pub use source::Source;
 pub use writer::ArchiveWriter;
 
 /// The high bit and the line ending catch transfers that took the file for text.
 const MAGIC: [u8; 7] = *b"\x89GPKA\r\n";
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 const HEADER_LEN: u64 = 8;
 
 const END_MAGIC: [u8; 4] = *b"AKPG";

@@ -1,8 +1,9 @@
 //! Reading an archive.
 
 use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
 
-use super::index::{Index, check_len};
+use super::index::{Entry, Index, check_len};
 use super::{END_MAGIC, HEADER_LEN, MAGIC, TRAILER_LEN, UNNAMED, VERSION};
 use crate::error::{Result, ensure, error};
 use crate::frame::record::{checksum, checksums_match};
@@ -29,47 +30,13 @@ use crate::wire::Reader;
 pub struct ArchiveReader<R> {
     input: R,
     index: Index,
-    frame_starts: Vec<u64>,
     buffer: Vec<u8>,
 }
 
 impl<R: Read + Seek> ArchiveReader<R> {
     /// Reads and checks the index. A file that is one bare frame opens as an archive of one tensor, `arr_0`.
     pub fn new(mut input: R) -> Result<Self> {
-        let file_len = input.seek(SeekFrom::End(0))?;
-        let mut buffer = Vec::new();
-        let start = read_at(&mut input, 0, file_len.min(HEADER_LEN), &mut buffer)?;
-        let (index, first_start, frames_end) = match start.strip_prefix(&MAGIC) {
-            Some(&[VERSION]) => {
-                let (index, index_start) = read_index(&mut input, file_len)?;
-                (index, HEADER_LEN, index_start)
-            }
-            Some([version]) => {
-                return Err(error!(
-                    Unsupported,
-                    "the archive has version {version}; this build reads {VERSION}"
-                ));
-            }
-            _ => {
-                ensure!(
-                    start.starts_with(&frame::header::MAGIC),
-                    Corrupt,
-                    "this is not a gradpack archive or frame"
-                );
-                let mut index = Index::new("", &[])?;
-                index.push(UNNAMED, file_len)?;
-                (index, 0, file_len)
-            }
-        };
-
-        let mut frame_starts = Vec::with_capacity(index.entries().len());
-        let mut next_start = first_start;
-        for &(_, frame_len) in index.entries() {
-            frame_starts.push(next_start);
-            next_start = next_start.saturating_add(frame_len);
-        }
-        ensure!(next_start == frames_end, Corrupt, "the archive's frames do not add up to its length");
-        Ok(Self { input, index, frame_starts, buffer })
+        Ok(Self { index: Index::read(&mut input)?, input, buffer: Vec::new() })
     }
 
     /// The kind of file that the tensors came from, such as `safetensors`; empty if none was recorded.
@@ -84,36 +51,75 @@ impl<R: Read + Seek> ArchiveReader<R> {
 
     /// The tensors' names in file order. The other calls take a position in this list.
     pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.index.entries().iter().map(|(name, _)| name.as_str())
+        self.index.tensors.iter().map(|entry| entry.name.as_str())
     }
 
     /// Reads one frame's header and leaves its payload on disk.
     pub fn descriptor(&mut self, position: usize) -> Result<CompressionDescriptor> {
-        self.read_frame(position, CompressionDescriptor::MAX_LEN as u64)
+        Index::read_header(&mut self.input, self.index.frame_of(position)?)
     }
 
     /// Reads one frame into a buffer that the next call reuses. Decoding it checks its payload.
     pub fn frame(&mut self, position: usize) -> Result<&[u8]> {
-        self.read_frame(position, u64::MAX)?;
-        Ok(&self.buffer)
+        let place = self.index.frame_of(position)?;
+        let frame = read_at(&mut self.input, place.start, place.end - place.start, &mut self.buffer)?;
+        Index::check_header(frame, place)?;
+        Ok(frame)
+    }
+}
+
+impl Index {
+    pub(crate) fn read(input: &mut (impl Read + Seek)) -> Result<Self> {
+        let file_len = input.seek(SeekFrom::End(0))?;
+        let mut buffer = Vec::new();
+        let start = read_at(input, 0, file_len.min(HEADER_LEN), &mut buffer)?;
+        match start.strip_prefix(&MAGIC) {
+            Some(&[version @ 1..=VERSION]) => read_index(input, version, file_len),
+            Some([version]) => {
+                Err(error!(Unsupported, "the archive has version {version}; this build reads 1 to {VERSION}"))
+            }
+            _ if start.starts_with(&frame::header::MAGIC) => Ok(Self {
+                frames: std::iter::once(0..file_len).collect(),
+                tensors: vec![Entry { name: UNNAMED.to_owned(), frame: 0, opaque: None }],
+                ..Self::default()
+            }),
+            _ => Err(error!(Corrupt, "this is not a gradpack archive or frame")),
+        }
     }
 
-    /// Fills the buffer with at most `limit` bytes from the front of a frame.
-    fn read_frame(&mut self, position: usize, limit: u64) -> Result<CompressionDescriptor> {
-        let Some(&(_, stored)) = self.index.entries().get(position) else {
-            return Err(error!(InvalidInput, "the archive has no tensor at position {position}"));
+    pub(crate) fn entry(&self, position: usize) -> Result<&Entry> {
+        let entry = self.tensors.get(position);
+        entry.ok_or_else(|| error!(InvalidInput, "the archive has no tensor at position {position}"))
+    }
+
+    fn frame_of(&self, position: usize) -> Result<&Range<u64>> {
+        Ok(&self.frames[self.entry(position)?.frame])
+    }
+
+    /// Reads the header of the frame at `place`.
+    pub(crate) fn read_header(
+        input: &mut (impl Read + Seek),
+        place: &Range<u64>,
+    ) -> Result<CompressionDescriptor> {
+        /// More than any header without extensions takes.
+        const USUAL_LEN: usize = 512;
+        let mut read = |limit: usize| {
+            let len = (place.end - place.start).min(limit as u64);
+            Self::check_header(read_at(input, place.start, len, &mut Vec::new())?, place)
         };
-        let bytes =
-            read_at(&mut self.input, self.frame_starts[position], stored.min(limit), &mut self.buffer)?;
-        let header = CompressionDescriptor::read(bytes)?;
-        let declared = header.compressed_len() as u64;
+        read(USUAL_LEN).or_else(|_| read(CompressionDescriptor::MAX_LEN))
+    }
+
+    /// Parses the header that `start` begins with, and holds it to the frame's place in the archive.
+    pub(crate) fn check_header(start: &[u8], place: &Range<u64>) -> Result<CompressionDescriptor> {
+        let header = CompressionDescriptor::read(start)?;
+        let (declared, stored) = (header.compressed_len() as u64, place.end - place.start);
         ensure!(declared == stored, Corrupt, "the frame declares {declared} bytes but has {stored}");
         Ok(header)
     }
 }
 
-/// Returns the index and where it starts.
-fn read_index(input: &mut (impl Read + Seek), file_len: u64) -> Result<(Index, u64)> {
+fn read_index(input: &mut (impl Read + Seek), version: u8, file_len: u64) -> Result<Index> {
     const NO_TRAILER: &str = "the archive is cut short or its end is damaged";
     ensure!(file_len >= HEADER_LEN + TRAILER_LEN, Corrupt, "{NO_TRAILER}");
     let index_end = file_len - TRAILER_LEN;
@@ -127,7 +133,9 @@ fn read_index(input: &mut (impl Read + Seek), file_len: u64) -> Result<(Index, u
     let bytes = read_at(input, index_start, index_len, &mut buffer)?;
     let intact = checksums_match(stored_checksum, checksum(bytes));
     ensure!(intact, Corrupt, "the archive's index fails its checksum");
-    Ok((Index::decode(bytes)?, index_start))
+    let index = Index::decode(version, bytes)?;
+    ensure!(index.frames_end() == index_start, Corrupt, "the archive's frames do not add up to its length");
+    Ok(index)
 }
 
 /// Callers have checked that the range lies within the file.

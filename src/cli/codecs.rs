@@ -1,10 +1,10 @@
 //! `gradpack codecs`.
 
-use gradpack::{CodecInfo, Parameter};
+use crate::{CodecInfo, Parameter};
 use serde_json::{Value, json};
 
-use crate::failure::Result;
-use crate::{REGISTRY, terminal};
+use crate::cli::failure::Result;
+use crate::cli::{REGISTRY, terminal};
 
 const GRAMMAR: &str =
     "A descriptor is CODEC[:key=value,...][+BYTES[:key=value,...]], as in BFLOAT16+ZSTD:level=1.\n";

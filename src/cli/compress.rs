@@ -1,29 +1,30 @@
 //! `gradpack compress`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use gradpack::{ArchiveWriter, Compressor, Storage, TensorView};
-
-use crate::failure::{About, Result};
-use crate::input::{Input, is_standard_stream};
-use crate::output::Output;
-use crate::packer::Packer;
-use crate::{Resources, terminal};
+use super::failure::{About, Failure, Result};
+use super::input::{Input, is_standard_stream};
+use super::output::Output;
+use super::{REGISTRY, Resources, parse_codec, summary, terminal};
+use crate::Compressor;
+use crate::formats::Files;
+use crate::model::{self, Rules};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A tensor file (.safetensors, .npy, .npz, ND4J's .bin) or a Deeplearning4j model zip
+    /// A tensor file (.safetensors, .npy, .npz, ND4J's .bin), a Deeplearning4j model zip, or a folder
     #[arg(value_name = "IN")]
     input: PathBuf,
     /// The archive to write [default: IN.gpk]
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
-    /// A codec such as FLOAT16 or TOPK:ratio=0.01; see `gradpack codecs` [default: lossless]
-    #[arg(short, long, value_name = "DESC", value_parser = crate::parse_codec)]
-    codec: Option<Compressor>,
-    /// Seed for codecs that round or select at random
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    seed: u64,
+    /// A codec such as RATE:bits=8 (see `gradpack codecs`), or one for some names such as 'lm_head.*=EXACT';
+    /// repeat for several [default: lossless]
+    #[arg(short, long = "codec", value_name = "[PATTERN=]DESC", value_parser = parse_rule)]
+    codecs: Vec<(String, Compressor)>,
+    /// Seed for codecs that round or select at random [default: a fresh one]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
     /// Replace OUT if it exists
     #[arg(short, long)]
     force: bool,
@@ -31,46 +32,67 @@ pub struct Options {
     resources: Resources,
 }
 
-pub fn run(options: &Options) -> Result<()> {
-    let mut cx = options.resources.context()?;
-    let input = Input::open(&options.input)?;
-    let mut reader = input.tensor_file(options.resources.max_inflated_bytes())?;
-    let tensors = reader.tensors().to_vec();
-    let packer = Packer::new(options.codec.as_ref(), options.seed)?;
-
-    let largest_frame = packer.frame_bounds(&tensors).about(&input.name)?.into_iter().max();
-    let largest_tensor = tensors.iter().map(|(_, layout)| layout.byte_len()).max();
-    let mut frame = Storage::<u8>::zeros(largest_frame.unwrap_or(0)).about(&input.name)?;
-    let mut buffer = Storage::<u8>::zeros(largest_tensor.unwrap_or(0)).about(&input.name)?;
-
-    let output = Output::create(&output_path(options), options.force, std::slice::from_ref(&options.input))?;
-    let mut archive = ArchiveWriter::new(output, reader.format().name(), reader.metadata())?;
-    if !reader.skipped().is_empty() {
-        let names = reader.skipped().join(", ");
-        terminal::warn(&format!("{}: only the coefficients are packed; keep it for {names}", input.name));
-    }
-    if let Some(info) = options.codec.as_ref().map(Compressor::info) {
-        info.warning().inspect(|warning| terminal::warn(&format!("{} {warning}", info.name())));
-    }
-    let progress = terminal::byte_progress(&tensors);
-    for (position, (name, layout)) in tensors.iter().enumerate() {
-        let elements = &mut buffer[..layout.byte_len()];
-        reader.read_into(position, elements).about(&input.name)?;
-        let tensor = TensorView::from_bytes(elements, layout.type_ex(), layout.shape())?;
-        let len =
-            packer.pack(position, &tensor, &mut frame, &mut cx).about_tensor(name).about(&input.name)?;
-        archive.add(name, &frame[..len])?;
-        progress.inc(layout.byte_len() as u64);
-    }
-    archive.finish()?.commit()
+/// A descriptor has no `=` before its colon and a name may have either, so the first reading that parses counts.
+fn parse_rule(text: &str) -> crate::Result<(String, Compressor)> {
+    let splits = text.match_indices('=').map(|(at, _)| (text[..at].trim(), &text[at + 1..]));
+    let mut readings = std::iter::once(("*", text)).chain(splits);
+    let parsed =
+        readings.clone().find_map(|(pattern, rest)| Some((pattern.to_owned(), parse_codec(rest).ok()?)));
+    parsed.map(Ok).unwrap_or_else(|| {
+        let has_pattern = text.split_once('=').is_some_and(|(before, after)| {
+            !before.contains(':') && after.trim_start().starts_with(char::is_alphabetic)
+        });
+        let (pattern, rest) = readings.nth(has_pattern.into()).unwrap_or(("*", text));
+        Ok((pattern.to_owned(), parse_codec(rest)?))
+    })
 }
 
-fn output_path(options: &Options) -> PathBuf {
-    options.output.clone().unwrap_or_else(|| {
-        let mut path = options.input.clone();
-        if !is_standard_stream(&path) {
-            path.as_mut_os_string().push(".gpk");
-        }
-        path
-    })
+pub fn run(options: &Options) -> Result<()> {
+    let rules = Rules::new(&REGISTRY, options.codecs.iter().cloned()).map_err(Failure::usage)?;
+    let (path, max_inflated_bytes) = (&options.input, options.resources.max_inflated_bytes());
+    let mut inputs = vec![path.clone()];
+    let (name, files) = if path.is_dir() && !is_standard_stream(path) {
+        let name = path.display().to_string();
+        let files = Files::folder(path, &rules, max_inflated_bytes).about(&name)?;
+        inputs.extend(files.paths().map(|(within, _)| path.join(within)));
+        (name, files)
+    } else {
+        let input = Input::open(path)?;
+        let files = Files::file(input.uncompressed()?, &rules, max_inflated_bytes).about(&input.name)?;
+        (input.name, files)
+    };
+    let destination = options.output.clone().map_or_else(|| default_path(path), Ok)?;
+    let mut output = Output::create(&destination, options.force, &inputs)?;
+
+    files.unread().iter().for_each(|cause| terminal::warn(&format!("{cause}; it is stored as it is")));
+    for info in options.codecs.iter().map(|(_, codec)| codec.info()) {
+        info.warning().inspect(|warning| terminal::warn(&format!("{} {warning}", info.name())));
+    }
+    let bar = terminal::byte_progress(files.size());
+    let progress = &|bytes| {
+        bar.inc(bytes);
+        Ok(())
+    };
+    let settings =
+        model::Options { seed: options.seed, measure_error: true, progress, ..options.resources.options() };
+    let report = files.save(&mut output, &settings).map_err(|error| output.blame(error, &name))?;
+    output.commit()?;
+    drop(bar);
+    if rules.is_lossy() {
+        summary::lines(&name, &files, &report).iter().for_each(|line| terminal::tell(line));
+    }
+    Ok(())
+}
+
+/// `model/` gives `model.gpk`, and `.` the current folder's name beside it.
+fn default_path(input: &Path) -> Result<PathBuf> {
+    if is_standard_stream(input) {
+        return Ok(input.to_owned());
+    }
+    let mut path = match input.file_name() {
+        Some(name) => input.with_file_name(name),
+        None => input.canonicalize().about(input.display())?,
+    };
+    path.as_mut_os_string().push(".gpk");
+    Ok(path)
 }

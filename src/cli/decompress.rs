@@ -1,20 +1,24 @@
 //! `gradpack decompress`.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use gradpack::formats::Format;
+use super::failure::{Failure, Result};
+use super::input::{Input, is_standard_stream};
+use super::output::{Output, OutputFolder};
+use super::{Resources, terminal};
+use crate::ErrorKind;
+use crate::formats::{Format, Original, Restorer};
+use crate::model::{self, Loader};
 
-use crate::failure::{About, Failure, Result};
-use crate::input::{Input, is_standard_stream};
-use crate::output::Output;
-use crate::{REGISTRY, Resources, terminal};
+const ZIP: &str = "zip";
 
 #[derive(clap::Args)]
 pub struct Options {
     /// A .gpk archive, or a bare frame
     #[arg(value_name = "IN")]
     input: PathBuf,
-    /// The file to write; its extension picks the format [default: IN without .gpk, in the source's format]
+    /// The file or folder to write; an extension picks the format [default: IN without .gpk, as the source was]
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
     /// Read only this tensor; repeat for several
@@ -28,61 +32,60 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let requested = options.output.as_deref().map_or(Ok(None), requested_format)?;
-    let mut cx = options.resources.context()?;
     let input = Input::open(&options.input)?;
-    let mut archive = input.archive()?;
-
-    let chosen = choose(archive.names(), &options.tensors, &input.name)?;
-    let (mut positions, mut tensors) = (Vec::new(), Vec::new());
-    for (position, name) in chosen {
-        let layout = archive.descriptor(position).about_tensor(&name).about(&input.name)?.layout().clone();
-        let (len, limit) = (layout.byte_len() as u64, cx.max_bytes());
-        if len > limit {
-            return Err(Failure::new(format_args!(
-                "{}: tensor {name:?} decodes to {len} bytes, past the limit of {limit}; raise it with --max-bytes",
-                input.name
-            )));
-        }
-        positions.push(position);
-        tensors.push((name, layout));
-    }
-
-    let source = archive.source_format().parse::<Format>().ok();
-    let format = requested.or(source).unwrap_or(Format::Safetensors);
-    let metadata = if source == Some(format) { archive.metadata().to_vec() } else { Vec::new() };
-    let path = options.output.clone().unwrap_or_else(|| default_path(&options.input, format));
+    let archive = input.archive()?;
+    let positions = choose(&archive, &options.tensors, &input.name)?;
+    let (conversion, path) = target(options, &archive)?;
     // The default name is usually the whole original's, which a few of its tensors must not replace.
-    if options.output.is_none() && positions.len() < archive.names().count() && path.is_file() {
+    if options.output.is_none() && !options.tensors.is_empty() && path.is_file() {
         return Err(Failure::new(format_args!(
             "{} exists; with --tensor, name the output with -o",
             path.display()
         )));
     }
-    let mut output = Output::create(&path, options.force, std::slice::from_ref(&options.input))?;
-    let progress = terminal::byte_progress(&tensors);
-    format.write(&mut output, &tensors, &metadata, |nth, elements| {
-        let frame = archive.frame(positions[nth]);
-        let decoded = frame.and_then(|frame| REGISTRY.decompress_into(frame, elements, &mut cx));
-        progress.inc(elements.len() as u64);
-        decoded.about_tensor(&tensors[nth].0).about(&input.name)
+
+    let settings = options.resources.options();
+    let restorer = match conversion {
+        Some(format) => Restorer::tensors(&archive, &positions, format, &settings),
+        None => Restorer::original(&archive, &settings),
+    };
+    let restorer = restorer.map_err(|error| {
+        let advice = if error.kind() == ErrorKind::Limit { "; raise it with --max-bytes" } else { "" };
+        Failure::new(format_args!("{}: {error}{advice}", input.name))
     })?;
+    if conversion.is_some() && options.tensors.is_empty() {
+        let others = Original::without_tensors(&archive);
+        if let Some(first) = others.first() {
+            terminal::warn(&format!(
+                "only tensors are written, which leaves out {first:?} ({} in all)",
+                others.len()
+            ));
+        }
+    }
+    let bar = terminal::byte_progress(restorer.size());
+    let progress = &|bytes| {
+        bar.inc(bytes);
+        Ok(())
+    };
+    let settings = model::Options { progress, ..settings };
+
+    if conversion.is_none() && Original::of(&archive) == Original::Folder && path != Path::new("/dev/null") {
+        let folder = OutputFolder::create(&path, options.force, &Original::paths(&archive).collect())?;
+        let both = format_args!("{} to {}", input.name, path.display());
+        restorer.write_folder(&folder.path(), &settings).map_err(|error| error.about(both))?;
+        return folder.commit(&options.input);
+    }
+    let mut output = Output::create(&path, options.force, std::slice::from_ref(&options.input))?;
+    restorer.write(&mut output, &settings).map_err(|error| output.blame(error, &input.name))?;
     output.commit()
 }
 
-/// The positions and names of the `wanted` tensors, or of all if none is named.
-fn choose<'a>(
-    names: impl Iterator<Item = &'a str>,
-    wanted: &[String],
-    file: &str,
-) -> Result<Vec<(usize, String)>> {
-    let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name);
-    let chosen: Vec<_> = names
-        .enumerate()
-        .filter(|(_, name)| is_wanted(name))
-        .map(|(position, name)| (position, name.to_owned()))
-        .collect();
-    match wanted.iter().find(|&wanted| chosen.iter().all(|(_, name)| name != wanted)) {
+/// The positions of the `wanted` tensors, or of all if none is named.
+fn choose(archive: &Loader, wanted: &[String], file: &str) -> Result<Vec<usize>> {
+    let mut missing: HashSet<_> = wanted.iter().map(String::as_str).collect();
+    let chosen = archive.names().enumerate().filter(|(_, name)| wanted.is_empty() || missing.remove(name));
+    let chosen = chosen.map(|(position, _)| position).collect();
+    match wanted.iter().find(|name| missing.contains(name.as_str())) {
         Some(name) => {
             Err(Failure::new(format_args!("{file} has no tensor {name:?}; `gradpack inspect` lists them")))
         }
@@ -90,29 +93,46 @@ fn choose<'a>(
     }
 }
 
+/// The format of a new file, or `None` to restore the original, and where either goes.
+fn target(options: &Options, archive: &Loader) -> Result<(Option<Format>, PathBuf)> {
+    let source = archive.source_format().parse::<Format>().ok();
+    let original = if options.tensors.is_empty() { Original::of(archive) } else { Original::Tensors };
+    let usual = source.unwrap_or(Format::Safetensors);
+    // The extensions that the original goes by, the usual one first.
+    let own: &[&str] = match (original, usual) {
+        (Original::Tensors | Original::Folder, _) => &[],
+        (_, Format::Npz) => &[usual.extension(), ZIP],
+        (Original::Zip, _) => &[ZIP],
+        _ => &[usual.extension()],
+    };
+    let unless_restored = (original == Original::Tensors).then_some(usual);
+    let Some(path) = &options.output else {
+        let extensions = unless_restored.map_or(own.to_vec(), |format| vec![format.extension()]);
+        return Ok((unless_restored, default_path(&options.input, &extensions)));
+    };
+    let requested = Format::ALL.iter().copied().find(|format| has_extension(path, format.extension()));
+    let is_own = own.iter().any(|extension| has_extension(path, extension));
+    // A name without an extension, such as a device's, asks for no format, and a folder's may have any dots.
+    if is_own || path.extension().is_none() || requested.is_none() && original == Original::Folder {
+        return Ok((unless_restored, path.clone()));
+    }
+    let known: Vec<_> = Format::ALL.iter().map(|format| format!(".{}", format.extension())).collect();
+    let unknown = || {
+        Failure::usage(format_args!("{}: the extension must be one of {}", path.display(), known.join(", ")))
+    };
+    Ok((Some(requested.ok_or_else(unknown)?), path.clone()))
+}
+
 fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
 }
 
-/// A name without an extension, such as a device's, asks for no format.
-fn requested_format(path: &Path) -> Result<Option<Format>> {
-    let format = Format::ALL.iter().copied().find(|format| has_extension(path, format.extension()));
-    if format.is_none() && path.extension().is_some() {
-        let known: Vec<_> = Format::ALL.iter().map(|format| format!(".{}", format.extension())).collect();
-        return Err(Failure::usage(format_args!(
-            "{}: the extension must be one of {}",
-            path.display(),
-            known.join(", ")
-        )));
-    }
-    Ok(format)
-}
-
-/// `a.npz.gpk` and `a.gpk` both give `a.npz`.
-fn default_path(input: &Path, format: Format) -> PathBuf {
+/// `a.npz.gpk` and `a.gpk` both give `a.npz`. A folder has no extensions, so `a.gpk` gives `a`.
+fn default_path(input: &Path, extensions: &[&str]) -> PathBuf {
     let mut path = if has_extension(input, "gpk") { input.with_extension("") } else { input.to_owned() };
-    if !is_standard_stream(input) && (path == input || !has_extension(&path, format.extension())) {
-        path.as_mut_os_string().push(format!(".{}", format.extension()));
+    let is_named = path != input && extensions.iter().any(|extension| has_extension(&path, extension));
+    if let Some(usual) = extensions.first().filter(|_| !is_named && !is_standard_stream(input)) {
+        path.as_mut_os_string().push(format!(".{usual}"));
     }
     path
 }

@@ -2,9 +2,8 @@
 
 use std::fmt::Display;
 use std::io::Write;
-use std::process::ExitCode;
 
-use crate::escape::printable;
+use crate::cli::escape::printable;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -27,15 +26,15 @@ impl Failure {
         Self { status: MISUSED, ..Self::new(message) }
     }
 
-    pub fn report(self) -> ExitCode {
+    pub fn report(self) -> u8 {
         // With standard error closed, the status is all that is left to say.
         let _ = std::io::stderr().write_all(self.text.as_bytes());
-        ExitCode::from(self.status)
+        self.status
     }
 }
 
-impl From<gradpack::Error> for Failure {
-    fn from(error: gradpack::Error) -> Self {
+impl From<crate::Error> for Failure {
+    fn from(error: crate::Error) -> Self {
         Self::new(error)
     }
 }
@@ -49,15 +48,15 @@ impl From<clap::Error> for Failure {
 
 /// Names the file or tensor that an error is about.
 pub trait About<T>: Sized {
-    fn about(self, subject: impl Display) -> gradpack::Result<T>;
+    fn about(self, subject: impl Display) -> crate::Result<T>;
 
-    fn about_tensor(self, name: &str) -> gradpack::Result<T> {
+    fn about_tensor(self, name: &str) -> crate::Result<T> {
         self.about(format_args!("tensor {name:?}"))
     }
 }
 
-impl<T, E: Into<gradpack::Error>> About<T> for Result<T, E> {
-    fn about(self, subject: impl Display) -> gradpack::Result<T> {
+impl<T, E: Into<crate::Error>> About<T> for Result<T, E> {
+    fn about(self, subject: impl Display) -> crate::Result<T> {
         self.map_err(|error| error.into().about(subject))
     }
 }

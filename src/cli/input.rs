@@ -1,13 +1,14 @@
 //! Opening what a command reads.
 
 use std::fs::File;
-use std::io::{self, BufReader, IsTerminal, Read, Seek};
+use std::io::{self, BufReader, IsTerminal, Read};
 use std::path::Path;
 
-use gradpack::ArchiveReader;
-use gradpack::formats::Reader;
+use crate::cli::REGISTRY;
+use crate::formats::Reader;
+use crate::model::{Loader, Source};
 
-use crate::failure::{About, Failure, Result};
+use crate::cli::failure::{About, Failure, Result};
 
 pub fn is_standard_stream(path: &Path) -> bool {
     path == Path::new("-")
@@ -16,7 +17,7 @@ pub fn is_standard_stream(path: &Path) -> bool {
 /// A file that can seek, and its name for messages.
 pub struct Input {
     pub name: String,
-    file: File,
+    source: Source<'static>,
 }
 
 impl Input {
@@ -28,9 +29,12 @@ impl Input {
             return Self::spool(io::stdin().lock(), "standard input".to_owned());
         }
         let name = path.display().to_string();
+        if path.is_dir() {
+            return Err(Failure::new(format_args!("{name} is a folder; name a file")));
+        }
         let file = File::open(path).about(&name)?;
         if file.metadata().about(&name)?.is_file() {
-            Ok(Self { name, file })
+            Ok(Self { source: Source::file(file).about(&name)?, name })
         } else {
             Self::spool(file, name)
         }
@@ -41,31 +45,33 @@ impl Input {
         let directory = tempfile::env::temp_dir();
         let mut file =
             tempfile::tempfile().about(format_args!("a temporary file in {}", directory.display()))?;
-        io::copy(&mut pipe, &mut file).and_then(|_| file.rewind()).about(&name)?;
-        Ok(Self { name, file })
+        io::copy(&mut pipe, &mut file).about(&name)?;
+        Ok(Self { source: Source::file(file).about(&name)?, name })
     }
 
     /// Whether the content is gradpack's own: an archive or a bare frame.
     pub fn is_packed(&self) -> Result<bool> {
         let mut start = Vec::new();
-        (&self.file)
-            .rewind()
-            .and_then(|()| (&self.file).take(4).read_to_end(&mut start))
-            .about(&self.name)?;
+        self.source.clone().take(4).read_to_end(&mut start).about(&self.name)?;
         Ok(matches!(&start[..], b"\x89GPK" | b"\x89GPF"))
     }
 
-    pub fn archive(&self) -> Result<ArchiveReader<&File>> {
-        Ok(ArchiveReader::new(&self.file).about(&self.name)?)
+    pub fn archive(&self) -> Result<Loader<'static>> {
+        Ok(Loader::new(self.source.clone(), &REGISTRY).about(&self.name)?)
     }
 
-    pub fn tensor_file(&self, max_inflated_bytes: u64) -> Result<Reader<'_>> {
+    /// The content, which is to be a tensor file.
+    pub fn uncompressed(&self) -> Result<Source<'static>> {
         if self.is_packed()? {
             return Err(Failure::new(format_args!(
                 "{} is compressed already; decompress it first",
                 self.name
             )));
         }
-        Ok(Reader::new(BufReader::new(&self.file), max_inflated_bytes).about(&self.name)?)
+        Ok(self.source.clone())
+    }
+
+    pub fn tensor_file(&self, max_inflated_bytes: u64) -> Result<Reader<'static>> {
+        Ok(Reader::new(BufReader::new(self.uncompressed()?), max_inflated_bytes).about(&self.name)?)
     }
 }

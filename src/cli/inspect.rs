@@ -1,16 +1,19 @@
 //! `gradpack inspect`.
 
+use std::collections::HashMap;
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use gradpack::{CompressionDescriptor, Layout};
+use crate::formats::Original;
+use crate::model::OpaqueType;
+use crate::{CompressionDescriptor, Layout};
 use serde_json::{Value, json};
 
-use crate::escape::printable;
-use crate::failure::{About, Result};
-use crate::input::Input;
-use crate::table::{self, Cell, Row};
-use crate::terminal;
+use crate::cli::escape::printable;
+use crate::cli::failure::{About, Result};
+use crate::cli::input::Input;
+use crate::cli::table::{self, Cell, Row};
+use crate::cli::terminal;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -27,12 +30,17 @@ struct Listing {
     source_format: Option<String>,
     metadata: Vec<u8>,
     entries: Vec<Entry>,
+    /// The files and folders within a folder.
+    paths: Vec<String>,
 }
 
 struct Entry {
     name: String,
     layout: Layout,
+    opaque: Option<OpaqueType>,
     header: Option<CompressionDescriptor>,
+    /// The first tensor that has the same frame.
+    same_as: Option<String>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -46,26 +54,39 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn list_archive(input: &Input) -> Result<Listing> {
-    let mut archive = input.archive()?;
-    let names: Vec<_> = archive.names().map(str::to_owned).collect();
-    let mut entries = Vec::new();
-    for (position, name) in names.into_iter().enumerate() {
-        let header = archive.descriptor(position).about_tensor(&name).about(&input.name)?;
-        entries.push(Entry { name, layout: header.layout().clone(), header: Some(header) });
+    let archive = input.archive()?;
+    let (mut entries, mut firsts) = (Vec::new(), HashMap::new());
+    for (position, stored) in archive.index.tensors.iter().enumerate() {
+        let header = archive.header(position).about(&input.name)?;
+        let first = *firsts.entry(stored.frame).or_insert(&stored.name);
+        entries.push(Entry {
+            name: stored.name.clone(),
+            layout: header.layout().clone(),
+            opaque: stored.opaque.clone(),
+            header: Some(header),
+            same_as: (*first != stored.name).then(|| first.clone()),
+        });
     }
+    let paths = Original::paths(&archive).map(str::to_owned).collect();
     let source_format = Some(archive.source_format().to_owned()).filter(|name| !name.is_empty());
-    Ok(Listing { format: "gpk", source_format, metadata: archive.metadata().to_vec(), entries })
+    Ok(Listing { format: "gpk", source_format, metadata: archive.metadata().to_vec(), entries, paths })
 }
 
 fn list_tensor_file(input: &Input) -> Result<Listing> {
     let reader = input.tensor_file(u64::MAX)?;
-    let entries =
-        reader.tensors().iter().cloned().map(|(name, layout)| Entry { name, layout, header: None }).collect();
+    let entry = |(position, (name, layout))| Entry {
+        name,
+        layout,
+        opaque: reader.opaque_type(position).cloned(),
+        header: None,
+        same_as: None,
+    };
     Ok(Listing {
         format: reader.format().name(),
         source_format: None,
         metadata: reader.metadata().to_vec(),
-        entries,
+        entries: reader.tensors().iter().cloned().enumerate().map(entry).collect(),
+        paths: Vec::new(),
     })
 }
 
@@ -82,8 +103,7 @@ impl Listing {
     fn totals(&self) -> (usize, Option<usize>) {
         let original =
             self.entries.iter().map(|entry| entry.layout.byte_len()).fold(0, usize::saturating_add);
-        let headers = self.entries.iter().filter_map(|entry| entry.header.as_ref());
-        (original, headers.map(CompressionDescriptor::compressed_len).reduce(usize::saturating_add))
+        (original, self.entries.iter().filter_map(Entry::stored_len).reduce(usize::saturating_add))
     }
 
     /// The metadata, where its format keeps it as JSON.
@@ -98,13 +118,15 @@ impl Listing {
     }
 
     fn to_json(&self, file: &str) -> Value {
-        let tensor = |Entry { name, layout, header }: &Entry| {
+        let tensor = |entry: &Entry| {
+            let Entry { name, layout, header, same_as, .. } = entry;
             json!({
                 "name": name,
-                "type": layout.type_ex().name(),
-                "shape": layout.shape(),
+                "type": entry.type_name(),
+                "shape": entry.shape(),
                 "original_bytes": layout.byte_len(),
-                "compressed_bytes": header.as_ref().map(CompressionDescriptor::compressed_len),
+                "compressed_bytes": entry.stored_len(),
+            "same_as": same_as,
                 "codec": header.as_ref().map(CompressionDescriptor::full_name),
                 "lossy": header.as_ref().map(CompressionDescriptor::is_lossy),
             })
@@ -117,6 +139,7 @@ impl Listing {
             "metadata": self.metadata_json(),
             "original_bytes": original,
             "compressed_bytes": compressed,
+            "files": self.paths,
             "tensors": self.entries.iter().map(tensor).collect::<Vec<_>>(),
         })
     }
@@ -140,22 +163,37 @@ impl Listing {
             (None, len) => format!("metadata: {len} bytes\n"),
         };
         let rows: Vec<_> = self.entries.iter().map(Entry::to_row).collect();
-        format!("{}\n{metadata}\n{}", printable(&summary), table::render(&rows))
+        let paths: String = self.paths.iter().map(|path| format!("holds {}\n", printable(path))).collect();
+        format!("{}\n{metadata}{paths}\n{}", printable(&summary), table::render(&rows))
     }
 }
 
 impl Entry {
+    fn type_name(&self) -> &str {
+        self.opaque.as_ref().map_or(self.layout.type_ex().name(), |opaque| &opaque.name)
+    }
+
+    fn shape(&self) -> &[usize] {
+        self.opaque.as_ref().map_or(self.layout.shape(), |opaque| &opaque.shape)
+    }
+
+    /// A frame counts for the first tensor that has it.
+    fn stored_len(&self) -> Option<usize> {
+        self.header.as_ref().map(|header| if self.same_as.is_some() { 0 } else { header.compressed_len() })
+    }
+
     fn to_row(&self) -> Row {
         let original = self.layout.byte_len();
         let mut row = vec![
             ("tensor", Cell::text(&self.name)),
-            ("type", Cell::text(self.layout.type_ex())),
-            ("shape", Cell::shape(&self.layout)),
+            ("type", Cell::text(self.type_name())),
+            ("shape", Cell::text(format_args!("{:?}", self.shape()))),
             ("size", Cell::bytes(original)),
         ];
         if let Some(header) = &self.header {
+            let own = Cell::bytes(header.compressed_len());
             row.extend([
-                ("compressed", Cell::bytes(header.compressed_len())),
+                ("compressed", if self.same_as.is_some() { Cell::number(0.0, "shared") } else { own }),
                 ("ratio", Cell::decimal(original as f64 / header.compressed_len() as f64, 3)),
                 ("codec", Cell::text(header.full_name())),
                 ("loss", Cell::text(if header.is_lossy() { "lossy" } else { "lossless" })),

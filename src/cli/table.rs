@@ -4,7 +4,7 @@ use std::fmt;
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::escape::printable;
+use crate::cli::escape::printable;
 
 /// A column is no wider than this, so that one long name does not push every row aside.
 const MAX_PADDED_WIDTH: usize = 72;
@@ -37,7 +37,7 @@ impl Cell {
         Self::number(bytes as f64, indicatif::BinaryBytes(bytes as u64))
     }
 
-    pub fn shape(layout: &gradpack::Layout) -> Self {
+    pub fn shape(layout: &crate::Layout) -> Self {
         Self::text(format_args!("{:?}", layout.shape()))
     }
 }

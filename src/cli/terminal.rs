@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::escape::{printable, replace_active};
-use crate::failure::{About, Result};
+use crate::cli::escape::{printable, replace_active};
+use crate::cli::failure::{About, Result};
 
 /// Prints a report. A reader that stops early, as `head` does, is no failure.
 pub fn print(text: &str) -> Result<()> {
@@ -19,7 +19,12 @@ pub fn print(text: &str) -> Result<()> {
 
 /// Tells the user of something that does not stop the command.
 pub fn warn(text: &str) {
-    let _ = writeln!(std::io::stderr(), "warning: {}", printable(text));
+    tell(&format!("warning: {text}"));
+}
+
+/// A line on standard error, which stays clear of the data on standard output.
+pub fn tell(text: &str) {
+    let _ = writeln!(std::io::stderr(), "{}", printable(text));
 }
 
 /// JSON itself escapes only the first 32 controls. The other active characters can occur only in strings.
@@ -34,10 +39,8 @@ pub fn progress(total: u64, detail: &str) -> ProgressBar {
     ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
-/// Progress through the bytes of `tensors`.
-pub fn byte_progress(tensors: &[(String, gradpack::Layout)]) -> ProgressBar {
-    let total =
-        tensors.iter().fold(0u64, |total, (_, layout)| total.saturating_add(layout.byte_len() as u64));
+/// Progress through `total` bytes.
+pub fn byte_progress(total: u64) -> ProgressBar {
     let bar = progress(total, "{binary_bytes} of {binary_total_bytes} in {elapsed}");
     if !bar.is_hidden() {
         // The bar moves between tensors; the clock shows life within a large one.

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::io::{Read, SeekFrom, Write};
 
-use super::zip::{self, Member, Zip};
-use super::{Contents, Input, Supply, about_tensor, check_count, check_data_len};
+use super::zip::{self, Zip};
+use super::{Contents, Input, Place, Supply, about_tensor, check_count, check_data_len};
+use crate::archive::files;
 use crate::error::{Error, Result, ensure, error};
 use crate::nd4j::{Array, Container, Era, Header, Style};
 use crate::simd::Isa;
@@ -43,6 +44,11 @@ impl Entry {
         self.header_len + self.header.data_len() as u64
     }
 
+    fn place(&self, member: Option<usize>, start: u64) -> Place {
+        let json = serde_json::to_string(&Style::of(&self.header)).expect("a style is plain data");
+        Place { member, range: start..start + self.len(), style: files::Style::Nd4j(json), opaque: None }
+    }
+
     fn read_elements(&self, data: impl Read, out: &mut [u8]) -> Result<()> {
         Array::read_data(self.header.clone(), data)?.view()?.gather(Isa::preferred()?, 0, out);
         Ok(())
@@ -75,7 +81,7 @@ pub(super) fn open<'a>(
     file_len: u64,
     max_inflated_bytes: u64,
 ) -> Result<Contents<'a>> {
-    let (mut entries, mut start) = (Vec::new(), 0);
+    let (mut entries, mut places, mut start) = (Vec::new(), Vec::new(), 0);
     while start < file_len {
         check_count(entries.len() + 1)?;
         input.seek(SeekFrom::Start(start))?;
@@ -84,6 +90,7 @@ pub(super) fn open<'a>(
             _ => error.about(format_args!("more follows the array that ends at byte {start}")),
         })?;
         let data_start = start + entry.header_len;
+        places.push(entry.place(None, start));
         start += entry.len();
         entries.push((entry, data_start));
     }
@@ -94,28 +101,35 @@ pub(super) fn open<'a>(
         input.seek(SeekFrom::Start(*data_start))?;
         entry.read_elements(&mut input, out)
     });
-    Ok(Contents { tensors, metadata, read })
+    Ok(Contents { tensors, places, skipped: Vec::new(), metadata, read })
 }
 
-/// The parameters of a model zip and the names of its other members, if this zip is one.
-pub(super) fn split_model(zip: &Zip<'_>) -> Result<Option<(Member, Vec<String>)>> {
-    let (mut found, others): (Vec<_>, Vec<_>) =
-        zip.members()?.into_iter().partition(|member| member.name == COEFFICIENTS);
-    Ok(found.pop().map(|member| (member, others.into_iter().map(|other| other.name).collect())))
+pub(super) fn is_model(zip: &Zip<'_>) -> bool {
+    zip.members.iter().any(|member| member.name == COEFFICIENTS)
 }
 
-pub(super) fn open_model(mut zip: Zip<'_>, member: Member, max_inflated_bytes: u64) -> Result<Contents<'_>> {
-    let about_member = |error: Error| error.about(COEFFICIENTS);
-    let entry = Entry::read(zip.start(&member)?, member.len).map_err(about_member)?;
-    check_data_len(entry.header.data_len() as u64, member.len - entry.header_len).map_err(about_member)?;
+pub(super) fn open_model(mut zip: Zip<'_>, max_inflated_bytes: u64) -> Result<Contents<'_>> {
+    let mut skipped: Vec<_> = zip.members.iter().map(|member| member.name.clone()).collect();
+    let member = skipped.iter().position(|name| name == COEFFICIENTS).expect("the zip is a model");
+    skipped.remove(member);
+    let (len, about_member) = (zip.members[member].len, |error: Error| error.about(COEFFICIENTS));
+    let entry = Entry::read(zip.start(member, 0)?, len).map_err(about_member)?;
+    check_data_len(entry.header.data_len() as u64, len - entry.header_len).map_err(about_member)?;
     let (tensors, metadata) = list([("coefficients".to_owned(), &entry)].into_iter(), max_inflated_bytes)?;
+    let places = vec![entry.place(Some(member), 0)];
     let read = Box::new(move |_, out: &mut [u8]| {
-        let mut input = zip.start(&member)?;
-        Header::read(&mut input)?;
+        let mut input = zip.start(member, entry.header_len)?;
         entry.read_elements(&mut input, out)?;
         zip::finish_member(&mut input)
     });
-    Ok(Contents { tensors, metadata, read })
+    Ok(Contents { tensors, places, skipped, metadata, read })
+}
+
+/// Writes one array in the style that [`Entry::place`] recorded.
+pub(super) fn write_styled(out: &mut dyn Write, values: &TensorView, json: &str) -> Result<()> {
+    let style: Style =
+        serde_json::from_str(json).map_err(|cause| error!(Corrupt, "bad ND4J style: {cause}"))?;
+    style.array(values)?.write(out)
 }
 
 pub(super) fn write(out: &mut dyn Write, supply: &mut Supply<'_>, metadata: &[u8]) -> Result<()> {
@@ -132,8 +146,9 @@ pub(super) fn write(out: &mut dyn Write, supply: &mut Supply<'_>, metadata: &[u8
         "an ND4J file holds one tensor, not {}",
         tensors.len()
     );
-    for (position, (name, layout)) in tensors.iter().enumerate() {
-        let values = TensorView::from_bytes(supply.load(position)?, layout.type_ex(), layout.shape())?;
+    for (position, (name, _)) in tensors.iter().enumerate() {
+        let tensor = (supply.load)(position)?;
+        let values = tensor.view();
         let array = match styles.get(name) {
             Some(style) => style.array(&values),
             None => Array::new(&values, Container::Stream, Era::MixedDataTypes),

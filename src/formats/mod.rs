@@ -1,4 +1,5 @@
-//! Other programs' tensor files, read and written a tensor at a time.
+//! Other programs' tensor files, read and written a tensor at a time, and whole files and folders
+//! to and from an archive.
 //!
 //! ```
 //! use gradpack::formats::{Format, Reader};
@@ -19,19 +20,28 @@
 
 // A new format is a variant of `Format`, an arm in each `match` of this file, and a module with `open` and `write`.
 mod bin;
+mod folder;
 mod npy;
 mod npz;
+mod pack;
+mod restore;
 mod safetensors;
 mod zip;
 
-use std::collections::HashSet;
 use std::fmt;
 use std::io::{Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::str::FromStr;
 
-use crate::archive::index::{MAX_TENSORS, check_name};
+pub use pack::Files;
+pub use restore::{Original, Restorer};
+
+use crate::archive::OpaqueType;
+use crate::archive::files::Style;
+use crate::archive::index::{check_tensors, tensor_quota};
+use crate::element::TypeEx;
 use crate::error::{Error, Result, ensure, error};
-use crate::tensor::{Layout, Storage, Tensor};
+use crate::tensor::{Layout, Tensor};
 
 /// A kind of tensor file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -95,14 +105,28 @@ impl Format {
     /// Tensors that the format cannot hold are refused before anything is written.
     pub fn write(
         self,
-        mut out: impl Write,
+        out: impl Write,
         tensors: &[(String, Layout)],
         metadata: &[u8],
         mut fill: impl FnMut(usize, &mut [u8]) -> Result<()>,
     ) -> Result<()> {
-        check_names(tensors)?;
-        let largest = tensors.iter().map(|(_, layout)| layout.byte_len()).max().unwrap_or(0);
-        let supply = &mut Supply { tensors, fill: &mut fill, buffer: Storage::zeros(largest)? };
+        let load = &mut |position: usize| {
+            let mut tensor = Tensor::zeros(tensors[position].1.clone())?;
+            fill(position, tensor.as_bytes_mut()).map(|()| tensor)
+        };
+        self.write_supply(out, &mut Supply { tensors, opaque: &vec![None; tensors.len()], load }, metadata)
+    }
+
+    fn write_supply(self, mut out: impl Write, supply: &mut Supply<'_>, metadata: &[u8]) -> Result<()> {
+        check_names(supply.tensors)?;
+        for ((name, _), opaque) in supply.tensors.iter().zip(supply.opaque) {
+            let (type_name, fits) = match opaque.map(|opaque| opaque.name.as_str()) {
+                None => continue,
+                Some(OpaqueType::NPY) => ("this numpy type", matches!(self, Self::Npy | Self::Npz)),
+                Some(dtype) => (dtype, self == Self::Safetensors),
+            };
+            ensure!(fits, Unsupported, "tensor {name:?}: {self} cannot hold {type_name}");
+        }
         match self {
             Self::Safetensors => safetensors::write(&mut out, supply, metadata),
             Self::Npy => npy::write(&mut out, supply, metadata),
@@ -138,7 +162,6 @@ impl FromStr for Format {
 pub struct Reader<'a> {
     format: Format,
     contents: Contents<'a>,
-    skipped: Vec<String>,
 }
 
 impl<'a> Reader<'a> {
@@ -147,7 +170,7 @@ impl<'a> Reader<'a> {
     /// A file whose compressed parts inflate to more than `max_inflated_bytes` in all is refused.
     pub fn new(input: impl Read + Seek + Send + 'a, max_inflated_bytes: u64) -> Result<Self> {
         let mut input: Box<dyn Input + 'a> = Box::new(input);
-        let (mut format, mut skipped) = (Format::detect(&mut input)?, Vec::new());
+        let mut format = Format::detect(&mut input)?;
         let file_len = input.seek(SeekFrom::End(0))?;
         input.rewind()?;
         let contents = match format {
@@ -155,18 +178,17 @@ impl<'a> Reader<'a> {
             Format::Npy => npy::open(input, file_len),
             Format::Npz => {
                 let zip = zip::open(input, file_len, max_inflated_bytes)?;
-                match bin::split_model(&zip)? {
-                    Some((coefficients, others)) => {
-                        (format, skipped) = (Format::Nd4j, others);
-                        bin::open_model(zip, coefficients, max_inflated_bytes)
-                    }
-                    None => npz::open(zip),
+                if bin::is_model(&zip) {
+                    format = Format::Nd4j;
+                    bin::open_model(zip, max_inflated_bytes)
+                } else {
+                    npz::open(zip)
                 }
             }
             Format::Nd4j => bin::open(input, file_len, max_inflated_bytes),
         }?;
         check_names(&contents.tensors)?;
-        Ok(Self { format, contents, skipped })
+        Ok(Self { format, contents })
     }
 
     /// The file's format.
@@ -179,15 +201,20 @@ impl<'a> Reader<'a> {
         &self.contents.tensors
     }
 
+    /// The true type of a tensor that gradpack cannot compute with, which is listed and read as its bytes.
+    pub fn opaque_type(&self, position: usize) -> Option<&OpaqueType> {
+        self.contents.places.get(position)?.opaque.as_ref()
+    }
+
     /// What [`Format::write`] needs beyond the tensors to restore this file. For safetensors it is the JSON
     /// of `__metadata__`.
     pub fn metadata(&self) -> &[u8] {
         &self.contents.metadata
     }
 
-    /// The members of a model zip that are neither read nor kept in the metadata.
+    /// The members of a zip that are not tensors.
     pub fn skipped(&self) -> &[String] {
-        &self.skipped
+        &self.contents.skipped
     }
 
     /// Reads the tensor at a position in [`tensors`](Self::tensors).
@@ -222,9 +249,22 @@ type ReadTensor<'a> = Box<dyn FnMut(usize, &mut [u8]) -> Result<()> + Send + 'a>
 /// What a format's `open` returns.
 struct Contents<'a> {
     tensors: Vec<(String, Layout)>,
+    /// One for each tensor.
+    places: Vec<Place>,
+    skipped: Vec<String>,
     /// Opaque to all but the same format's `write`, which may be given only some of the tensors.
     metadata: Vec<u8>,
     read: ReadTensor<'a>,
+}
+
+/// Where and how a tensor lies in its file.
+struct Place {
+    /// The position of its zip member, if the file is a zip.
+    member: Option<usize>,
+    /// Its bytes in the file or the member.
+    range: Range<u64>,
+    style: Style,
+    opaque: Option<OpaqueType>,
 }
 
 impl Contents<'_> {
@@ -235,35 +275,25 @@ impl Contents<'_> {
     }
 }
 
-/// The tensors that a format's `write` draws on, one in memory at a time.
+/// The tensors that a format's `write` draws on. It loads each once, in order.
 struct Supply<'a> {
     tensors: &'a [(String, Layout)],
-    fill: &'a mut dyn FnMut(usize, &mut [u8]) -> Result<()>,
-    buffer: Storage<u8>,
-}
-
-impl Supply<'_> {
-    fn load(&mut self, position: usize) -> Result<&mut [u8]> {
-        let bytes = &mut self.buffer[..self.tensors[position].1.byte_len()];
-        (self.fill)(position, bytes)?;
-        Ok(bytes)
-    }
+    /// One for each tensor, and only types that the format holds.
+    opaque: &'a [Option<&'a OpaqueType>],
+    load: &'a mut dyn FnMut(usize) -> Result<Tensor>,
 }
 
 /// Holds every file to the archive's limits, so that what can be read can be packed.
 fn check_names(tensors: &[(String, Layout)]) -> Result<()> {
-    check_count(tensors.len())?;
-    let mut seen = HashSet::new();
-    for (name, _) in tensors {
-        check_name(name)?;
-        ensure!(seen.insert(name), InvalidInput, "two tensors are named {name:?}");
-    }
-    Ok(())
+    check_tensors(tensors.iter().map(|(name, _)| (name.as_str(), None)))
 }
 
 fn check_count(count: usize) -> Result<()> {
-    ensure!(count <= MAX_TENSORS, Limit, "{count} tensors are past the limit of {MAX_TENSORS}");
-    Ok(())
+    tensor_quota().take(count)
+}
+
+fn bytes_layout(len: u64) -> Result<Layout> {
+    Layout::new(TypeEx::Uint8, &[usize::try_from(len).unwrap_or(usize::MAX)])
 }
 
 /// Compares the bytes that a header promises with those that follow it.

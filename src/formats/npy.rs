@@ -6,11 +6,11 @@ use std::io::{Read, SeekFrom, Write};
 use py_literal::Value;
 use serde::{Deserialize, Serialize};
 
-use super::{Contents, Input, Supply, about_tensor, check_data_len};
-use crate::archive::UNNAMED;
+use super::{Contents, Input, Place, Supply, about_tensor, bytes_layout, check_data_len};
+use crate::archive::{OpaqueType, UNNAMED, files};
 use crate::element::TypeEx;
-use crate::error::{Result, ensure, error};
-use crate::tensor::{Layout, TensorView};
+use crate::error::{Result, error};
+use crate::tensor::{Layout, MAX_RANK, TensorView};
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 /// numpy's own default limit.
@@ -54,13 +54,18 @@ pub(super) fn styles_to_metadata<'a>(styles: impl IntoIterator<Item = (&'a str, 
 pub(super) struct Array {
     pub layout: Layout,
     pub style: Style,
+    /// Whether the tensor is the whole file, header and all, since gradpack cannot compute with its elements.
+    is_opaque: bool,
 }
 
 pub(super) fn open<'a>(mut input: Box<dyn Input + 'a>, file_len: u64) -> Result<Contents<'a>> {
     let array = Array::read_header(&mut input, file_len)?;
-    let data_start = input.stream_position()?;
+    let place = array.place(None, file_len);
+    let data_start = place.range.start;
     Ok(Contents {
         tensors: vec![(UNNAMED.to_owned(), array.layout.clone())],
+        places: vec![place],
+        skipped: Vec::new(),
         metadata: styles_to_metadata([(UNNAMED, array.style)]),
         read: Box::new(move |_, out| {
             input.seek(SeekFrom::Start(data_start))?;
@@ -70,68 +75,69 @@ pub(super) fn open<'a>(mut input: Box<dyn Input + 'a>, file_len: u64) -> Result<
 }
 
 pub(super) fn write(out: &mut dyn Write, supply: &mut Supply<'_>, metadata: &[u8]) -> Result<()> {
-    match &Array::list(supply.tensors, metadata)?[..] {
-        [array] => array.write(out, supply.load(0)?),
+    match &Array::list(supply, metadata)?[..] {
+        [array] => array.write(out, (supply.load)(0)?.as_bytes_mut()),
         arrays => Err(error!(Unsupported, "an npy file holds one tensor, not {}", arrays.len())),
     }
 }
 
 impl Array {
-    /// The arrays to write for `tensors`, each in the style that `metadata` records for it.
-    pub fn list(tensors: &[(String, Layout)], metadata: &[u8]) -> Result<Vec<Self>> {
+    /// The arrays to write, each in the style that `metadata` records for it.
+    pub fn list(supply: &Supply<'_>, metadata: &[u8]) -> Result<Vec<Self>> {
         let styles: BTreeMap<String, Style> = match metadata {
             [] => BTreeMap::new(),
             json => serde_json::from_slice(json).map_err(|cause| error!(Corrupt, "bad metadata: {cause}"))?,
         };
-        let array = |(name, layout): &(String, Layout)| {
+        let array = |((name, layout), opaque): (&(String, Layout), &Option<_>)| {
             type_code(layout.type_ex()).map_err(about_tensor(name))?;
-            Ok(Self { layout: layout.clone(), style: styles.get(name).copied().unwrap_or_default() })
+            let style = styles.get(name).copied().unwrap_or_default();
+            Ok(Self { layout: layout.clone(), style, is_opaque: opaque.is_some() })
         };
-        tensors.iter().map(array).collect()
+        supply.tensors.iter().zip(supply.opaque).map(array).collect()
     }
 
-    /// Reads up to the first element of an array that takes `total_len` bytes with its header.
+    /// Reads the header of an array that takes `total_len` bytes with it.
+    ///
+    /// Strings, records, objects and every other type are opaque, and so is a file with more behind its
+    /// array, as repeated calls of `numpy.save` leave.
     pub fn read_header(input: &mut dyn Read, total_len: u64) -> Result<Self> {
-        let mut start = Vec::new();
-        input.take(8).read_to_end(&mut start)?;
+        let opaque =
+            || Ok(Self { layout: bytes_layout(total_len)?, style: Style::default(), is_opaque: true });
+        let mut start = [0; 8];
+        input.read_exact(&mut start)?;
         let field_width = match start.strip_prefix(MAGIC) {
             Some([1, 0]) => 2,
             Some([2 | 3, 0]) => 4,
-            Some([major, minor]) => return Err(error!(Unsupported, "unknown npy version {major}.{minor}")),
-            _ => return Err(error!(Corrupt, "this is not an npy array")),
+            Some(_) => return opaque(),
+            None => return Err(error!(Corrupt, "this is not an npy array")),
         };
         let mut len_field = [0; 4];
         input.read_exact(&mut len_field[..field_width])?;
         let len = u32::from_le_bytes(len_field);
-        ensure!(
-            len <= MAX_HEADER_LEN,
-            Limit,
-            "an npy header of {len} bytes is past the limit of {MAX_HEADER_LEN}"
-        );
+        let data_len = total_len.checked_sub((start.len() + field_width) as u64 + u64::from(len));
+        let data_len = data_len.ok_or_else(|| error!(Corrupt, "the file is cut short within its header"))?;
+        if len > MAX_HEADER_LEN {
+            return opaque();
+        }
         let mut text = vec![0; len as usize];
         input.read_exact(&mut text)?;
-
-        let array = Self::parse(&String::from_utf8_lossy(&text))?;
-        let header_len = (start.len() + field_width + text.len()) as u64;
-        check_data_len(array.layout.byte_len() as u64, total_len.saturating_sub(header_len))?;
-        Ok(array)
+        match Self::parse(&String::from_utf8_lossy(&text))? {
+            Some(array) if data_len <= array.layout.byte_len() as u64 => {
+                check_data_len(array.layout.byte_len() as u64, data_len).map(|()| array)
+            }
+            _ => opaque(),
+        }
     }
 
-    fn parse(text: &str) -> Result<Self> {
+    /// `None` if the header is not that of a plain array of numbers.
+    fn parse(text: &str) -> Result<Option<Self>> {
         // A plain array has one dict and one tuple. Deeper nesting would cost the parser exponential time.
         let brackets = text.matches(['{', '(', '[']).count();
-        ensure!(
-            brackets <= 2,
-            Unsupported,
-            "the npy header is nested; structured arrays, dates and durations are not supported"
-        );
         // Nor has it many terms, each of which is slow to parse.
         let marks = text.bytes().filter(u8::is_ascii_punctuation).count();
-        ensure!(
-            marks <= 100 && text.trim().len() <= 1024,
-            Corrupt,
-            "the npy header holds more than an array's"
-        );
+        if brackets > 2 || marks > 100 || text.trim().len() > 1024 {
+            return Ok(None);
+        }
         // Python 2 wrote extents as `3L`.
         let text = text.trim().replace("L,", ",").replace("L)", ")");
         let Ok(Value::Dict(fields)) = text.parse() else {
@@ -153,25 +159,35 @@ impl Array {
             .ok_or_else(|| bad("shape"))?;
 
         let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
-        let Some(&(_, type_ex)) = TYPES.iter().find(|pair| pair.0 == code) else {
-            let advice = match code {
-                "V1" | "V2" | "f1" => "npy does not record bfloat16 or fp8, so save those as safetensors",
-                _ => "gradpack reads bool, integers and floats of up to 64 bits",
-            };
-            return Err(error!(Unsupported, "numpy type {descr:?} is not supported; {advice}"));
+        let Some(&(_, type_ex)) = TYPES.iter().find(|pair| pair.0 == code && shape.len() <= MAX_RANK) else {
+            return Ok(None);
         };
         let style = Style { big_endian: descr.starts_with('>'), fortran_order, deflated: false };
-        Ok(Self { layout: Layout::new(type_ex, &shape)?, style })
+        Ok(Some(Self { layout: Layout::new(type_ex, &shape)?, style, is_opaque: false }))
+    }
+
+    /// Where the tensor lies in a file or a zip member of `total_len` bytes.
+    pub fn place(&self, member: Option<usize>, total_len: u64) -> Place {
+        let Style { big_endian, fortran_order, .. } = self.style;
+        Place {
+            member,
+            range: total_len - self.layout.byte_len() as u64..total_len,
+            style: files::Style::Packed { big_endian, fortran_order },
+            opaque: self.is_opaque.then(|| OpaqueType { name: OpaqueType::NPY.into(), shape: Vec::new() }),
+        }
     }
 
     pub fn read_elements(&self, input: &mut dyn Read, out: &mut [u8]) -> Result<()> {
         input.read_exact(out)?;
         let stored_shape: Vec<_> = self.layout.shape().iter().rev().copied().collect();
-        self.restyle(out, &stored_shape)
+        restyle(out, self.layout.type_ex(), &stored_shape, self.style.big_endian, self.style.fortran_order)
     }
 
     /// Writes what numpy would, byte for byte. `elements` is left in the stored style.
     pub fn write(&self, out: &mut dyn Write, elements: &mut [u8]) -> Result<()> {
+        if self.is_opaque {
+            return Ok(out.write_all(elements)?);
+        }
         let (type_ex, shape) = (self.layout.type_ex(), self.layout.shape());
         let byte_order = match (type_ex.width(), self.style.big_endian) {
             (1, _) => '|',
@@ -196,24 +212,29 @@ impl Array {
 
         // At the largest rank the text is still far below the 64 KiB of version 1.0.
         out.write_all(&[MAGIC, &[1, 0], &(text.len() as u16).to_le_bytes(), text.as_bytes()].concat())?;
-        self.restyle(elements, shape)?;
+        restyle(elements, type_ex, shape, self.style.big_endian, self.style.fortran_order)?;
         Ok(out.write_all(elements)?)
     }
+}
 
-    /// Converts between row-major little-endian and the stored style. Fortran order is row-major with the
-    /// axes reversed, so both directions reverse the axes of `shape`, which `elements` has now.
-    fn restyle(&self, elements: &mut [u8], shape: &[usize]) -> Result<()> {
-        let type_ex = self.layout.type_ex();
-        if self.style.big_endian {
-            elements.chunks_exact_mut(type_ex.width()).for_each(<[u8]>::reverse);
-        }
-        if self.style.fortran_order {
-            let axes: Vec<_> = (0..shape.len()).rev().collect();
-            let reversed = TensorView::from_bytes(elements, type_ex, shape)?.permute(&axes)?.to_tensor()?;
-            elements.copy_from_slice(reversed.as_bytes());
-        }
-        Ok(())
+/// Converts between row-major little-endian and a stored style. Fortran order is row-major with the
+/// axes reversed, so both directions reverse the axes of `shape`, which `elements` has now.
+pub(super) fn restyle(
+    elements: &mut [u8],
+    type_ex: TypeEx,
+    shape: &[usize],
+    big_endian: bool,
+    fortran_order: bool,
+) -> Result<()> {
+    if big_endian {
+        elements.chunks_exact_mut(type_ex.width()).for_each(<[u8]>::reverse);
     }
+    if fortran_order {
+        let axes: Vec<_> = (0..shape.len()).rev().collect();
+        let reversed = TensorView::from_bytes(elements, type_ex, shape)?.permute(&axes)?.to_tensor()?;
+        elements.copy_from_slice(reversed.as_bytes());
+    }
+    Ok(())
 }
 
 fn type_code(type_ex: TypeEx) -> Result<&'static str> {

@@ -3,37 +3,38 @@
 use std::fmt;
 use std::io::{BufReader, Read, SeekFrom, Write};
 
-use safetensors::Dtype;
-
 use serde::Deserialize;
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value, json};
 
-use super::{Contents, Input, Supply, about_tensor, check_count, check_data_len};
+use super::{Contents, Input, Place, Supply, about_tensor, bytes_layout, check_count, check_data_len};
+use crate::archive::OpaqueType;
+use crate::archive::files::Style;
 use crate::element::TypeEx;
 use crate::error::{Result, ensure, error};
 use crate::tensor::{Layout, MAX_RANK};
 
 /// The format's own limit.
 const MAX_HEADER_LEN: u64 = 100_000_000;
+const MAX_DTYPE_LEN: usize = 64;
 const METADATA_KEY: &str = "__metadata__";
 
-const TYPES: [(Dtype, TypeEx); 15] = [
-    (Dtype::BOOL, TypeEx::Bool),
-    (Dtype::U8, TypeEx::Uint8),
-    (Dtype::I8, TypeEx::Int8),
-    (Dtype::F8_E4M3, TypeEx::E4m3),
-    (Dtype::F8_E5M2, TypeEx::E5m2),
-    (Dtype::U16, TypeEx::Uint16),
-    (Dtype::I16, TypeEx::Int16),
-    (Dtype::F16, TypeEx::Float16),
-    (Dtype::BF16, TypeEx::Bfloat16),
-    (Dtype::U32, TypeEx::Uint32),
-    (Dtype::I32, TypeEx::Int32),
-    (Dtype::F32, TypeEx::Float),
-    (Dtype::U64, TypeEx::Uint64),
-    (Dtype::I64, TypeEx::Int64),
-    (Dtype::F64, TypeEx::Double),
+const TYPES: [(&str, TypeEx); 15] = [
+    ("BOOL", TypeEx::Bool),
+    ("U8", TypeEx::Uint8),
+    ("I8", TypeEx::Int8),
+    ("F8_E4M3", TypeEx::E4m3),
+    ("F8_E5M2", TypeEx::E5m2),
+    ("U16", TypeEx::Uint16),
+    ("I16", TypeEx::Int16),
+    ("F16", TypeEx::Float16),
+    ("BF16", TypeEx::Bfloat16),
+    ("U32", TypeEx::Uint32),
+    ("I32", TypeEx::Int32),
+    ("F32", TypeEx::Float),
+    ("U64", TypeEx::Uint64),
+    ("I64", TypeEx::Int64),
+    ("F64", TypeEx::Double),
 ];
 
 /// There is no magic: a JSON object follows a length whose top byte, unlike text, is zero.
@@ -53,24 +54,27 @@ pub(super) fn open<'a>(mut input: Box<dyn Input + 'a>, file_len: u64) -> Result<
         serde_json::from_reader(text).map_err(|cause| error!(Corrupt, "bad safetensors header: {cause}"))?;
 
     entries.sort_by_key(|(_, info)| info.data_offsets);
-    let (mut tensors, mut starts, mut data_len) = (Vec::new(), Vec::new(), 0);
+    let (mut tensors, mut places, mut data_len) = (Vec::new(), Vec::new(), 0);
     for (name, info) in entries {
-        let layout = layout_at(&info, data_len).map_err(about_tensor(&name))?;
+        let (layout, opaque) = layout_at(&info, data_len).map_err(about_tensor(&name))?;
         tensors.push((name, layout));
-        starts.push(data_len as u64);
+        let [start, end] =
+            [data_len, info.data_offsets.1].map(|offset| data_start.saturating_add(offset as u64));
+        places.push(Place { member: None, range: start..end, style: Style::PLAIN, opaque });
         data_len = info.data_offsets.1;
     }
     check_data_len(data_len as u64, file_len - data_start)?;
 
     let metadata = metadata.map_or(Vec::new(), |Strings(map)| Value::Object(map).to_string().into());
+    let starts: Vec<_> = places.iter().map(|place| place.range.start).collect();
     let read = Box::new(move |position: usize, out: &mut [u8]| {
-        input.seek(SeekFrom::Start(data_start + starts[position]))?;
+        input.seek(SeekFrom::Start(starts[position]))?;
         Ok(input.read_exact(out)?)
     });
-    Ok(Contents { tensors, metadata, read })
+    Ok(Contents { tensors, places, skipped: Vec::new(), metadata, read })
 }
 
-/// Lays the header out as the safetensors library does, so that its files come back byte for byte.
+/// Lays the header out as the safetensors library does.
 pub(super) fn write(out: &mut dyn Write, supply: &mut Supply<'_>, metadata: &[u8]) -> Result<()> {
     let mut header = Map::new();
     if !metadata.is_empty() {
@@ -79,18 +83,19 @@ pub(super) fn write(out: &mut dyn Write, supply: &mut Supply<'_>, metadata: &[u8
         header.insert(METADATA_KEY.to_owned(), Value::Object(map));
     }
     let mut start = 0u64;
-    for (name, layout) in supply.tensors {
+    for ((name, layout), opaque) in supply.tensors.iter().zip(supply.opaque) {
         ensure!(name != METADATA_KEY, Unsupported, "safetensors keeps the name {name:?} for itself");
         let type_ex = layout.type_ex();
-        let Some((dtype, _)) = TYPES.iter().find(|pair| pair.1 == type_ex) else {
-            return Err(about_tensor(name)(error!(Unsupported, "safetensors cannot hold {type_ex}")));
+        let (dtype, shape) = match (opaque, TYPES.iter().find(|pair| pair.1 == type_ex)) {
+            (Some(opaque), _) => (opaque.name.as_str(), &opaque.shape[..]),
+            (None, Some(&(dtype, _))) => (dtype, layout.shape()),
+            (None, None) => {
+                return Err(about_tensor(name)(error!(Unsupported, "safetensors cannot hold {type_ex}")));
+            }
         };
         let end = start.checked_add(layout.byte_len() as u64);
         let end = end.ok_or_else(|| error!(Limit, "the tensors are too large for one file"))?;
-        header.insert(
-            name.clone(),
-            json!({"dtype": dtype, "shape": layout.shape(), "data_offsets": [start, end]}),
-        );
+        header.insert(name.clone(), json!({"dtype": dtype, "shape": shape, "data_offsets": [start, end]}));
         start = end;
     }
     let mut text = Value::Object(header).to_string().into_bytes();
@@ -99,7 +104,7 @@ pub(super) fn write(out: &mut dyn Write, supply: &mut Supply<'_>, metadata: &[u8
 
     out.write_all(&(text.len() as u64).to_le_bytes())?;
     out.write_all(&text)?;
-    (0..supply.tensors.len()).try_for_each(|position| Ok(out.write_all(supply.load(position)?)?))
+    (0..supply.tensors.len()).try_for_each(|position| Ok(out.write_all((supply.load)(position)?.as_bytes())?))
 }
 
 fn check_header_len(len: u64) -> Result<()> {
@@ -112,19 +117,26 @@ fn check_header_len(len: u64) -> Result<()> {
 }
 
 /// The layout of a tensor that must begin at `start`, since the format allows no gaps or overlaps.
-fn layout_at(info: &TensorInfo, start: usize) -> Result<Layout> {
-    let Some(&(_, type_ex)) = TYPES.iter().find(|pair| pair.0 == info.dtype) else {
-        return Err(error!(Unsupported, "gradpack has no element type for {}", info.dtype));
+/// Any other `dtype` is carried as bytes, so that types yet to come pass too.
+fn layout_at(info: &TensorInfo, start: usize) -> Result<(Layout, Option<OpaqueType>)> {
+    let (TensorInfo { dtype, shape: Shape(shape), .. }, (begin, end)) = (info, info.data_offsets);
+    let (layout, opaque) = match TYPES.iter().find(|pair| pair.0 == dtype) {
+        Some(&(_, type_ex)) => (Layout::new(type_ex, shape)?, None),
+        None => {
+            let is_dtype = !dtype.is_empty() && dtype.len() <= MAX_DTYPE_LEN && dtype != OpaqueType::NPY;
+            ensure!(is_dtype, Corrupt, "its dtype is no type's name");
+            let opaque = OpaqueType { name: dtype.clone(), shape: shape.clone() };
+            (bytes_layout(end.saturating_sub(begin) as u64)?, Some(opaque))
+        }
     };
-    let layout = Layout::new(type_ex, &info.shape.0)?;
-    let ((begin, end), len) = (info.data_offsets, layout.byte_len());
+    let len = layout.byte_len();
     ensure!(begin == start, Corrupt, "its data begins at {begin} where the one before ends at {start}");
     ensure!(
         end.checked_sub(begin) == Some(len),
         Corrupt,
         "its shape needs {len} bytes, not {begin} to {end}"
     );
-    Ok(layout)
+    Ok((layout, opaque))
 }
 
 /// Refuses any other value at its first byte, before it grows into a tree dozens of times its size.
@@ -189,7 +201,7 @@ impl<'de> Visitor<'de> for Header {
 
 #[derive(Deserialize)]
 struct TensorInfo {
-    dtype: Dtype,
+    dtype: String,
     shape: Shape,
     data_offsets: (usize, usize),
 }

@@ -1,10 +1,10 @@
 //! The zip container, with the checks that refuse a bomb before any of it is inflated.
 
 use std::cell::Cell;
-use std::io::{self, Read, Write};
+use std::io::{self, Cursor, Read, Seek, SeekFrom, Write};
 
 use zip::result::ZipError;
-use zip::write::{SimpleFileOptions, StreamWriter};
+use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::{Input, check_count};
@@ -13,7 +13,7 @@ use crate::error::{Error, Result, ensure, error};
 /// Deflate spends at least two bits on a match of at most 258 bytes.
 const MAX_DEFLATE_RATIO: u64 = 1032;
 /// From here on a member gets 64-bit sizes; well short of 4 GiB, since deflate can expand its input.
-const LARGE_MEMBER_LEN: usize = 1 << 31;
+const LARGE_MEMBER_LEN: u64 = 1 << 31;
 
 /// A zip starts with its first member or, if it has none, with its end record.
 pub(super) fn recognises(start: &[u8]) -> bool {
@@ -21,10 +21,14 @@ pub(super) fn recognises(start: &[u8]) -> bool {
 }
 
 /// A zip whose declared sizes are possible and within the limit.
-pub(super) struct Zip<'a>(ZipArchive<Box<dyn Input + 'a>>);
+pub(super) struct Zip<'a> {
+    archive: ZipArchive<Box<dyn Input + 'a>>,
+    /// In the order of the central directory. A directory's name ends in a slash.
+    pub members: Vec<Member>,
+}
 
+#[derive(Clone)]
 pub(super) struct Member {
-    position: usize,
     pub name: String,
     /// The length when inflated.
     pub len: u64,
@@ -39,7 +43,7 @@ pub(super) fn open<'a>(
     let mut archive = ZipArchive::new(input).map_err(from_zip)?;
     check_count(archive.len())?;
     ensure!(!archive.has_duplicate_names(), Corrupt, "two members of the zip have the same name");
-    let mut inflated = 0u64;
+    let (mut members, mut inflated) = (Vec::new(), 0u64);
     for position in 0..archive.len() {
         let entry = archive.by_index_data(position).map_err(from_zip)?;
         let (packed, len) = (entry.compressed_size(), entry.size());
@@ -51,6 +55,7 @@ pub(super) fn open<'a>(
             "a zip member declares {len} bytes that it cannot hold"
         );
         inflated = inflated.saturating_add(if stored { 0 } else { len });
+        members.push(Member { name: entry.name().map_err(from_zip)?.into_owned(), len, deflated: !stored });
     }
     ensure!(
         inflated <= max_inflated_bytes,
@@ -58,27 +63,27 @@ pub(super) fn open<'a>(
         "the zip inflates to {inflated} bytes, past the max-bytes limit of {max_inflated_bytes}"
     );
     ensure!(!archive.has_overlapping_files().map_err(from_zip)?, Corrupt, "members of the zip overlap");
-    Ok(Zip(archive))
+    Ok(Zip { archive, members })
 }
 
 impl Zip<'_> {
-    /// Every member but the directories, in the order of the central directory.
-    pub fn members(&self) -> Result<Vec<Member>> {
-        let mut members = Vec::new();
-        for position in 0..self.0.len() {
-            let entry = self.0.by_index_data(position).map_err(from_zip)?;
-            if !entry.is_dir() {
-                let name = entry.name().map_err(from_zip)?.into_owned();
-                let deflated = entry.compression() != CompressionMethod::Stored;
-                members.push(Member { position, name, len: entry.size(), deflated });
-            }
-        }
-        Ok(members)
+    /// Starts reading a member, `skip` bytes into it. Only [`finish_member`] checks its CRC.
+    pub fn start(&mut self, member: usize, skip: u64) -> Result<impl Read> {
+        let mut input = self.archive.by_index(member).map_err(from_zip)?;
+        io::copy(&mut input.by_ref().take(skip), &mut io::sink())?;
+        Ok(input)
     }
 
-    /// Starts reading a member. Only [`finish_member`] checks its CRC.
-    pub fn start(&mut self, member: &Member) -> Result<impl Read> {
-        self.0.by_index(member.position).map_err(from_zip)
+    /// Whether some member has its size behind its data, as in a zip that was written to a pipe.
+    pub fn has_late_sizes(&self) -> bool {
+        let mut entries = (0..self.members.len()).flat_map(|member| self.archive.by_index_data(member));
+        entries.any(|entry| entry.flags().is_using_data_descriptor())
+    }
+
+    /// Where a member's bytes start in the file, if they lie there as they are.
+    pub fn stored_at(&mut self, member: usize) -> Result<Option<u64>> {
+        let start = self.archive.by_index_raw(member).map_err(from_zip)?.data_start();
+        Ok(start.filter(|_| !self.members[member].deflated))
     }
 }
 
@@ -89,16 +94,32 @@ pub(super) fn finish_member(member: &mut dyn Read) -> Result<()> {
 }
 
 /// A zip being written.
-pub(super) struct ZipOut<'a>(ZipWriter<StreamWriter<Gate<'a>>>);
+pub(super) struct ZipOut<'a>(ZipWriter<Window<'a>>);
 
 impl ZipOut<'_> {
     /// Starts a member of about `len` bytes.
-    pub fn start(&mut self, name: &str, len: usize, deflated: bool) -> Result<&mut dyn Write> {
+    pub fn start(&mut self, name: &str, len: u64, deflated: bool) -> Result<&mut dyn Write> {
         let method = if deflated { CompressionMethod::Deflated } else { CompressionMethod::Stored };
         let options =
             SimpleFileOptions::default().compression_method(method).large_file(len >= LARGE_MEMBER_LEN);
-        self.0.start_file(name, options).map_err(from_zip)?;
-        Ok(&mut self.0)
+        let started = if name.ends_with('/') && len == 0 {
+            self.0.add_directory(name, options)
+        } else {
+            self.0.start_file(name, options)
+        };
+        started.map_err(from_zip)?;
+        Ok(self)
+    }
+}
+
+impl Write for ZipOut<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes)
+    }
+
+    /// A member is held back until its end.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -108,29 +129,61 @@ pub(super) fn write(
     add_members: impl FnOnce(&mut ZipOut<'_>) -> Result<()>,
 ) -> Result<()> {
     let failed = Cell::new(false);
-    let mut zip = ZipOut(ZipWriter::new_stream(Gate { out, failed: &failed }));
+    let mut zip = ZipOut(ZipWriter::new(Window { out, sent: 0, held: Cursor::default(), failed: &failed }));
+    zip.0.set_flush_on_finish_file(true);
     add_members(&mut zip).inspect_err(|_| failed.set(true))?;
-    zip.0.finish().map(drop).map_err(from_zip)
+    Ok(zip.0.finish().map_err(from_zip)?.flush()?)
 }
 
-/// A dropped `ZipWriter` finishes its zip, which would make a part of the members look like all of them.
-/// After a failure this discards what it writes.
-struct Gate<'a> {
+/// Holds back one member, so that its size and CRC can go in front of it even on a pipe. Java's
+/// `ZipInputStream`, and so ND4J, needs them there.
+///
+/// A dropped `ZipWriter` finishes its zip, which would make a part of the members look like all of them,
+/// and prints any error. After a failure this accepts everything and sends nothing.
+struct Window<'a> {
     out: &'a mut dyn Write,
+    sent: u64,
+    held: Cursor<Vec<u8>>,
     failed: &'a Cell<bool>,
 }
 
-impl Write for Gate<'_> {
+impl Write for Window<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if !self.failed.get() {
-            self.out.write_all(bytes).inspect_err(|_| self.failed.set(true))?;
+        if self.held.get_mut().try_reserve(bytes.len()).is_err() {
+            self.failed.set(true);
+            return Err(io::Error::new(io::ErrorKind::OutOfMemory, "out of memory for a zip member"));
         }
-        Ok(bytes.len())
+        self.held.write(bytes)
     }
 
-    /// `Format::write` flushes at the end.
+    /// `ZipWriter` calls this when it is done with a member.
     fn flush(&mut self) -> io::Result<()> {
+        if !self.failed.get() {
+            self.out.write_all(self.held.get_ref()).inspect_err(|_| self.failed.set(true))?;
+            self.sent += self.held.get_ref().len() as u64;
+            self.held.get_mut().clear();
+            self.held.set_position(0);
+        }
         Ok(())
+    }
+}
+
+/// `ZipWriter` flushes between members only if it could also append.
+impl Read for Window<'_> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        self.held.read(out)
+    }
+}
+
+impl Seek for Window<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let to = match to {
+            SeekFrom::Start(at) => {
+                SeekFrom::Start(at.checked_sub(self.sent).ok_or(io::ErrorKind::NotSeekable)?)
+            }
+            relative => relative,
+        };
+        Ok(self.sent + self.held.seek(to)?)
     }
 }
 

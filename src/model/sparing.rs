@@ -6,6 +6,7 @@
 use crate::element::TypeEx;
 use crate::exec::Context;
 use crate::simd::convert::Conversion;
+use crate::simd::reduce::max_magnitude_bits;
 use crate::tensor::{Layout, TensorView};
 
 /// Below this many elements, a frame's header takes much of what a lossy codec could save.
@@ -21,6 +22,12 @@ pub enum Spared {
     Small,
     /// It has no negative value, as variances, second moments, scales and probabilities do not.
     NoNegatives,
+    /// It is stored, and holds Inf or NaN, as a mask does.
+    NotFinite,
+    /// It is stored, and holds a double that no `f32` comes close to.
+    OutOfRange,
+    /// Its elements are of a type that the codec does not take.
+    OtherType,
 }
 
 /// The rule for one model.
@@ -66,6 +73,25 @@ impl Sparing {
             }
         }
         Some(Spared::NoNegatives)
+    }
+
+    /// [`Spared::NotFinite`] or [`Spared::OutOfRange`] for packed floats, if either holds.
+    pub(super) fn by_range(elements: &[u8], type_ex: TypeEx, cx: &Context) -> Option<Spared> {
+        const RUN: usize = 4096;
+        if type_ex == TypeEx::Double {
+            let normal = f64::from(f32::MIN_POSITIVE)..=f64::from(f32::MAX);
+            let mut sizes = elements.as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes).abs());
+            let outlier = sizes.find(|size| *size != 0.0 && !normal.contains(size))?;
+            return Some(if outlier.is_finite() { Spared::OutOfRange } else { Spared::NotFinite });
+        }
+        let (conversion, mut floats) =
+            (Conversion::keeping_finite(cx.isa, type_ex, TypeEx::Float), [0.0; RUN]);
+        let is_not_finite = |run: &[u8]| {
+            let floats = &mut floats[..run.len() / type_ex.width()];
+            conversion.run(run, bytemuck::cast_slice_mut(floats));
+            max_magnitude_bits(cx.isa, floats) >= f32::INFINITY.to_bits()
+        };
+        elements.chunks(RUN * type_ex.width()).any(is_not_finite).then_some(Spared::NotFinite)
     }
 }
 

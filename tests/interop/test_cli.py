@@ -10,11 +10,13 @@ import pty
 import re
 import shutil
 import subprocess
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
+from reader import archive
 
 BINARY = os.environ.get("GRADPACK") or Path(__file__).parents[2] / "target/debug/gradpack"
 TYPES = ["?", "u1", "i1", "u2", "i2", "f2", "u4", "i4", "f4", "u8", "i8", "f8"]
@@ -41,6 +43,11 @@ def arrays(byte_order="<", order="C"):
     }
 
 
+def members(path):
+    with zipfile.ZipFile(path) as file:
+        return {name: file.read(name) for name in file.namelist()}
+
+
 def assert_same(actual, expected):
     assert list(actual) == list(expected)
     for name, array in expected.items():
@@ -60,7 +67,43 @@ def test_later_npy_versions(tmp_path, version):
     array = np.arange(6.0).reshape(2, 3)
     with open(tmp_path / "a.npy", "wb") as file:
         np.lib.format.write_array(file, array, version)
-    np.testing.assert_array_equal(np.load(round_trip(tmp_path / "a.npy", ".npy")), array, strict=True)
+    assert round_trip(tmp_path / "a.npy", ".npy").read_bytes() == (tmp_path / "a.npy").read_bytes()
+
+
+def test_other_numpy_types_pass_under_a_lossy_codec(tmp_path):
+    wide = np.dtype([(f"field {number}", "f4") for number in range(700)])
+    others = [np.array(["a", "é"]), np.full(2000, 1 - 2j), np.array([0], "M8[s]"), np.ones(2, wide)]
+    others += [np.array([{}, None]), np.ones(3, np.longdouble)]
+    np.savez(tmp_path / "a.npz", *others)
+    gradpack("compress", tmp_path / "a.npz", "-c", "SIGN")
+    gradpack("decompress", tmp_path / "a.npz.gpk", "-o", tmp_path / "b.npz")
+    assert members(tmp_path / "b.npz") == members(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize("name", ["folder", "odd.safetensors", "members.npz"])
+def test_the_second_reader_restores_golden_and_fresh_archives(name):
+    original = Path(__file__).parents[1] / "golden/archives-v2" / name
+    for data in Path(f"{original}.gpk").read_bytes(), gradpack("compress", original, "-o", "-"):
+        files = archive.read_index(data).files
+        assert {original / path for path in files} == {original, *original.glob("**/*")}
+        for path, content in files.items():
+            if isinstance(content, dict):
+                assert {key: archive.joined(parts) for key, parts in content.items()} == members(
+                    original / path
+                )
+            elif content is not None:
+                assert archive.joined(content) == (original / path).read_bytes()
+
+
+def test_the_second_reader_finds_shared_frames_opaque_types_and_nd4j_styles():
+    def index(name):
+        return archive.read_index((Path(__file__).parents[1] / f"golden/archives-v2/{name}.gpk").read_bytes())
+
+    tensors = index("folder").tensors
+    assert tensors["head"] is tensors["embed"]
+    assert index("odd.safetensors").opaque == {"fp4": ("F4", [2, 4])}
+    [(frame, style)] = index("model.zip").files[""]["coefficients.bin"]
+    assert json.loads(style)["shape_info"][1:3] == list(frame.shape) == [2, 3]
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
@@ -93,6 +136,23 @@ def test_torch_types_keep_their_values(tmp_path):
     assert round_trip(source, ".safetensors").read_bytes() == source.read_bytes()
 
 
+def test_newer_torch_types_come_back_and_convert(tmp_path):
+    torch = pytest.importorskip("torch")
+    files = pytest.importorskip("safetensors.torch")
+    types = [torch.float8_e8m0fnu, torch.float4_e2m1fn_x2, torch.float8_e4m3fnuz, torch.complex64]
+    stored = {str(dtype): torch.arange(32, dtype=torch.uint8).view(2, 16).view(dtype) for dtype in types}
+    files.save_file(stored, tmp_path / "a.safetensors")
+    assert (
+        round_trip(tmp_path / "a.safetensors", "").read_bytes() == (tmp_path / "a.safetensors").read_bytes()
+    )
+    for name, tensor in stored.items():
+        gradpack(
+            "decompress", tmp_path / "a.safetensors.gpk", "--tensor", name, "-fo", tmp_path / "b.safetensors"
+        )
+        back = files.load_file(tmp_path / "b.safetensors")[name]
+        assert back.dtype == tensor.dtype and torch.equal(back.view(torch.uint8), tensor.view(torch.uint8))
+
+
 def test_a_terminal_gets_progress_and_no_binary(tmp_path):
     np.save(tmp_path / "a.npy", np.ones(1000))
     screen, terminal = pty.openpty()
@@ -100,7 +160,7 @@ def test_a_terminal_gets_progress_and_no_binary(tmp_path):
     subprocess.run(command, stderr=terminal, env=os.environ | {"TERM": "xterm"}, check=True)
     assert subprocess.run([*command, "-o", "-"], stdout=terminal, check=False).returncode == 2
     os.close(terminal)
-    assert b"of 7.81 KiB" in os.read(screen, 1 << 16)
+    assert b"of 7.94 KiB" in os.read(screen, 1 << 16)
     os.close(screen)
 
 

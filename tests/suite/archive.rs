@@ -37,14 +37,37 @@ fn names_order_and_metadata_come_back() {
     assert_eq!(decode_all(&archive(&[])).unwrap(), []);
 }
 
+/// An archive of this version around frames and an index.
+pub fn sealed(version: u8, frames: &[u8], index: &[u8]) -> Vec<u8> {
+    let (len, checksum) = (index.len() as u32, twox_hash::XxHash3_64::oneshot(index));
+    [b"\x89GPKA\r\n", &[version][..], frames, index, &len.to_le_bytes(), &checksum.to_le_bytes(), b"AKPG"]
+        .concat()
+}
+
 #[test]
-fn the_layout_is_the_documented_one() {
+fn the_layouts_are_the_documented_ones() {
+    let (frame, start) = (frame(&[1.0]), &b"\x03\0npz\x05\0\0\0\0meta"[..]);
+    let index = [start, &[1, frame.len() as u8], b"\x01\x01\0w\0\0\0", &[0]].concat();
+    assert_eq!(archive(&[("w", &[1.0])]), sealed(2, &frame, &index));
+
+    let index = [start, b"\x01\0\0\0\x01\0w", &(frame.len() as u64).to_le_bytes()].concat();
+    assert_eq!(decode_all(&sealed(1, &frame, &index)).unwrap(), [("w".into(), vec![1.0])]);
+    assert_eq!(decode_all(&sealed(3, &frame, &index)).unwrap_err().kind(), ErrorKind::Unsupported);
+}
+
+#[test]
+fn an_index_that_names_what_is_not_there_is_refused() {
     let frame = frame(&[1.0]);
-    let index =
-        [&b"\x03\0npz\x05\0\0\0\0meta\x01\0\0\0\x01\0w"[..], &(frame.len() as u64).to_le_bytes()].concat();
-    let checksum = twox_hash::XxHash3_64::oneshot(&index).to_le_bytes();
-    let expected = [&b"\x89GPKA\r\n\x01"[..], &frame, &index, &[29, 0, 0, 0], &checksum, b"AKPG"].concat();
-    assert_eq!(archive(&[("w", &[1.0])]), expected);
+    let refuse = |lists: &[u8], cause| {
+        let index = [&[0; 6][..], &[1, frame.len() as u8], lists].concat();
+        crate::common::assert_fails(decode_all(&sealed(2, &frame, &index)), cause);
+    };
+    refuse(b"\x01\x01\0w\x01\0\0\0", "a tensor names a frame");
+    refuse(b"\0\x01\0\0\0\0\x01\x01\x01\0", "a file names a frame");
+    refuse(b"\0\x01\x01\0a\0\0\x01\0", "neither one file nor one folder");
+    refuse(b"\0\x01\0\0\0\0\x03", "unknown kind");
+    refuse(b"\xff\xff\x7f", "more tensors than the limit");
+    refuse(b"\0\x01\0\0\0\0\x01\xff\xff\xff\x7f", "more parts of files than the limit");
 }
 
 #[test]

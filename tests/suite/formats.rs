@@ -125,30 +125,54 @@ fn big_endian_fortran_arrays_read_row_major_and_are_restored() {
 }
 
 #[test]
+fn an_npy_file_that_is_no_plain_array_is_one_opaque_tensor() {
+    let files = [
+        plain_npy("<c8", "(1,)", &[1; 8]),
+        plain_npy("|O", "(1,)", b"a pickle"),
+        plain_npy("<M8[ns]", "(1,)", &[2; 8]),
+        plain_npy("<f4", &"(".repeat(5000), &[]),
+        plain_npy("<f4", &format!("(1{},)", "+0".repeat(100)), &[0; 4]),
+        plain_npy("<f4", &format!("({})", "1,".repeat(33)), &[0; 4]),
+        plain_npy("<f4", "(1,)", &[3; 4]).repeat(2),
+    ];
+    for file in files {
+        let mut reader = Reader::new(Cursor::new(&file), 0).unwrap();
+        assert_eq!(reader.opaque_type(0).unwrap().name, "npy");
+        assert_eq!(reader.read(0).unwrap().as_bytes(), file);
+    }
+}
+
+#[test]
+fn a_written_zip_has_each_size_in_front_of_its_data() {
+    let tensors = [entry("a", TypeEx::Float, &[300]), entry("b", TypeEx::Int8, &[7])];
+    let file = write(Format::Npz, &tensors, br#"{"b":{"deflated":true}}"#).unwrap();
+    // As Java's `ZipInputStream` does, this never sees the central directory.
+    let (mut stream, mut sizes) = (&file[..], Vec::new());
+    while let Some(mut member) = zip::read::read_zipfile_from_stream(&mut stream).unwrap() {
+        sizes.push((member.size(), std::io::copy(&mut member, &mut std::io::sink()).unwrap()));
+    }
+    assert_eq!(sizes, [(1328, 1328), (135, 135)]);
+}
+
+#[test]
 fn bad_npy_headers_name_their_fault() {
-    use ErrorKind::{Corrupt, Limit, Unsupported};
+    use ErrorKind::Corrupt;
     assert_refused(b"", Corrupt, "empty");
     assert_refused(b"name,value\n1,2\n", Corrupt, "not a tensor file");
-    assert_refused(&plain_npy("<c8", "(1,)", &[0; 8]), Unsupported, "<c8");
-    assert_refused(&plain_npy("|O", "(1,)", &[0; 8]), Unsupported, "|O");
-    assert_refused(&plain_npy("<V2", "(1,)", &[0; 2]), Unsupported, "bfloat16");
-    assert_refused(&plain_npy("<f4", &"(".repeat(5000), &[]), Unsupported, "nested");
-    assert_refused(&plain_npy("<f4", &format!("(1{},)", "+0".repeat(100)), &[0; 4]), Corrupt, "holds more");
     assert_refused(&plain_npy("<f4", "(-1,)", &[]), Corrupt, "shape");
     assert_refused(&plain_npy("<f4", "(274877906944,)", &[]), Corrupt, "cut short");
-    assert_refused(&plain_npy("<f4", "(1,)", &[0; 5]), Corrupt, "more follows");
-    assert_refused(b"\x93NUMPY\x02\x00\xff\xff\xff\xff", Limit, "header");
+    assert_refused(b"\x93NUMPY\x02\x00\xff\xff\xff\xff", Corrupt, "header");
     assert!(read_all(&plain_npy("<f4", "(4294967296, 4294967296, 4294967296)", &[])).is_err());
 }
 
 #[test]
 fn bad_safetensors_headers_name_their_fault() {
-    use ErrorKind::{Corrupt, InvalidInput, Limit, Unsupported};
+    use ErrorKind::{Corrupt, InvalidInput, Limit};
     let tensor = |name, dtype, len, offsets| {
         format!(r#""{name}":{{"dtype":"{dtype}","shape":[{len}],"data_offsets":{offsets}}}"#)
     };
     let file = |entries: &[String]| safetensors(&format!("{{{}}}", entries.join(",")), &[0; 8]);
-    assert_refused(&file(&[tensor("a", "C64", 1, "[0,8]")]), Unsupported, "C64");
+    assert_refused(&file(&[tensor("a", "", 1, "[0,8]")]), Corrupt, "dtype");
     assert_refused(&file(&[tensor("a", "F32", 3, "[0,8]")]), Corrupt, "12 bytes");
     assert_refused(&file(&[tensor("a", "F32", 1, "[4,8]")]), Corrupt, "begins at 4");
     assert_refused(&file(&[tensor("a", "F32", 4, "[0,16]")]), Corrupt, "cut short");
@@ -172,7 +196,6 @@ fn zip_bombs_are_refused_from_their_directory() {
     assert_refused(&pair, Limit, "inflates to");
 
     let small = plain_npy("|u1", "(1,)", &[0]);
-    assert_refused(&zip(&[("a.npy", &[&small, &zeros[..]].concat())], Deflated), Corrupt, "more follows");
 
     // A central record has the inflated size at 24 and the member's offset at 42.
     let pair = zip(&[("a.npy", &small), ("b.npy", &small)], Deflated);
@@ -191,13 +214,12 @@ fn a_damaged_npz_fails_its_crc_and_a_failed_write_is_no_zip() {
     let last_element = central_records(&file)[0] - 1;
     file[last_element] ^= 1;
     assert!(read_all(&file).unwrap_err().to_string().contains("checksum"));
-    assert_refused(&zip(&[("data.pkl", b"pickled")], Stored), ErrorKind::Corrupt, "data.pkl");
+    assert_refused(&zip(&[("model/data.pkl", b"pickled")], Stored), ErrorKind::Unsupported, "torch.save");
 
-    let (tensors, mut partial) =
-        ([entry("a", TypeEx::Float, &[1]), entry("b", TypeEx::Float, &[1])], Vec::new());
-    let fail_second =
-        |position, _: &mut [u8]| if position == 0 { Ok(()) } else { Err(Error::new(ErrorKind::Io, "gone")) };
-    assert!(Format::Npz.write(&mut partial, &tensors, &[], fail_second).is_err());
+    let (tensors, mut partial) = (["a", "b", "c"].map(|name| entry(name, TypeEx::Float, &[1])), Vec::new());
+    let fail_last =
+        |position, _: &mut [u8]| if position < 2 { Ok(()) } else { Err(Error::new(ErrorKind::Io, "gone")) };
+    assert!(Format::Npz.write(&mut partial, &tensors, &[], fail_last).is_err());
     assert_refused(&partial, ErrorKind::Corrupt, "cut short");
 }
 

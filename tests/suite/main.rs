@@ -17,6 +17,7 @@ mod frames;
 mod golden;
 mod levels;
 mod lowrank;
+mod model;
 mod nd4j;
 mod outside_codecs;
 mod quantisers;

@@ -9,8 +9,8 @@ use plotters::prelude::*;
 use super::link::{ERROR_LEVELS, quickest, transfer_seconds};
 use super::measure::Measurement;
 use super::report::UNCOMPRESSED;
-use crate::failure::{Failure, Result};
-use crate::quantity::{format_link, format_seconds};
+use crate::cli::failure::{Failure, Result};
+use crate::cli::quantity::{format_link, format_seconds};
 
 /// Narrow enough that the text stays legible when a phone scales the chart to its width.
 const SIZE: (i32, i32) = (440, 360);

@@ -1,6 +1,6 @@
 //! How far a decoded tensor is from its input.
 
-use gradpack::{Result, Tensor, TypeEx, convert};
+use crate::{Result, Tensor, TypeEx, convert};
 
 /// Elements widened to `f64` at a time.
 const BLOCK_LEN: usize = 2048;
@@ -95,7 +95,7 @@ fn largest_and_norm(finite: &[f64]) -> (f64, f64) {
 
 #[cfg(test)]
 mod tests {
-    use gradpack::TensorView;
+    use crate::TensorView;
 
     use super::*;
 

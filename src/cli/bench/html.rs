@@ -4,10 +4,10 @@ use minijinja::{Environment, Value, context};
 
 use super::chart;
 use super::report::{FileReport, Report};
-use crate::escape::printable;
-use crate::failure::{Failure, Result};
-use crate::quantity::format_link;
-use crate::table::Row;
+use crate::cli::escape::printable;
+use crate::cli::failure::{Failure, Result};
+use crate::cli::quantity::format_link;
+use crate::cli::table::Row;
 
 /// The page always speaks of a link; this one unless `--link` names another.
 const DEFAULT_LINK: f64 = 1e9;

@@ -3,13 +3,14 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use gradpack::{Compressor, Context, Error, ErrorKind, Layout, Result, Storage, Tensor};
+use crate::{Compressor, Context, Error, ErrorKind, Layout, Result, Storage, Tensor};
 
 use super::distortion::Distortion;
 use super::sample::Sample;
-use crate::REGISTRY;
-use crate::failure::About;
-use crate::packer::Packer;
+use crate::Seed;
+use crate::cli::REGISTRY;
+use crate::cli::failure::About;
+use crate::model::{Model, Options, Rules};
 
 /// Copying, encoding and decoding take turns of this length, so that all three meet the same machine.
 const TURN: Duration = Duration::from_millis(25);
@@ -90,16 +91,16 @@ impl<'a> Rig<'a> {
     /// The inner error says why the codec cannot take this sample; the outer one is a failed round trip.
     pub fn measure(&mut self, codec: &Compressor, cx: &mut Context) -> Result<Result<Measurement>> {
         let started = Instant::now();
-        let packer = Packer::new(Some(codec), 0)?;
-        if let Err(refusal) = self.make_room(&packer).and_then(|()| self.encode(&packer, cx)) {
-            return Ok(Err(refusal));
-        }
-        let tensors = self.first_round_trip(codec, cx)?;
+        let compressors = match self.prepare(codec, cx) {
+            Ok(compressors) => compressors,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        let tensors = self.first_round_trip(&compressors, cx)?;
 
         let [mut copy_seconds, mut encode_seconds, mut decode_seconds] = [f64::INFINITY; 3];
         for _ in 0..MAX_ROUNDS {
             take_turn(&mut copy_seconds, || self.copy())?;
-            take_turn(&mut encode_seconds, || self.encode(&packer, cx))?;
+            take_turn(&mut encode_seconds, || self.encode(&compressors, cx))?;
             self.spoil_outputs();
             take_turn(&mut decode_seconds, || self.decode(cx))?;
             for ((name, _), (output, expected)) in
@@ -123,22 +124,32 @@ impl<'a> Rig<'a> {
         }))
     }
 
-    fn make_room(&mut self, packer: &Packer) -> Result<()> {
-        let room = packer.frame_bounds(&self.sample.entries)?.into_iter().fold(0, usize::saturating_add);
+    /// Gives each tensor the codec that `compress` would, and encodes them all once.
+    fn prepare(&mut self, codec: &Compressor, cx: &mut Context) -> Result<Vec<Compressor>> {
+        let (mut model, mut room) = (Model::default(), 0usize);
+        for ((name, _), tensor) in self.sample.entries.iter().zip(&self.sample.tensors) {
+            model.add(name, tensor.view());
+        }
+        let rules = Rules::new(&REGISTRY, [("*", codec.clone())])?;
+        let compressors =
+            model.compressors(&rules, &Options { threads: cx.threads(), ..Options::default() })?;
+        for (compressor, (_, layout)) in compressors.iter().zip(&self.sample.entries) {
+            room = room.saturating_add(compressor.max_compressed_len(layout)?);
+        }
         if room > self.wire.len() {
             self.wire = Storage::zeros(room)?;
         }
-        Ok(())
+        self.encode(&compressors, cx).map(|()| compressors)
     }
 
     /// Untimed. With the encoding before it, it touches every page that the timed passes will use.
-    fn first_round_trip(&mut self, codec: &Compressor, cx: &mut Context) -> Result<Vec<Outcome>> {
+    fn first_round_trip(&mut self, compressors: &[Compressor], cx: &mut Context) -> Result<Vec<Outcome>> {
         self.spoil_outputs();
         self.decode(cx)?;
         let (mut outcomes, mut start) = (Vec::new(), 0);
         for (position, (name, layout)) in self.sample.entries.iter().enumerate() {
             let (input, output) = (&self.sample.tensors[position], &self.outputs[position]);
-            if !codec.is_lossy() || !layout.type_ex().is_float() {
+            if !compressors[position].is_lossy() {
                 check_same(name, output, input, "the input")?;
             }
             self.expected[position].as_bytes_mut().copy_from_slice(output.as_bytes());
@@ -161,13 +172,16 @@ impl<'a> Rig<'a> {
         Ok(())
     }
 
-    fn encode(&mut self, packer: &Packer, cx: &mut Context) -> Result<()> {
+    fn encode(&mut self, compressors: &[Compressor], cx: &mut Context) -> Result<()> {
         self.frame_ends.clear();
         let mut end = 0;
         for (position, (tensor, (name, _))) in
             self.sample.tensors.iter().zip(&self.sample.entries).enumerate()
         {
-            end += packer.pack(position, &tensor.view(), &mut self.wire[end..], cx).about_tensor(name)?;
+            cx.set_seed(Seed::new(0).tensor(position as u64));
+            end += compressors[position]
+                .compress_into(&tensor.view(), &mut self.wire[end..], cx)
+                .about_tensor(name)?;
             self.frame_ends.push(end);
         }
         Ok(())

@@ -11,13 +11,13 @@ mod sample;
 use std::io::Write;
 use std::path::PathBuf;
 
-use gradpack::{Compressor, Context};
+use crate::{Compressor, Context};
 
-use crate::escape::printable;
-use crate::failure::{About, Failure, Result};
-use crate::input::{Input, is_standard_stream};
-use crate::output::Output;
-use crate::{REGISTRY, Resources, quantity, terminal};
+use crate::cli::escape::printable;
+use crate::cli::failure::{About, Failure, Result};
+use crate::cli::input::{Input, is_standard_stream};
+use crate::cli::output::Output;
+use crate::cli::{REGISTRY, Resources, quantity, terminal};
 use measure::Rig;
 use report::{FileReport, Report};
 use sample::Sample;
@@ -28,7 +28,7 @@ pub struct Options {
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     /// A codec to measure; repeat for several [default: the examples in `gradpack codecs`]
-    #[arg(short, long = "codec", value_name = "DESC", value_parser = crate::parse_codec)]
+    #[arg(short, long = "codec", value_name = "DESC", value_parser = crate::cli::parse_codec)]
     codecs: Vec<Compressor>,
     /// Add the time across a link, such as 1Gbit or 125MB/s, and recommend codecs for it
     #[arg(long, value_name = "SPEED", value_parser = quantity::parse_link)]
@@ -51,7 +51,8 @@ pub fn run(options: &Options) -> Result<()> {
     if page_is_printed && options.json {
         return Err(Failure::usage("--json and --html - cannot both have standard output"));
     }
-    let mut cx = options.resources.context()?;
+    let (mut cx, threads) = (Context::new()?, options.resources.threads.unwrap_or(1));
+    cx.set_threads(threads.into())?;
     let codecs = if options.codecs.is_empty() { example_codecs()? } else { options.codecs.clone() };
     // Every file is opened first, so that a bad one does not cost the whole run.
     let max_inflated_bytes = options.resources.max_inflated_bytes();
@@ -64,7 +65,6 @@ pub fn run(options: &Options) -> Result<()> {
         .transpose()?;
 
     // The frames are our own, so only the files are held to the limit.
-
     cx.set_max_bytes(u64::MAX);
     let mut files = Vec::new();
     if inputs.is_empty() {
@@ -73,8 +73,7 @@ pub fn run(options: &Options) -> Result<()> {
     for input in &inputs {
         files.push(measure_sample(Sample::load(input, max_inflated_bytes)?, &codecs, &mut cx)?);
     }
-    let report =
-        Report { simd: cx.simd().to_string(), threads: options.resources.threads, link: options.link, files };
+    let report = Report { simd: cx.simd().to_string(), threads, link: options.link, files };
 
     if options.json {
         terminal::print_json(&report.to_json())?;
@@ -87,7 +86,7 @@ pub fn run(options: &Options) -> Result<()> {
     })
 }
 
-fn example_codecs() -> gradpack::Result<Vec<Compressor>> {
+fn example_codecs() -> crate::Result<Vec<Compressor>> {
     REGISTRY.codecs().flat_map(|info| info.examples()).map(|example| REGISTRY.compressor(example)).collect()
 }
 

@@ -1,13 +1,13 @@
 //! The results as tables, warnings and JSON.
 
-use gradpack::Layout;
+use crate::Layout;
 use serde_json::{Value, json};
 
 use super::link::{Recommendation, recommend};
 use super::measure::{Measurement, Outcome};
-use crate::escape::printable;
-use crate::quantity::{format_link, format_seconds};
-use crate::table::{self, Cell, Row};
+use crate::cli::escape::printable;
+use crate::cli::quantity::{format_link, format_seconds};
+use crate::cli::table::{self, Cell, Row};
 
 pub const UNCOMPRESSED: &str = "uncompressed";
 

@@ -1,9 +1,9 @@
 //! The tensors to measure on: a file's, or a synthetic gradient.
 
-use gradpack::{Layout, Tensor, TypeEx};
+use crate::{Layout, Tensor, TypeEx};
 
-use crate::failure::{About, Result};
-use crate::input::Input;
+use crate::cli::failure::{About, Result};
+use crate::cli::input::Input;
 
 /// The weights of a transformer block of width 640, with the typical size of each one's gradient: 18.8 MiB.
 const SYNTHETIC_LAYERS: [(&str, [usize; 2], f32); 4] = [
@@ -40,7 +40,7 @@ impl Sample {
         Ok(sample)
     }
 
-    fn add(&mut self, name: String, shape: &[usize]) -> gradpack::Result<&mut [f32]> {
+    fn add(&mut self, name: String, shape: &[usize]) -> crate::Result<&mut [f32]> {
         let layout = Layout::new(TypeEx::Float, shape)?;
         let position = self.tensors.len();
         self.tensors.push(Tensor::zeros(layout.clone())?);

@@ -22,7 +22,7 @@ fn size_and_error_agree_with_an_independent_count() {
     let sandbox = Sandbox::new();
     let report = sandbox.json("bench model.safetensors -c FLOAT16 -c NOOP -c INT8");
     let [half, noop, int8] = &report["results"].as_array().unwrap()[..] else { panic!("{report}") };
-    sandbox.run("compress model.safetensors -c FLOAT16 -o g.gpk");
+    sandbox.said("compress model.safetensors -c FLOAT16 -o g.gpk");
     let listing = sandbox.json("inspect g.gpk");
     assert_eq!(
         (&half["input_bytes"], &half["encoded_bytes"]),
@@ -32,18 +32,17 @@ fn size_and_error_agree_with_an_independent_count() {
     assert_close(number(half, "bits_per_element"), 8.0 * number(half, "encoded_bytes") / 1204.0);
 
     let (mut signal, mut noise, mut largest) = (0.0, 0.0, 0f64);
-    for &x in sandbox
-        .tensors("model.safetensors")
-        .iter()
-        .flat_map(|(_, tensor)| tensor.as_slice::<f32>().unwrap_or(&[]))
-    {
-        let error = (f64::from(x) - f16::from_f32(x).to_f64()).abs();
+    for (&x, len) in sandbox.tensors("model.safetensors").iter().flat_map(|(_, tensor)| {
+        tensor.as_slice::<f32>().unwrap_or(&[]).iter().map(|x| (x, tensor.layout().len()))
+    }) {
+        // The scalar is spared.
+        let error = if len == 1 { 0.0 } else { (f64::from(x) - f16::from_f32(x).to_f64()).abs() };
         (signal, noise, largest) = (signal + f64::from(x).powi(2), noise + error * error, largest.max(error));
     }
     assert_close(number(half, "snr_db"), 10.0 * (signal / noise).log10());
     assert_close(number(half, "max_abs_error"), largest);
     assert!(noop["snr_db"].is_null() && number(noop, "max_abs_error") == 0.0);
-    assert!(int8["warnings"][0].as_str().unwrap().starts_with("erased 2 of 3 tensors"), "{int8}");
+    assert!(int8["warnings"][0].as_str().unwrap().starts_with("erased 1 of 3 tensors"), "{int8}");
 }
 
 #[test]
@@ -76,7 +75,7 @@ fn the_defaults_are_every_example_and_a_synthetic_sample() {
         examples
     );
     let text = sandbox.run("bench -c BFLOAT16");
-    assert!(text.contains("synthetic: 8 tensors") && text.contains("2.000"), "{text}");
+    assert!(text.contains("synthetic: 8 tensors") && text.contains("1.998"), "{text}");
 }
 
 #[test]

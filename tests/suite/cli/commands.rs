@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::process::Stdio;
 
-use gradpack::{Registry, f16};
+use gradpack::{Registry, bf16};
 use serde_json::json;
 
 use super::{HOSTILE, Sandbox, assert_inert, succeeded};
@@ -27,12 +27,12 @@ fn the_default_names_and_codec_restore_the_file_byte_for_byte() {
 #[test]
 fn a_lossy_codec_rounds_floats_and_keeps_integers() {
     let sandbox = Sandbox::new();
-    sandbox.run("compress model.safetensors -c float16 -o g.gpk");
+    sandbox.said("compress model.safetensors -c bfloat16 -o g.gpk");
     sandbox.run("decompress g.gpk -o back.NPZ");
     assert!(sandbox.read("back.NPZ").starts_with(b"PK"));
     let (before, after) = (sandbox.tensors("model.safetensors"), sandbox.tensors("back.NPZ"));
     let rounded: Vec<_> =
-        before[0].1.as_slice::<f32>().unwrap().iter().map(|&x| f16::from_f32(x).to_f32()).collect();
+        before[0].1.as_slice::<f32>().unwrap().iter().map(|&x| bf16::from_f32(x).to_f32()).collect();
     assert_eq!(after[0].1.as_slice::<f32>().unwrap(), rounded);
     assert_eq!(after[1].1.as_bytes(), before[1].1.as_bytes());
     assert_eq!(after[2].0, HOSTILE);
@@ -45,7 +45,7 @@ fn a_lossy_codec_rounds_floats_and_keeps_integers() {
     let [weight, steps, hostile] = &listing["tensors"].as_array().unwrap()[..] else { panic!("{listing}") };
     assert_eq!(
         (&weight["codec"], &weight["shape"], &weight["lossy"]),
-        (&json!("FLOAT16"), &json!([30, 40]), &json!(true))
+        (&json!("BFLOAT16"), &json!([30, 40]), &json!(true))
     );
     assert_eq!(
         (&steps["type"], &steps["lossy"], &hostile["name"]),
@@ -91,12 +91,6 @@ fn force_does_not_replace_the_original_by_less() {
     sandbox.refuse("bench model.safetensors --html model.safetensors --force", 1, "is an input");
     sandbox.refuse("decompress model.safetensors.gpk --tensor steps --force", 1, "name the output");
     assert_eq!(sandbox.read("model.safetensors"), original);
-}
-
-#[test]
-fn compress_warns_of_a_codec_that_erases_gradients() {
-    let output = Sandbox::new().command("compress model.safetensors -c INT8").output().unwrap();
-    assert!(output.status.success() && output.stderr.starts_with(b"warning: INT8 "), "{output:?}");
 }
 
 #[test]

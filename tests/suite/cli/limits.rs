@@ -17,7 +17,7 @@ use crate::frames::{deflated, stage_bombs, tebibyte_frame};
 
 impl Sandbox {
     /// A command under a shell setting such as `ulimit`.
-    fn under(&self, setting: &str, arguments: &str) -> Command {
+    pub(super) fn under(&self, setting: &str, arguments: &str) -> Command {
         let mut command = Command::new("sh");
         command.current_dir(self.0.path()).args(["-c", &format!("{setting} && exec \"$0\" \"$@\""), BINARY]);
         command.args(arguments.split(' '));
@@ -25,8 +25,10 @@ impl Sandbox {
     }
 
     /// A command whose heap and other private memory are capped.
-    fn with_heap(&self, mebibytes: usize, arguments: &str) -> Command {
-        self.under(&format!("ulimit -d {}", mebibytes << 10), arguments)
+    pub(super) fn with_heap(&self, mebibytes: usize, arguments: &str) -> Command {
+        // Each thread's stack counts too.
+        let threads = if arguments.starts_with("inspect") { "" } else { " --threads 2" };
+        self.under(&format!("ulimit -d {}", mebibytes << 10), &format!("{arguments}{threads}"))
     }
 
     fn write_large(&self, count: usize, mebibytes_each: usize) {

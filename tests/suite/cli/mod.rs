@@ -2,8 +2,12 @@
 
 mod bench;
 mod commands;
+mod files;
+#[cfg(unix)]
+mod folders;
 #[cfg(target_os = "linux")]
 mod limits;
+mod lossy;
 mod nd4j;
 
 use std::fs::{self, File};
@@ -48,6 +52,12 @@ impl Sandbox {
         Format::Safetensors.write(file, tensors, metadata.as_bytes(), fill).unwrap();
     }
 
+    /// Writes a file and any folders above it.
+    fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
     fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
@@ -84,6 +94,16 @@ impl Sandbox {
         String::from_utf8(succeeded(self.command(arguments).output().unwrap())).unwrap()
     }
 
+    /// Runs a command that must succeed, and returns what it said on standard error.
+    #[track_caller]
+    fn said(&self, arguments: &str) -> String {
+        let output = self.command(arguments).output().unwrap();
+        let message = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.success(), "{message}");
+        assert_inert(&message);
+        message
+    }
+
     #[track_caller]
     fn json(&self, arguments: &str) -> serde_json::Value {
         serde_json::from_str(&self.run(&format!("{arguments} --json"))).unwrap()
@@ -108,6 +128,25 @@ impl Sandbox {
         assert_inert(&message);
         assert_eq!(self.listing(), before);
     }
+}
+
+fn file_of(format: Format, tensors: &[(&str, &Tensor)]) -> Vec<u8> {
+    let layouts: Vec<_> = tensors.iter().map(|(name, it)| (name.to_string(), it.layout().clone())).collect();
+    let (mut file, fill) = (Vec::new(), |position: usize, out: &mut [u8]| {
+        out.copy_from_slice(tensors[position].1.as_bytes());
+        Ok(())
+    });
+    format.write(&mut file, &layouts, &[], fill).unwrap();
+    file
+}
+
+/// Gaussian weights.
+fn matrix(seed: u64, rows: usize, columns: usize) -> Tensor {
+    crate::common::tensor(
+        &crate::common::gaussian(seed, rows * columns, 0.02),
+        TypeEx::Float,
+        &[rows, columns],
+    )
 }
 
 #[track_caller]

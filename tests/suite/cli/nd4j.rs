@@ -6,6 +6,7 @@ use gradpack::nd4j::{Algorithm, Array, Container, Era, Message};
 use gradpack::{Order, ShapeInfo, TensorView};
 use zip::write::SimpleFileOptions;
 
+use super::files::members;
 use super::*;
 use crate::nd4j::{big_endian, little_endian, serde_header, shared_files, stream_header, written};
 
@@ -34,7 +35,7 @@ impl Sandbox {
     #[track_caller]
     fn through(&self, file: &[u8], codec: &str) -> Vec<u8> {
         fs::write(self.path("a.bin"), file).unwrap();
-        self.run(&format!("compress a.bin --force{codec}"));
+        self.said(&format!("compress a.bin --force{codec}"));
         fs::remove_file(self.path("a.bin")).unwrap();
         self.run("decompress a.bin.gpk");
         self.read("a.bin")
@@ -93,29 +94,30 @@ fn values_outrank_the_style_that_they_came_in() {
 
     // BFLOAT16 turns 32767 into 32768, which INT16 cannot hold.
     let plain = Array::new(&TensorView::from_slice(&[32767.0f32]), Container::Stream, Era::JavaCpp).unwrap();
-    let back = read(&sandbox.through(&written(&plain.compress(Algorithm::Int16).unwrap()), " -c BFLOAT16"));
+    let back =
+        read(&sandbox.through(&written(&plain.compress(Algorithm::Int16).unwrap()), " -c arr_0=BFLOAT16"));
     assert_eq!((back.payload(), back.buffer().as_slice().unwrap()), (None, &[32768.0f32][..]));
 }
 
 #[test]
-fn a_model_zip_gives_its_coefficients_and_says_what_is_left_out() {
+fn a_model_zip_comes_back_whole_or_gives_its_coefficients() {
     let sandbox = Sandbox::new();
     fs::write(sandbox.path("net.zip"), model_zip(&old_stream())).unwrap();
-    let output = sandbox.command("compress net.zip").output().unwrap();
-    let note = String::from_utf8(output.stderr).unwrap();
-    assert!(output.status.success() && note.contains("configuration.json"), "{note}");
-    assert_inert(&note);
-
+    sandbox.run("compress net.zip");
+    fs::remove_file(sandbox.path("net.zip")).unwrap();
     sandbox.run("decompress net.zip.gpk");
-    assert_eq!(sandbox.read("net.zip.bin"), old_stream());
-    sandbox.run("decompress net.zip.gpk -o net.npy");
+    assert_eq!(members(&sandbox.read("net.zip")), members(&model_zip(&old_stream())));
+    let note = sandbox.said("decompress net.zip.gpk -o net.bin");
+    assert!(note.contains("leaves out \"configuration.json\""), "{note}");
+    assert_eq!(sandbox.read("net.bin"), old_stream());
+    sandbox.said("decompress net.zip.gpk -o net.npy");
     assert_eq!(sandbox.tensors("net.npy")[0].1.as_slice::<f32>().unwrap(), LOGICAL);
     let listing = sandbox.json("inspect net.zip");
     assert_eq!(
         (&listing["format"], &listing["tensors"][0]["name"]),
         (&"nd4j".into(), &"coefficients".into())
     );
-    for input in ["net.zip", "net.zip.bin"] {
+    for input in ["net.zip", "net.bin"] {
         assert_eq!(sandbox.json(&format!("bench {input} -c FLOAT16"))["results"][0]["input_bytes"], 24);
     }
 }

@@ -1,4 +1,4 @@
-//! The `gradpack` command. It uses only the library's public API.
+//! The `gradpack` command, for programs that carry it. `docs/cli.md` is its manual.
 
 mod bench;
 mod codecs;
@@ -9,16 +9,16 @@ mod failure;
 mod input;
 mod inspect;
 mod output;
-mod packer;
 mod quantity;
+mod summary;
 mod table;
 mod terminal;
 
-use std::process::ExitCode;
+use std::ffi::OsString;
 use std::sync::LazyLock;
 
+use crate::{Compressor, Context, Registry, model};
 use clap::{Args, Parser};
-use gradpack::{Compressor, Context, Registry};
 
 use failure::{Failure, Result};
 
@@ -31,14 +31,15 @@ const DEFAULT_MAX_INFLATED_BYTES: u64 = 4 << 30;
 #[derive(Parser)]
 #[command(
     name = "gradpack",
+    bin_name = "gradpack",
     version,
     after_help = "A file named - is standard input or output.\n\
                   GRADPACK_SIMD=scalar|avx2|avx512|neon forces an instruction set."
 )]
 enum Command {
-    /// Pack a tensor file into a .gpk archive
+    /// Pack a tensor file or a folder into a .gpk archive
     Compress(compress::Options),
-    /// Restore a tensor file from a .gpk archive
+    /// Restore a tensor file or a folder from a .gpk archive
     Decompress(decompress::Options),
     /// List the tensors of an archive or a tensor file
     Inspect(inspect::Options),
@@ -51,20 +52,19 @@ enum Command {
 /// What every command that runs a codec takes.
 #[derive(Args)]
 struct Resources {
-    /// Threads to run the codec on
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=Context::MAX_THREADS as i64))]
-    threads: u16,
-    /// Refuse a frame that decodes, or a zip that inflates, to more than this, such as 512MiB
+    /// Threads to run on [default: all cores, but one in bench]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=Context::MAX_THREADS as i64))]
+    threads: Option<u16>,
+    /// Refuse a tensor that decodes, or a zip that inflates, to more than this, such as 512MiB
     #[arg(long, value_name = "SIZE", value_parser = quantity::parse_bytes)]
     max_bytes: Option<u64>,
 }
 
 impl Resources {
-    fn context(&self) -> Result<Context> {
-        let mut cx = Context::new()?;
-        cx.set_threads(self.threads.into())?;
-        cx.set_max_bytes(self.max_bytes.unwrap_or(Context::DEFAULT_MAX_BYTES));
-        Ok(cx)
+    fn options(&self) -> model::Options<'static> {
+        let usual = model::Options::default();
+        let threads = self.threads.map_or(usual.threads, usize::from);
+        model::Options { threads, max_bytes: self.max_bytes.unwrap_or(usual.max_bytes), ..usual }
     }
 
     fn max_inflated_bytes(&self) -> u64 {
@@ -72,12 +72,12 @@ impl Resources {
     }
 }
 
-fn parse_codec(descriptor: &str) -> gradpack::Result<Compressor> {
+fn parse_codec(descriptor: &str) -> crate::Result<Compressor> {
     REGISTRY.compressor(descriptor)
 }
 
-fn run() -> Result<()> {
-    match Command::try_parse() {
+fn dispatch(arguments: Vec<OsString>) -> Result<()> {
+    match Command::try_parse_from(arguments) {
         Ok(Command::Compress(options)) => compress::run(&options),
         Ok(Command::Decompress(options)) => decompress::run(&options),
         Ok(Command::Inspect(options)) => inspect::run(&options),
@@ -88,6 +88,10 @@ fn run() -> Result<()> {
     }
 }
 
-fn main() -> ExitCode {
-    run().map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+/// Runs the command and returns its exit status. The first argument is the program's name.
+///
+/// Call it as the last thing that a process does: it uses the standard streams, and from its first output
+/// file on, SIGINT and SIGTERM remove that file and end the process.
+pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
+    dispatch(arguments.into_iter().map(Into::into).collect()).map_or_else(Failure::report, |()| 0)
 }
