@@ -51,6 +51,12 @@ impl Compressor {
         changed
     }
 
+    /// This compressor with so many low-rank components, if the codec takes some and the descriptor left that open.
+    pub(crate) fn with_components(mut self, components: usize) -> Self {
+        self.policy().components_key.inspect(|key| self.chain.params.set_integer(key, components as i64));
+        self
+    }
+
     /// The most bytes that a frame of any tensor of this layout takes.
     pub fn max_compressed_len(&self, layout: &Layout) -> Result<usize> {
         self.chain.max_frame_len(layout)

@@ -8,13 +8,15 @@ use crate::codec::{Codec, CodecInfo, MAX_NAME_LEN, Params, is_codec_name};
 use crate::codecs::byte_stage::Stage;
 use crate::codecs::noop;
 use crate::compressor::Compressor;
-use crate::element::{Element, bytes_of_mut};
+use crate::element::{Element, TypeEx, bytes_of_mut};
 use crate::error::{Result, ensure, error};
 use crate::exec::Context;
 use crate::frame::body::Body;
 use crate::frame::decode::{Frame, clear};
-use crate::frame::{Chain, CompressionDescriptor, sum};
+use crate::frame::sum::{self, Sum};
+use crate::frame::{Chain, CompressionDescriptor};
 use crate::simd::Store;
+use crate::simd::convert::Conversion;
 use crate::tensor::{Tensor, TensorView};
 
 /// Codecs by name, in any letter case. A registry is a value: there is no global one.
@@ -129,11 +131,13 @@ impl Registry {
     /// Decodes the frame at the start of `frame`, with the codec that it names. Later bytes are ignored.
     pub fn decompress(&self, frame: &[u8], cx: &mut Context) -> Result<Tensor> {
         let header = CompressionDescriptor::read(frame)?;
-        let frame = Frame::open(self.body(&header, frame, cx)?, cx)?;
-        let mut tensor = Tensor::zeros(header.layout().clone())?;
-        // The kernel clears each fresh page through the cache, so streaming past it would only cost.
-        cx.call(|cx| frame.decode(tensor.as_bytes_mut(), Store::Cached, cx))?;
-        Ok(tensor)
+        cx.call(|cx| {
+            let frame = Frame::open(self.body(&header, frame, cx)?, cx)?;
+            let mut tensor = Tensor::zeros(header.layout().clone())?;
+            // The kernel clears each fresh page through the cache, so streaming past it would only cost.
+            frame.decode(tensor.as_bytes_mut(), Store::Cached, cx)?;
+            Ok(tensor)
+        })
     }
 
     /// Decodes a frame into `out`, which must hold exactly its elements: as their own type, or as bytes.
@@ -151,8 +155,10 @@ impl Registry {
         );
         let out = bytes_of_mut(out);
         header.layout().check_byte_len(out.len())?;
-        let frame = Frame::open(self.body(&header, frame, cx)?, cx)?;
-        cx.call(|cx| frame.decode(out, Store::for_output(out.len()), cx)).inspect_err(|_| clear(out))
+        cx.call(|cx| {
+            let frame = Frame::open(self.body(&header, frame, cx)?, cx)?;
+            frame.decode(out, Store::for_output(out.len()), cx).inspect_err(|_| clear(out))
+        })
     }
 
     /// Adds `scale` times the decoded frame to `sum`, in one pass over `sum`; a sparse frame touches only
@@ -171,17 +177,69 @@ impl Registry {
     pub fn accumulate(&self, frame: &[u8], sum: &mut [f32], scale: f32, cx: &mut Context) -> Result<()> {
         ensure!(scale.is_finite(), InvalidInput, "the scale must be finite, not {scale}");
         let header = CompressionDescriptor::read(frame)?;
-        sum::check_len(&header, sum)?;
-        let frame = Frame::open(self.body(&header, frame, cx)?, cx)?;
-        cx.call(|cx| frame.check(cx).and_then(|()| frame.accumulate(scale, sum, cx)))
+        let len = header.layout().len();
+        ensure!(
+            len == sum.len(),
+            InvalidInput,
+            "the frame has {len} elements, but the output has {}",
+            sum.len()
+        );
+        cx.call(|cx| {
+            let frame = Frame::open(self.body(&header, frame, cx)?, cx)?;
+            frame.check(cx)?;
+            Sum::continuing(sum).add_frame(&frame, scale.into(), cx)
+        })
     }
 
-    /// Writes the mean of frames of one shape to `out`, adding in `f32` in the order given, so that every
-    /// receiver of the same frames gets the same bits. Their codecs and element types may differ.
+    /// Writes the mean of frames of one shape to `out`, adding in the order given, so that every receiver of the
+    /// same frames gets the same bits. Their codecs and element types may differ. The sum is taken in `f32`,
+    /// or in `f64` if a frame holds doubles or integers.
     ///
-    /// A cut or altered frame leaves `out` as it was; a malformed one with valid checksums leaves it all zeros.
+    /// A cut or altered frame leaves `out` as it was; a malformed one with valid checksums may leave it all zeros.
     pub fn mean(&self, frames: &[impl AsRef<[u8]>], out: &mut [f32], cx: &mut Context) -> Result<()> {
+        self.weighted_mean(
+            frames,
+            &vec![1.0; frames.len()],
+            (bytemuck::cast_slice_mut(out), TypeEx::Float),
+            cx,
+        )
+    }
+
+    /// As [`mean`](Self::mean), with a weight for each frame, into packed elements of any float type.
+    /// Into doubles, the sum is taken in `f64`.
+    ///
+    /// ```
+    /// use gradpack::{Context, Registry, TensorView, TypeEx};
+    ///
+    /// let (registry, mut cx) = (Registry::new(), Context::new()?);
+    /// let frames = [1e100f64, 5e100].map(|value| registry.compress(&TensorView::from_slice(&[value]), "EXACT", &mut cx).unwrap());
+    /// let mut mean = [0; 8];
+    /// registry.weighted_mean(&frames, &[3.0, 1.0], (&mut mean, TypeEx::Double), &mut cx)?;
+    /// assert_eq!(f64::from_le_bytes(mean), (3.0 * 1e100 + 5e100) / 4.0);
+    /// # Ok::<(), gradpack::Error>(())
+    /// ```
+    pub fn weighted_mean(
+        &self,
+        frames: &[impl AsRef<[u8]>],
+        weights: &[f64],
+        (out, type_ex): (&mut [u8], TypeEx),
+        cx: &mut Context,
+    ) -> Result<()> {
         ensure!(!frames.is_empty(), InvalidInput, "there is no mean of no frames");
+        ensure!(
+            weights.len() == frames.len(),
+            InvalidInput,
+            "{} frames came with {} weights",
+            frames.len(),
+            weights.len()
+        );
+        ensure!(type_ex.is_float(), InvalidInput, "the output must hold floats, not {type_ex}");
+        ensure!(
+            out.len().is_multiple_of(type_ex.width()),
+            InvalidInput,
+            "{} bytes are not whole {type_ex} elements",
+            out.len()
+        );
         let frames = || frames.iter().map(AsRef::as_ref).enumerate();
         let headers = frames()
             .map(|(index, frame)| CompressionDescriptor::read(frame).map_err(sum::about_frame(index)));
@@ -189,8 +247,24 @@ impl Registry {
         let bodies = frames()
             .map(|(index, frame)| self.body(&headers[index], frame, cx).map_err(sum::about_frame(index)));
         let bodies = bodies.collect::<Result<Vec<_>>>()?;
-        sum::verify(&bodies, out, cx)?;
-        cx.call(|cx| sum::mean(bodies, out, cx)).map_err(|(index, error)| sum::about_frame(index)(error))
+        let in_doubles =
+            headers.iter().map(|header| header.layout().type_ex()).chain([type_ex]).any(sum::needs_doubles);
+        let from = if in_doubles { TypeEx::Double } else { TypeEx::Float };
+        let conversion =
+            Conversion { keep_finite: false, ..Conversion::keeping_finite(cx.isa, from, type_ex) };
+        cx.call(|cx| {
+            let total: f64 = weights.iter().sum();
+            let valid = (1e-300..1e300).contains(&total) && weights.iter().all(|&weight| weight >= 0.0);
+            ensure!(valid, InvalidInput, "the weights must be finite, at least 0 and not all 0");
+            sum::verify(&bodies, out.len() / type_ex.width(), cx)?;
+            // One decoder at a time, so that memory does not grow with the number of senders.
+            Sum::mean((out, conversion), total, cx, |sum, cx| {
+                bodies.into_iter().zip(weights).enumerate().try_for_each(|(index, (body, &weight))| {
+                    let added = Frame::open(body, cx).and_then(|frame| sum.add_frame(&frame, weight, cx));
+                    added.map_err(sum::about_frame(index))
+                })
+            })
+        })
     }
 
     pub(crate) fn body<'a>(

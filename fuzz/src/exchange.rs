@@ -54,8 +54,7 @@ fn step(registry: &Registry, rank: usize, input: &[u8]) -> Option<Vec<u8>> {
     let mut arguments: Vec<_> = tensors.iter_mut().map(|tensor| tensor.as_bytes_mut()).enumerate().collect();
     if reducer.all_reduce(&mut arguments, &mut transport, &mut context()).is_ok() {
         reducer.end_step();
-        let saved = reducer.save(&mut context()).unwrap();
-        reducer.restore(&saved, &mut context()).expect("no message spoils the state");
+        reducer.restore(&reducer.save()).expect("no message spoils the state");
     }
     Some(transport.sent)
 }

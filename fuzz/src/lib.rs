@@ -81,6 +81,7 @@ fn chosen_codecs(registry: &Registry) -> impl Iterator<Item = &CodecInfo> {
 
 fn context() -> Context {
     let mut cx = Context::new().unwrap();
+    cx.set_seed(gradpack::Seed::new(0));
     cx.set_max_bytes(MAX_BYTES as u64);
     cx
 }

@@ -1,6 +1,6 @@
 """Error feedback for one sender, whatever carries its frames."""
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,25 +23,35 @@ class FeedbackStats(TypedDict):
 class ErrorFeedback:
     """Adds what a lossy codec drops from each gradient to the next one with the same key.
 
-    `decay` scales the residual each step. `momentum` sends a running sum in place of the gradient, `clip`
-    caps each gradient's L2 norm, and `target_density` steers the threshold of `THRESHOLD`.
+    `decay` scales the residual each step, and defaults to the codec's own. `momentum` sends a running sum in
+    place of the gradient, `clip` caps each gradient's L2 norm, and `target_density` steers the threshold of
+    `THRESHOLD`. It can be pickled and copied between steps.
     """
 
     def __init__(
         self,
         codec: str,
         *,
-        decay: float = 1.0,
+        decay: float | None = None,
         momentum: float = 0.0,
         clip: float | None = None,
         target_density: float | None = None,
         threads: int = 1,
         seed: int | None = None,
     ) -> None:
-        self._feedback = _native.Feedback(codec, decay, momentum, clip, target_density, threads, seed)
+        self._arguments = codec, decay, momentum, clip, target_density, threads, seed
+        self._feedback = _native.Feedback(*self._arguments)
 
-    def compress(self, x: Array, key: str = "", *, commit: bool = True) -> bytearray:
-        """The frame of `x` plus its residual. With `commit=False` the step stays open for other keys."""
+    def __getstate__(self) -> tuple[Any, bytes]:
+        return self._arguments, self.save()
+
+    def __setstate__(self, state: tuple[Any, bytes]) -> None:
+        self._arguments, saved = state
+        self._feedback = _native.Feedback(*self._arguments)
+        self.restore(saved)
+
+    def compress(self, x: Array, key: str, *, commit: bool = True) -> bytearray:
+        """The frame of `x` plus the residual of `key`. With `commit=False` the step stays open."""
         frame = self._feedback.compress(key, elements(x))
         if commit:
             self.commit()
@@ -59,7 +69,7 @@ class ErrorFeedback:
         """Says that gradients are `factor` times as large from now on, as when the loss scale changes."""
         self._feedback.rescale(factor)
 
-    def residual(self, key: str = "") -> NDArray[np.float32] | None:
+    def residual(self, key: str) -> NDArray[np.float32] | None:
         """A flat copy of the committed residual of `key`, if it has one."""
         values = self._feedback.residual(key)
         return None if values is None else np.frombuffer(values, np.float32)

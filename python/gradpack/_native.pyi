@@ -34,7 +34,7 @@ class Feedback:
     def __new__(
         cls,
         codec: str,
-        decay: float,
+        decay: float | None,
         momentum: float,
         clip: float | None,
         target_density: float | None,
@@ -67,6 +67,7 @@ class Reducer:
         ranks: int,
         *,
         owners: Sequence[int] | None = None,
+        gradients: bool = False,
         decay: float | None = None,
         balance: bool | None = None,
         target_density: float | None = None,
@@ -83,5 +84,8 @@ class Reducer:
     def void_step(self) -> None: ...
     def end_step(self) -> bool: ...
     def stats(self) -> dict[str, Any]: ...
-    def save(self) -> tuple[str, int, int, float | None, list[bytearray]]: ...
-    def restore(self, saved: tuple[str, int, int, float | None, Sequence[object]]) -> None: ...
+    def save(self) -> bytearray: ...
+    def restore(self, saved: object) -> None: ...
+    def restore_v1(
+        self, settings: str, rank: int, steps: int, loss_scale: float | None, parts: Sequence[object]
+    ) -> None: ...

@@ -19,14 +19,15 @@ impl Feedback {
     #[new]
     fn new(
         codec: &str,
-        decay: f32,
+        decay: Option<f32>,
         momentum: f32,
         clip: Option<f32>,
         target_density: Option<f64>,
         threads: i128,
         seed: Option<i128>,
     ) -> PyResult<Self> {
-        let options = FeedbackOptions::default().decay(decay).momentum(momentum);
+        let options = FeedbackOptions::default().momentum(momentum);
+        let options = decay.map_or(options, |decay| options.decay(decay));
         let options =
             target_density.map_or(Ok(options), |density| options.target_density(density)).raise()?;
         let options = clip.map_or(options, |norm| options.clip(norm));

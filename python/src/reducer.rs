@@ -1,6 +1,6 @@
 //! One rank's side of the exchange. Python moves the messages.
 
-use gradpack::exchange::{self, Options, SavedState};
+use gradpack::exchange::{self, Options, StateV1};
 use gradpack::{Context, Result};
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyDict};
@@ -15,9 +15,6 @@ type Arrays = Vec<(Elements, Vec<(usize, usize)>)>;
 
 type Collective =
     fn(&mut exchange::Reducer, &mut [(usize, &mut [u8])], &mut PythonTransport, &mut Context) -> Result<()>;
-
-/// The settings, rank, steps, loss scale and parts of a state.
-type Saved<Part> = (String, usize, u64, Option<f32>, Vec<Part>);
 
 #[pyclass(module = "gradpack._native")]
 pub struct Reducer {
@@ -62,7 +59,7 @@ impl Reducer {
 impl Reducer {
     #[new]
     #[pyo3(signature = (
-        codec, tensors, rank, ranks, *, owners = None,
+        codec, tensors, rank, ranks, *, owners = None, gradients = false,
         decay = None, balance = None, target_density = None,
         exact_below = None, exchange = "auto", threads = 1, seed = None
     ))]
@@ -73,6 +70,7 @@ impl Reducer {
         rank: usize,
         ranks: usize,
         owners: Option<Vec<usize>>,
+        gradients: bool,
         decay: Option<f32>,
         balance: Option<bool>,
         target_density: Option<f64>,
@@ -84,7 +82,8 @@ impl Reducer {
         let build = || {
             let mut options = Options::default();
             (options.owners, options.decay, options.balance) = (owners, decay, balance);
-            (options.target_density, options.route) = (target_density, exchange.parse()?);
+            (options.gradients, options.target_density, options.route) =
+                (gradients, target_density, exchange.parse()?);
             options.exact_below = exact_below.map(|len| count("exact_below", len)).transpose()?;
             options.seed = seed.map(|seed| count("seed", seed)).transpose()?;
             let layouts =
@@ -112,8 +111,8 @@ impl Reducer {
         self.run(py, exchange::Reducer::all_gather, transport, arrays)
     }
 
-    fn set_loss_scale(&mut self, py: Python<'_>, scale: f32) -> PyResult<()> {
-        py.detach(|| self.reducer.set_loss_scale(scale)).raise()
+    fn set_loss_scale(&mut self, py: Python<'_>, scale: f32) {
+        py.detach(|| self.reducer.set_loss_scale(scale));
     }
 
     fn void_step(&mut self) {
@@ -133,33 +132,33 @@ impl Reducer {
         dict.set_item("sent_bytes", stats.sent_bytes)?;
         dict.set_item("density", stats.density)?;
         dict.set_item("residual_norm", stats.residual_norm)?;
+        dict.set_item("coding_seconds", stats.coding_seconds)?;
+        dict.set_item("waiting_seconds", stats.waiting_seconds)?;
         Ok(dict)
     }
 
-    fn save<'py>(&self, py: Python<'py>) -> PyResult<Saved<Bound<'py, PyByteArray>>> {
-        let SavedState { settings, rank, steps, loss_scale, parts } =
-            self.call.run(|cx| self.reducer.save(cx)).raise()?;
-        Ok((
-            settings,
-            rank,
-            steps,
-            loss_scale,
-            parts.into_iter().map(|part| PyByteArray::new(py, &part)).collect(),
-        ))
+    fn save<'py>(&self, py: Python<'py>) -> Bound<'py, PyByteArray> {
+        PyByteArray::new(py, &py.detach(|| self.reducer.save()))
     }
 
-    fn restore(&mut self, saved: Saved<Bytes>) -> PyResult<()> {
-        let (settings, rank, steps, loss_scale, parts) = saved;
-        let state = SavedState {
-            settings,
-            rank,
-            steps,
-            loss_scale,
-            parts: parts.iter().map(|part| part.read().into()).collect(),
-        };
-        self.call
-            .run(|cx| self.reducer.restore(&state, cx))
-            .map_err(|error| error.about("cannot load the state"))
-            .raise()
+    fn restore(&mut self, py: Python<'_>, saved: Bytes) -> PyResult<()> {
+        py.detach(|| self.reducer.restore(saved.read())).map_err(about_loading).raise()
     }
+
+    fn restore_v1(
+        &mut self,
+        settings: &str,
+        rank: usize,
+        steps: u64,
+        loss_scale: Option<f32>,
+        parts: Vec<Bytes>,
+    ) -> PyResult<()> {
+        let state =
+            StateV1 { settings, rank, steps, loss_scale, parts: parts.iter().map(Bytes::read).collect() };
+        self.reducer.restore_v1(&state).map_err(about_loading).raise()
+    }
+}
+
+fn about_loading(error: gradpack::Error) -> gradpack::Error {
+    error.about("cannot load the state")
 }

@@ -42,7 +42,7 @@ impl Call {
     pub fn run<T>(self, work: impl FnOnce(&mut Context) -> Result<T>) -> Result<T> {
         let mut cx = CONTEXT.take().map_or_else(|| Context::new().map(Box::new), Ok)?;
         cx.set_threads(count("threads", self.threads)?)?;
-        cx.set_seed(Seed::new(count("seed", self.seed.unwrap_or(0))?));
+        cx.set_seed(self.seed.map(|seed| count("seed", seed).map(Seed::new)).transpose()?);
         cx.set_max_bytes(self.max_bytes()?);
         let result = work(&mut cx);
         CONTEXT.set(Some(cx));

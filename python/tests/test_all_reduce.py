@@ -72,7 +72,7 @@ def test_frames_of_uneven_length():
 
 def test_random_choices_differ_from_call_to_call_and_rank_to_rank():
     def rank(_):
-        first, second = torch.ones(10_000), torch.ones(10_000)
+        first, second = -torch.ones(10_000), -torch.ones(10_000)
         all_reduce(first, "RANDK:ratio=0.1")
         all_reduce(second, "RANDK:ratio=0.1")
         assert not torch.equal(first, second) and first.count_nonzero() > 1500
@@ -155,8 +155,8 @@ def test_rate_gives_small_tensors_more_of_the_model_s_bits(codec):
         reducer.all_reduce(tensors)
         large, small, tiny = map(relative_error, tensors, given)
         assert tiny == 0 < small < large / 4
-        budget = 1.5 * (512**2 + 64**2) / 8 + 400
-        assert 0.95 * budget < reducer.stats()["sent_bytes"] < budget + 300
+        budget = 1.5 * (512**2 + 64**2 + 100) / 8
+        assert 0.95 * budget < reducer.stats()["sent_bytes"] <= budget
 
     run_ranks(2, rank)
 

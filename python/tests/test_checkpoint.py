@@ -41,23 +41,17 @@ def test_a_run_resumed_in_new_processes_equals_an_unbroken_one(size, tmp_path):
 
 
 def test_a_state_that_does_not_fit_is_refused_and_changes_nothing():
-    def rank(number):
+    def rank(_):
         (ddp, state), (twin, _) = (hooked(network(), "RATE:bits=2") for _ in range(2))
         train(ddp, range(1))
         early = state.state_dict()
         train(ddp, range(1, 3))
         refusals = [
-            ("not a version 1 state", {}),
-            ("not a version 1 state", early | {"version": 2}),
-            ("saved by rank", early | {"rank": 1 - number}),
-            ("saved with", hooked(network(), "SIGN")[1].state_dict()),
-            ("saved with", hooked(network(width=48), "RATE:bits=2")[1].state_dict()),
-            ("parts", early | {"parts": early["parts"][:1]}),
-            ("loss scale", early | {"loss_scale": float("nan")}),
+            ("not the state", {}),
+            ("not the state", early | {"version": 3}),
+            ("another model", hooked(network(width=48), "RATE:bits=2")[1].state_dict()),
+            ("cut or altered", early | {"state": early["state"][:-1]}),
         ]
-        for index, part in enumerate(early["parts"]):
-            cut = [*early["parts"][:index], part[:-1], *early["parts"][index + 1 :]]
-            refusals.append(("state", early | {"parts": cut}))
         for message, wrong in refusals:
             with pytest.raises(gradpack.Error, match=message):
                 state.load_state_dict(wrong)

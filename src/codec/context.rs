@@ -32,9 +32,9 @@ impl PlanCx<'_> {
         self.side_info
     }
 
-    /// 64 random bits that depend on the caller's [`Seed`](crate::Seed) alone.
+    /// 64 random bits that depend on the call's [`Seed`](crate::Seed) alone.
     pub fn random_key(&self) -> u64 {
-        self.context.seed.key()
+        self.context.seed().key()
     }
 
     /// Under error feedback, what the codec left here at this tensor's last committed step, such as a

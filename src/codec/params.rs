@@ -174,8 +174,17 @@ impl Params {
 
     /// Replaces the value of a [`Parameter::number`] that has one.
     pub(crate) fn set_number(&mut self, key: &str, number: f64) {
+        self.set(key, Value::Number(number));
+    }
+
+    /// Replaces the value of a [`Parameter::integer`] that has one.
+    pub(crate) fn set_integer(&mut self, key: &str, integer: i64) {
+        self.set(key, Value::Integer(integer));
+    }
+
+    fn set(&mut self, key: &str, value: Value) {
         for setting in self.0.iter_mut().filter(|setting| setting.key == key) {
-            (setting.value, setting.given) = (Value::Number(number), true);
+            (setting.value, setting.given) = (value, true);
         }
     }
 }

@@ -11,6 +11,8 @@
 pub struct Policy {
     /// Whether a decoded value is, on average over seeds, the input.
     pub unbiased: bool,
+    /// Whether the codec rounds or selects at random, so that runs with no seed given should differ.
+    pub random: bool,
     /// The share of the coding error that feedback carries to the next step, unless the caller chooses.
     pub feedback_decay: f32,
     /// Whether the exchange evens out a matrix's rows and columns first, unless the caller chooses.
@@ -32,6 +34,7 @@ impl Default for Policy {
     fn default() -> Self {
         Self {
             unbiased: false,
+            random: false,
             feedback_decay: 1.0,
             balance: false,
             keeps_finiteness: true,
@@ -48,6 +51,6 @@ impl Policy {
     /// input, and then grows if it is fed back.
     #[must_use]
     pub fn unbiased_if(self, unbiased: bool) -> Self {
-        if unbiased { Self { unbiased, feedback_decay: 0.0, ..self } } else { self }
+        if unbiased { Self { unbiased, random: true, feedback_decay: 0.0, ..self } } else { self }
     }
 }

@@ -1,19 +1,31 @@
 //! Reading messages, which are frames end to end.
 
-use super::plan::{Shard, UNCHANGED};
+use super::plan::{LOSSLESS, Shard, UNCHANGED};
 use crate::error::{Error, Result, ensure};
 use crate::exec::Context;
+use crate::frame::CompressionDescriptor;
 use crate::frame::body::Body;
-use crate::frame::{CompressionDescriptor, sum};
+use crate::frame::decode::Frame;
 
 /// One rank's frame of a shard, with intact checksums.
 pub(super) struct Received<'a> {
-    sender: usize,
+    pub(super) sender: usize,
     header: CompressionDescriptor,
     bytes: &'a [u8],
 }
 
-fn about_sender(sender: usize) -> impl Fn(Error) -> Error {
+/// What a frame holds.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Content {
+    /// Nothing, which stands for zeros.
+    Zeros,
+    /// The tensor's own elements, in its own units.
+    Plain,
+    /// `f32` values, after any balancing.
+    Balanced,
+}
+
+pub(super) fn about_sender(sender: usize) -> impl Fn(Error) -> Error {
     move |error| error.about(format_args!("a frame from rank {sender}"))
 }
 
@@ -22,11 +34,15 @@ pub(super) fn read<'a, 's>(
     sender: usize,
     mut message: &'a [u8],
     shards: impl Iterator<Item = &'s Shard>,
+    has_travelled: bool,
     cx: &mut Context,
 ) -> Result<Vec<Received<'a>>> {
     let next = |shard| {
         let frame = Received { sender, header: CompressionDescriptor::read(message)?, bytes: message };
-        frame.body(shard)?.verify(cx)?;
+        let body = frame.body(shard)?;
+        if has_travelled {
+            body.verify(cx)?;
+        }
         message = &message[frame.header.compressed_len()..];
         Ok(frame)
     };
@@ -36,32 +52,38 @@ pub(super) fn read<'a, 's>(
 }
 
 impl Received<'_> {
-    /// An empty frame stands for zeros.
-    fn is_zeros(&self) -> bool {
-        self.header.layout().is_empty()
+    pub(super) fn content(&self, shard: &Shard) -> Content {
+        match self.header.layout().is_empty() {
+            true => Content::Zeros,
+            false if shard.is_coded_in_f32() && self.header.codec() == shard.compressor.info().name() => {
+                Content::Balanced
+            }
+            false => Content::Plain,
+        }
+    }
+
+    pub(super) fn open<'a>(&'a self, shard: &'a Shard, cx: &Context) -> Result<Frame<'a>> {
+        self.body(shard).and_then(|body| Frame::open(body, cx)).map_err(about_sender(self.sender))
     }
 
     fn body<'a>(&'a self, shard: &'a Shard) -> Result<Body<'a>> {
-        let compressor = if self.is_zeros() { &UNCHANGED } else { &shard.compressor };
         let (layout, codec) = (self.header.layout(), self.header.codec());
+        let (compressor, type_ex) = match self.content(shard) {
+            Content::Zeros => (&*UNCHANGED, layout.type_ex()),
+            _ if codec == shard.compressor.info().name() => (&shard.compressor, shard.frame_type()),
+            _ => (&*LOSSLESS, shard.layout.type_ex()),
+        };
+        let fits = codec == compressor.info().name()
+            && layout.type_ex() == type_ex
+            && (layout.is_empty() || layout.shape() == shard.layout.shape())
+            && self.header.chunks().len == compressor.chain.chunks(layout)?.len;
         ensure!(
-            (self.is_zeros() || *layout == shard.layout) && codec == compressor.info().name(),
+            fits,
             Corrupt,
-            "it holds {layout} under {codec}, not {} under {compressor}",
-            shard.layout
+            "it holds {layout} under {codec}, not {} under {}",
+            shard.layout,
+            shard.compressor
         );
         Body::read(&*compressor.chain.codec, &self.header, self.bytes)
     }
-}
-
-/// Writes the mean of one shard's frames to `out`.
-pub(super) fn mean(frames: &[Received], shard: &Shard, out: &mut [f32], cx: &mut Context) -> Result<()> {
-    let coded: Vec<_> = frames.iter().filter(|frame| !frame.is_zeros()).collect();
-    let bodies = coded.iter().map(|frame| frame.body(shard)).collect::<Result<Vec<_>>>()?;
-    sum::mean(bodies, out, cx).map_err(|(index, error)| about_sender(coded[index].sender)(error))?;
-    if coded.len() < frames.len() {
-        let share = coded.len() as f32 / frames.len() as f32;
-        out.iter_mut().for_each(|value| *value *= share);
-    }
-    Ok(())
 }

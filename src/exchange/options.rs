@@ -48,12 +48,16 @@ pub struct Options {
     pub balance: Option<bool>,
     /// For a codec with a threshold: the share of values toward which each tensor's threshold is steered.
     pub target_density: Option<f64>,
-    /// Under a lossy codec, tensors with fewer elements than this travel unchanged.
+    /// Whether the tensors are gradients, which bear absolute error. If not, those that [do not](crate::model::Spared)
+    /// travel exactly: small vectors, and tensors with no negative value.
+    pub gradients: bool,
+    /// Under a lossy codec, only tensors with fewer elements than this count as small. 0 spares no tensor at all.
     pub exact_below: Option<usize>,
     /// The route of all-reduce.
     pub route: Route,
     /// The rank that owns each tensor. This cuts no tensor into shards, and implies [`Route::Scatter`].
     pub owners: Option<Vec<usize>>,
     /// The seed of codecs that draw random numbers. Each step, rank and shard gets its own stream.
+    /// Without one, each reducer draws a fresh seed, which is saved with its state.
     pub seed: Option<u64>,
 }

@@ -1,4 +1,4 @@
-//! Cuts tensors into shards and picks their route, by bytes.
+//! Cuts tensors into shards, gives those their codecs and owners, and picks the route, by bytes.
 //!
 //! The plan depends on the tensors and never on DDP's buckets, so a resumed run makes the same one.
 
@@ -6,10 +6,11 @@ use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use super::Route;
+use super::budget::Budget;
+use super::{Options, Route};
 use crate::compressor::Compressor;
 use crate::element::TypeEx;
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::registry::Registry;
 use crate::tensor::{Layout, TensorView};
 
@@ -18,8 +19,14 @@ const SECOND_HOP_BYTES: usize = 16 << 10;
 /// A cut that costs more than this in headers, repeated low-rank factors or imbalance is not made.
 const CUT_ALLOWANCE: f64 = 1.08;
 
-pub(super) static UNCHANGED: LazyLock<Compressor> =
-    LazyLock::new(|| Registry::new().compressor("NOOP").expect("it is built in"));
+fn built_in(descriptor: &str) -> Compressor {
+    Registry::new().compressor(descriptor).expect("it is built in")
+}
+
+/// For small tensors, on which coding gains nothing.
+pub(super) static UNCHANGED: LazyLock<Compressor> = LazyLock::new(|| built_in("NOOP"));
+/// For a shard whose values a lossy codec must spare.
+pub(super) static LOSSLESS: LazyLock<Compressor> = LazyLock::new(|| built_in("EXACT"));
 
 /// What a rank sends in place of a shard that is all zeros.
 pub(super) fn nothing() -> TensorView<'static> {
@@ -29,27 +36,54 @@ pub(super) fn nothing() -> TensorView<'static> {
 /// A run of one tensor's elements that travels as one frame.
 #[derive(Clone)]
 pub(super) struct Shard {
+    pub(super) tensor: usize,
     /// Its first element's place in the tensor.
     pub(super) start: usize,
-    /// As it travels: in `f32` under a lossy codec, else in the tensor's own type.
+    /// In the tensor's own type.
     pub(super) layout: Layout,
     pub(super) compressor: Compressor,
-    /// The longest that its frame can be.
+    /// The longest that its frame under that codec can be.
     pub(super) bound: usize,
     /// The rank that averages it; under [`Route::Gather`] all do.
     pub(super) owner: Option<usize>,
 }
 
 impl Shard {
-    pub(super) fn whole(layout: &Layout, compressor: &Compressor) -> Result<Self> {
-        let type_ex = if compressor.is_lossy() { TypeEx::Float } else { layout.type_ex() };
-        Self::new(0, Layout::new(type_ex, layout.shape())?, compressor)
+    fn new(tensor: usize, start: usize, layout: Layout, compressor: Option<&Compressor>) -> Result<Self> {
+        let mut shard = Self { tensor, start, layout, compressor: UNCHANGED.clone(), bound: 0, owner: None };
+        shard.set_compressor(compressor)?;
+        Ok(shard)
     }
 
-    fn new(start: usize, layout: Layout, compressor: &Compressor) -> Result<Self> {
-        let bound =
-            compressor.max_compressed_len(&layout)?.max(UNCHANGED.max_compressed_len(nothing().layout())?);
-        Ok(Self { start, layout, compressor: compressor.clone(), bound, owner: None })
+    fn set_compressor(&mut self, compressor: Option<&Compressor>) -> Result<()> {
+        self.compressor = compressor.unwrap_or(&UNCHANGED).clone();
+        let bound = self.compressor.max_compressed_len(&Layout::new(self.frame_type(), self.layout.shape())?);
+        self.bound =
+            bound.map_err(|error| error.about(format_args!("tensor {}, {}", self.tensor, self.layout)))?;
+        Ok(())
+    }
+
+    /// Whether it is coded in `f32`, where it can be balanced and carry a residual. A bound on the error of
+    /// doubles holds only if the codec gets them as they are.
+    pub(super) fn is_coded_in_f32(&self) -> bool {
+        self.compressor.is_lossy()
+            && !(self.layout.type_ex() == TypeEx::Double && self.compressor.policy().bounds_error)
+    }
+
+    pub(super) fn frame_type(&self) -> TypeEx {
+        if self.is_coded_in_f32() { TypeEx::Float } else { self.layout.type_ex() }
+    }
+
+    /// Its elements' places in the tensor.
+    pub(super) fn range(&self) -> Range<usize> {
+        self.start..self.start + self.layout.len()
+    }
+
+    /// The longest that any frame of it can be.
+    pub(super) fn capacity(&self) -> Result<usize> {
+        let others =
+            LOSSLESS.max_compressed_len(&self.layout)?.max(UNCHANGED.max_compressed_len(nothing().layout())?);
+        Ok(self.bound.max(others))
     }
 
     /// A shard for each rank if that is cheap: of whole rows, so that the codec still sees a matrix, or flat.
@@ -71,7 +105,12 @@ impl Shard {
             .map(|rank| {
                 let shape_of_part = [&[first_row(rank + 1) - first_row(rank)], &shape[1..]].concat();
                 let layout = Layout::new(self.layout.type_ex(), &shape_of_part)?;
-                Self::new(first_row(rank) * (self.layout.len() / shape[0]), layout, &self.compressor)
+                Self::new(
+                    self.tensor,
+                    first_row(rank) * (self.layout.len() / shape[0]),
+                    layout,
+                    Some(&self.compressor),
+                )
             })
             .collect()
     }
@@ -85,38 +124,56 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    /// `wholes` has one shard for each tensor.
-    pub(super) fn new(wholes: Vec<Shard>, ranks: usize, route: Route) -> Self {
-        let mut scatter = Self::of(Route::Scatter, wholes.iter().map(|whole| whole.cut(ranks)));
-        let busiest_share = scatter.assign_owners(ranks);
-        let gather = Self::of(Route::Gather, wholes.into_iter().map(|whole| vec![whole]));
-
-        let gather_bytes = (ranks - 1) * gather.bound();
-        let scatter_bytes = scatter.bound() - busiest_share + (ranks - 1) * busiest_share;
-        let cheaper =
-            if scatter_bytes + SECOND_HOP_BYTES < gather_bytes { Route::Scatter } else { Route::Gather };
-        // Between two ranks both routes send one frame, whatever the rounding of the bounds says.
-        let automatic = if ranks > 2 { cheaper } else { Route::Gather };
-        if route == Route::Scatter || route == Route::Auto && automatic == Route::Scatter {
-            scatter
-        } else {
-            gather
+    pub(super) fn new(
+        compressor: &Compressor,
+        layouts: &[Layout],
+        ranks: usize,
+        options: &Options,
+    ) -> Result<Self> {
+        let whole =
+            |(tensor, layout): (usize, &Layout)| Ok(vec![Shard::new(tensor, 0, layout.clone(), None)?]);
+        let mut gather =
+            Self::of(Route::Gather, layouts.iter().enumerate().map(whole).collect::<Result<_>>()?);
+        let budget = Budget::new(compressor, layouts, options);
+        gather.fit(&budget)?;
+        if let Some(owners) = &options.owners {
+            let fits = owners.len() == layouts.len() && owners.iter().all(|&owner| owner < ranks);
+            ensure!(fits, InvalidInput, "each of {} tensors needs an owner below {ranks}", layouts.len());
+            gather.shards.iter_mut().zip(owners).for_each(|(shard, &owner)| shard.owner = Some(owner));
+            return Ok(Self { route: Route::Scatter, ..gather });
         }
+        // Between two ranks both routes send one frame, whatever the rounding of the bounds says.
+        if options.route == Route::Gather || options.route == Route::Auto && ranks <= 2 {
+            return Ok(gather);
+        }
+        let mut scatter =
+            Self::of(Route::Scatter, gather.shards.iter().map(|whole| whole.cut(ranks)).collect());
+        scatter.fit(&budget)?;
+        let busiest_share = scatter.assign_owners(ranks);
+        let scatter_bytes = scatter.bound() - busiest_share + (ranks - 1) * busiest_share;
+        let pays = scatter_bytes + SECOND_HOP_BYTES < (ranks - 1) * gather.bound();
+        Ok(if options.route == Route::Scatter || pays { scatter } else { gather })
     }
 
-    /// Each tensor whole, with the owner that the caller chose.
-    pub(super) fn with_owners(wholes: Vec<Shard>, owners: &[usize]) -> Self {
-        let owned = |(whole, &owner)| vec![Shard { owner: Some(owner), ..whole }];
-        Self::of(Route::Scatter, wholes.into_iter().zip(owners).map(owned))
-    }
-
-    fn of(route: Route, tensors: impl Iterator<Item = Vec<Shard>>) -> Self {
+    fn of(route: Route, tensors: Vec<Vec<Shard>>) -> Self {
         let mut plan = Self { route, shards: vec![], of_tensor: vec![] };
         for shards in tensors {
             plan.of_tensor.push(plan.shards.len()..plan.shards.len() + shards.len());
             plan.shards.extend(shards);
         }
         plan
+    }
+
+    /// Gives the shards codecs whose frames, headers and all, keep to the budget.
+    fn fit(&mut self, budget: &Budget) -> Result<()> {
+        let mut apply = |compressors: &[Option<Compressor>]| {
+            self.shards
+                .iter_mut()
+                .try_for_each(|shard| shard.set_compressor(compressors[shard.tensor].as_ref()))?;
+            Ok(self.bound())
+        };
+        let compressors = budget.fit(&mut apply)?;
+        apply(&compressors).map(drop)
     }
 
     fn bound(&self) -> usize {
@@ -138,5 +195,16 @@ impl Plan {
             }
         }
         loads.into_iter().max().unwrap_or(0)
+    }
+
+    /// A hash of all that was decided, for ranks to compare.
+    pub(super) fn digest(&self) -> u64 {
+        let describe = |Shard { tensor, start, layout, compressor, bound, owner }: &Shard| {
+            format!(
+                "{tensor} {start} {layout} {compressor} {} {bound} {owner:?};",
+                compressor.info().payload_version()
+            )
+        };
+        twox_hash::XxHash3_64::oneshot(self.shards.iter().map(describe).collect::<String>().as_bytes())
     }
 }

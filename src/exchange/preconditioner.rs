@@ -1,17 +1,18 @@
 //! Evens out a matrix's rows and columns before it is coded.
 //!
-//! Adam divides each coordinate by its own magnitude, so a small row needs as many bits as a large one,
-//! while a codec spends them on the large. The magnitudes come from past averaged gradients, which every
-//! rank has bit for bit, so they cost no bytes. Replicas stay identical on different CPUs because each
-//! sum here has a fixed order and every operation is exactly rounded.
+//! Adam divides each coordinate by its own magnitude, so a small row needs bits too, while a codec spends
+//! them on the large. The magnitudes come from past decoded values, which sender and receivers all have bit
+//! for bit, so they cost no bytes. They stay identical on different CPUs because each sum has a fixed
+//! order and every operation is exactly rounded.
 
+use crate::error::{Result, ensure};
+use crate::simd::update::balanced::{Scales, SquareSums};
 use crate::tensor::Layout;
 
 /// The weight of the newest step in the running means.
-const RATE: f32 = 0.05;
+const NEWEST_WEIGHT: f32 = 0.05;
 /// The least power, which bounds how far a row or column that has been zero is amplified.
-const FLOOR: f32 = 1e-3;
-const LANES: usize = 8;
+const LEAST_POWER: f32 = 1e-3;
 
 #[derive(Clone)]
 pub(super) struct Preconditioner {
@@ -21,6 +22,34 @@ pub(super) struct Preconditioner {
     /// This step's sums of squares in the same order, until the step is known to count.
     staged: Vec<f32>,
     scales: Vec<f32>,
+    inverses: Vec<f32>,
+}
+
+/// The sums of squares of one run of decoded values.
+pub(super) struct RunSums {
+    /// The run's first element and its length.
+    start: usize,
+    len: usize,
+    rows: Vec<f32>,
+    columns: Vec<f32>,
+}
+
+impl RunSums {
+    /// Zeros, for `len` elements under `scales`.
+    pub(super) fn new(scales: Scales, len: usize) -> Self {
+        let width = scales.columns.len();
+        let rows = (scales.start % width + len).div_ceil(width);
+        Self { start: scales.start, len, rows: vec![0.0; rows], columns: vec![0.0; width.min(len)] }
+    }
+
+    pub(super) fn room(&mut self) -> SquareSums<'_> {
+        SquareSums { rows: &mut self.rows, columns: &mut self.columns }
+    }
+
+    /// If so, every value was finite too.
+    pub(super) fn are_finite(&self) -> bool {
+        self.rows.iter().all(|sum| sum.is_finite())
+    }
 }
 
 impl Preconditioner {
@@ -28,39 +57,50 @@ impl Preconditioner {
     pub(super) fn new(layout: &Layout) -> Option<Self> {
         let rows = *layout.shape().first()?;
         let columns = layout.len().checked_div(rows)?;
-        let ones = vec![1.0; rows + columns];
-        (rows > 1 && columns > 1).then(|| Self { rows, powers: ones.clone(), staged: vec![], scales: ones })
+        (rows > 1 && columns > 1).then(|| {
+            let ones = vec![1.0; rows + columns];
+            Self { rows, powers: ones.clone(), staged: vec![], scales: ones.clone(), inverses: ones }
+        })
     }
 
-    pub(super) fn divide(&self, values: &mut [f32]) {
-        let inverses: Vec<f32> = self.scales.iter().map(|scale| scale.recip()).collect();
-        let (rows, columns) = inverses.split_at(self.rows);
-        for (line, row) in values.chunks_exact_mut(columns.len()).zip(rows) {
-            scale_line(line, *row, columns);
-        }
+    /// What takes values to the codec, from element `start` on.
+    pub(super) fn forward(&self, start: usize) -> Scales<'_> {
+        let (rows, columns) = self.inverses.split_at(self.rows);
+        Scales { rows, columns, start }
     }
 
-    /// Undoes [`divide`](Self::divide), and notes the magnitudes of the result.
-    pub(super) fn multiply(&mut self, values: &mut [f32]) {
+    /// What brings them back.
+    pub(super) fn backward(&self, start: usize) -> Scales<'_> {
         let (rows, columns) = self.scales.split_at(self.rows);
-        self.staged.clear();
-        self.staged.resize(self.scales.len(), 0.0);
-        let (row_sums, column_sums) = self.staged.split_at_mut(self.rows);
-        for ((line, row), row_sum) in values.chunks_exact_mut(columns.len()).zip(rows).zip(row_sums) {
-            scale_line(line, *row, columns);
-            column_sums.iter_mut().zip(&*line).for_each(|(sum, value)| *sum += value * value);
-            *row_sum = sum_of_squares(line);
-        }
+        Scales { rows, columns, start }
+    }
+
+    /// Adds a run's sums to this step's.
+    pub(super) fn note(&mut self, sums: &RunSums) {
+        self.staged.resize(self.powers.len(), 0.0);
+        let (rows, columns) = self.staged.split_at_mut(self.rows);
+        let add = |totals: &mut [f32], sums: &[f32]| {
+            totals.iter_mut().zip(sums).for_each(|(total, sum)| *total += sum)
+        };
+        add(&mut rows[sums.start / columns.len()..], &sums.rows);
+        // A run that is shorter than a row has its sums in its own order, which may pass the row's end.
+        let first = if sums.len < columns.len() { sums.start % columns.len() } else { 0 };
+        let (before_end, wrapped) = sums.columns.split_at(sums.columns.len().min(columns.len() - first));
+        add(&mut columns[first..], before_end);
+        add(columns, wrapped);
     }
 
     pub(super) fn end_step(&mut self, counts: bool) {
         let total: f32 = self.staged.iter().take(self.rows).sum();
         // Shares of the total do not depend on the loss scale. A total of zero or infinity says nothing.
         if counts && total.is_normal() {
-            let columns = self.powers.len() - self.rows;
-            for (index, (power, sum)) in self.powers.iter_mut().zip(&self.staged).enumerate() {
-                let lines = if index < self.rows { self.rows } else { columns };
-                *power = (*power + RATE * (sum / total * lines as f32 - *power)).max(FLOOR);
+            let (rows, columns) = self.powers.split_at_mut(self.rows);
+            let (row_sums, column_sums) = self.staged.split_at(self.rows);
+            for (powers, sums) in [(rows, row_sums), (columns, column_sums)] {
+                let lines = powers.len() as f32;
+                for (power, sum) in powers.iter_mut().zip(sums) {
+                    *power = (*power + NEWEST_WEIGHT * (sum / total * lines - *power)).max(LEAST_POWER);
+                }
             }
             self.derive_scales();
         }
@@ -71,25 +111,24 @@ impl Preconditioner {
         &self.powers
     }
 
-    pub(super) fn take_powers(&mut self, saved: &mut impl Iterator<Item = f32>) {
-        self.powers.iter_mut().zip(saved).for_each(|(power, saved)| *power = saved);
+    pub(super) fn set_powers(&mut self, powers: &[f32]) -> Result<()> {
+        let valid = powers.len() == self.powers.len()
+            && powers.iter().all(|power| (LEAST_POWER..=f32::MAX).contains(power));
+        ensure!(valid, Corrupt, "its row and column magnitudes do not suit their matrix");
+        self.powers.copy_from_slice(powers);
+        self.derive_scales();
+        Ok(())
+    }
+
+    pub(super) fn reset(&mut self) {
+        self.powers.fill(1.0);
         self.derive_scales();
     }
 
+    /// The root of each magnitude. An error in a row harms the loss by the row's curvature, which grows with
+    /// its magnitude, over that magnitude squared, by which Adam divides: so it goes only half way to even.
     fn derive_scales(&mut self) {
-        self.scales.iter_mut().zip(&self.powers).for_each(|(scale, power)| *scale = power.sqrt());
+        self.scales.iter_mut().zip(&self.powers).for_each(|(scale, power)| *scale = power.sqrt().sqrt());
+        self.inverses.iter_mut().zip(&self.scales).for_each(|(inverse, scale)| *inverse = scale.recip());
     }
-}
-
-fn scale_line(line: &mut [f32], row: f32, columns: &[f32]) {
-    line.iter_mut().zip(columns).for_each(|(value, column)| *value *= row * column);
-}
-
-fn sum_of_squares(line: &[f32]) -> f32 {
-    let (groups, rest) = line.as_chunks::<LANES>();
-    let mut sums = [0.0; LANES];
-    for group in groups {
-        sums.iter_mut().zip(group).for_each(|(sum, value)| *sum += value * value);
-    }
-    sums.iter().sum::<f32>() + rest.iter().map(|value| value * value).sum::<f32>()
 }

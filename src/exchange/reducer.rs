@@ -2,20 +2,20 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::time::Instant;
 
-use super::hop::HopFeedback;
-use super::message::{self, Received};
-use super::plan::{Plan, Shard, UNCHANGED};
-use super::preconditioner::Preconditioner;
-use super::schedule::{self, Hop, Round, Slot};
-use super::{Options, Route, Transport};
+use super::collective::Collective;
+use super::plan::Plan;
+use super::side::{Call, Hop, Memory, Side};
+use super::state::{Saved, StateV1};
+use super::transport::Metered;
+use super::{Options, Route, Transport, agreement};
 use crate::compressor::Compressor;
 use crate::element::TypeEx;
-use crate::error::{Error, Result, ensure, error};
-use crate::exec::{Buffer, Context, Seed, grown};
-use crate::feedback::{ErrorFeedback, FeedbackOptions};
-use crate::model::bit_allocation;
-use crate::simd::convert::Conversion;
+use crate::error::{Result, ensure, error};
+use crate::exec::{Context, Seed, lock};
+use crate::feedback::{FeedbackOptions, StepStats};
+use crate::simd::{Store, with_standard_floats};
 use crate::tensor::Layout;
 
 const GRADIENT_TYPES: [TypeEx; 4] = [TypeEx::Float16, TypeEx::Bfloat16, TypeEx::Float, TypeEx::Double];
@@ -30,12 +30,16 @@ pub struct Stats {
     pub skipped_steps: u64,
     /// The size of all tensors that were passed in.
     pub gradient_bytes: u64,
-    /// The size of all messages that went to other ranks.
+    /// The size of all frames that went to other ranks.
     pub sent_bytes: u64,
     /// Under error feedback, the last step's share of values that were sent as other than zero.
     pub density: f64,
     /// The L2 norm of the carried error.
     pub residual_norm: f64,
+    /// The time spent encoding and decoding.
+    pub coding_seconds: f64,
+    /// The time spent in the transport, waiting for the link or for other ranks.
+    pub waiting_seconds: f64,
 }
 
 /// Averages a fixed set of tensors over the ranks, step after step, and carries the coding error forward.
@@ -44,28 +48,16 @@ pub struct Stats {
 /// A call takes each tensor's number and its packed elements. All ranks make the same calls in the same order.
 pub struct Reducer {
     settings: String,
-    layouts: Vec<Layout>,
-    pub(super) rank: usize,
-    ranks: usize,
-    pub(super) plan: Plan,
-    pub(super) feedback: Option<FeedbackOptions>,
-    pub(super) coder: Coder,
-    pub(super) loss_scale: Option<f32>,
+    side: Side,
+    memory: Memory,
+    stats: Stats,
+    has_overflow: bool,
+    /// Whether the ranks have compared their preconditioners since those were made or restored.
+    is_aligned: bool,
+    /// Whether the caller gave the seed, which a restored state then does not replace.
+    has_given_seed: bool,
+    spare_messages: Vec<Vec<u8>>,
 }
-
-/// What changes from step to step.
-pub(super) struct Coder {
-    /// One for each [`Hop`].
-    pub(super) hops: [HopFeedback; 2],
-    /// One for each shard.
-    pub(super) preconditioners: Vec<Option<Preconditioner>>,
-    pub(super) stats: Stats,
-    seed: Seed,
-    step_is_finite: bool,
-}
-
-#[derive(Default)]
-struct Floats(Buffer<u8>);
 
 impl Reducer {
     /// The reducer of `rank`, one of `ranks`, for tensors with these layouts.
@@ -77,61 +69,70 @@ impl Reducer {
         options: &Options,
     ) -> Result<Self> {
         ensure!(rank < ranks, InvalidInput, "there is no rank {rank} among {ranks}");
-        let (policy, exact_below) = (compressor.policy(), options.exact_below.unwrap_or(1024));
-        let (decay, balance) =
-            (options.decay.unwrap_or(policy.feedback_decay), options.balance.unwrap_or(policy.balance));
+        if let Some((number, layout)) =
+            layouts.iter().enumerate().find(|(_, layout)| !GRADIENT_TYPES.contains(&layout.type_ex()))
+        {
+            return Err(error!(
+                InvalidInput,
+                "tensor {number}, {layout}: only floats of 16 bits or more can be averaged"
+            ));
+        }
+        let (policy, plan) =
+            (compressor.policy(), with_standard_floats(|| Plan::new(compressor, &layouts, ranks, options))?);
+        // A bound on the error holds for the values that the codec gets, so by default those are the caller's.
+        let balance = options.balance.unwrap_or(policy.balance && !policy.bounds_error);
+        let decay = options.decay.unwrap_or(if policy.bounds_error {
+            0.0
+        } else if policy.bits_key.is_some() && !policy.unbiased {
+            1.0
+        } else {
+            policy.feedback_decay
+        });
         let feedback = FeedbackOptions::default().decay(decay);
         let feedback =
             options.target_density.map_or(Ok(feedback), |density| feedback.target_density(density))?;
-        // Checks the options even if no tensor turns out to need feedback.
-        ErrorFeedback::new(compressor.clone(), feedback)?;
-        let feedback = (decay > 0.0 || options.target_density.is_some()).then_some(feedback);
-
-        let is_exact = |layout: &Layout| compressor.is_lossy() && layout.len() < exact_below;
-        let lengths: Vec<_> =
-            layouts.iter().map(|layout| if is_exact(layout) { 0 } else { layout.len() }).collect();
-        let compressors =
-            bit_allocation::allocate(compressor, &lengths, compressor.bit_budget().unwrap_or_default());
-        let whole = |(number, layout): (usize, &Layout)| {
-            let about = |error: Error| error.about(format_args!("tensor {number}, {layout}"));
-            if !GRADIENT_TYPES.contains(&layout.type_ex()) {
-                return Err(about(error!(InvalidInput, "only floats of 16 bits or more can be averaged")));
-            }
-            Shard::whole(layout, if is_exact(layout) { &UNCHANGED } else { &compressors[number] })
-                .map_err(about)
-        };
-        let wholes = layouts.iter().enumerate().map(whole).collect::<Result<_>>()?;
-        let plan = match &options.owners {
-            Some(owners) => {
-                let fits = owners.len() == layouts.len() && owners.iter().all(|&owner| owner < ranks);
-                ensure!(fits, InvalidInput, "each of {} tensors needs an owner below {ranks}", layouts.len());
-                Plan::with_owners(wholes, owners)
-            }
-            None => Plan::new(wholes, ranks, options.route),
-        };
-        let preconditioner = |shard: &Shard| {
-            Preconditioner::new(&shard.layout).filter(|_| balance && shard.compressor.is_lossy())
-        };
-        let seed = options.seed.unwrap_or(0);
-        let steering =
-            options.target_density.map(|target| format!(", target_density={target}")).unwrap_or_default();
-        let owners =
-            options.owners.as_ref().map(|owners| format!(", owned by {owners:?}")).unwrap_or_default();
+        let feedback = feedback.settled(compressor)?;
+        let Options { target_density, exact_below, gradients, seed, .. } = options;
+        let given = [
+            ("target_density", target_density.map(|it| it.to_string())),
+            ("exact_below", exact_below.map(|it| it.to_string())),
+            ("seed", seed.map(|it| it.to_string())),
+        ];
+        let given: String =
+            given.into_iter().filter_map(|(name, value)| Some(format!(", {name}={}", value?))).collect();
         let settings = format!(
-            "{compressor} (decay={decay}, balance={balance}{steering}, exact_below={exact_below}, exchange={}, \
-             seed={seed}) on {ranks} ranks for {} tensors: {}{owners}",
+            "{compressor} (decay={decay}, balance={balance}{given}, gradients={gradients}, exchange={}; gradpack {}, plan {:016x}) \
+             on {ranks} ranks for {}",
             plan.route,
-            layouts.len(),
-            layouts.iter().map(Layout::to_string).collect::<Vec<_>>().join(", ")
+            env!("CARGO_PKG_VERSION"),
+            plan.digest(),
+            super::state::describe(&layouts),
         );
-        let coder = Coder {
-            hops: [HopFeedback::new(feedback, &plan)?, HopFeedback::new(feedback, &plan)?],
-            preconditioners: plan.shards.iter().map(preconditioner).collect(),
-            stats: Stats::default(),
-            seed: Seed::new(seed),
-            step_is_finite: true,
+        let spares_by_sign = !gradients && *exact_below != Some(0);
+        let side = Side {
+            rank,
+            ranks,
+            layouts,
+            plan,
+            feedback,
+            balance,
+            spares_by_sign,
+            has_given_owners: options.owners.is_some(),
         };
-        Ok(Self { settings, layouts, rank, ranks, plan, feedback, coder, loss_scale: None })
+        // Other codecs draw only to break ties, and two runs under them should be equal.
+        let memory =
+            Memory::new(&side, seed.unwrap_or_else(|| if policy.random { Seed::fresh_run() } else { 0 }));
+        let (stats, has_given_seed) = (Stats::default(), seed.is_some());
+        Ok(Self {
+            settings,
+            side,
+            memory,
+            stats,
+            has_overflow: false,
+            is_aligned: false,
+            has_given_seed,
+            spare_messages: Vec::new(),
+        })
     }
 
     /// All that the ranks must have in common. Compare it across them before the first step.
@@ -141,19 +142,20 @@ impl Reducer {
 
     /// The tensors, by number.
     pub fn layouts(&self) -> &[Layout] {
-        &self.layouts
+        &self.side.layouts
     }
 
     /// The route of [`all_reduce`](Self::all_reduce), which is never [`Route::Auto`].
     pub fn route(&self) -> Route {
-        self.plan.route
+        self.side.plan.route
     }
 
     /// The elements of a tensor that this rank averages.
     pub fn owned(&self, tensor: usize) -> impl Iterator<Item = Range<usize>> {
-        let shards = &self.plan.shards[self.plan.of_tensor.get(tensor).cloned().unwrap_or_default()];
-        let owned = shards.iter().filter(|shard| shard.owner.is_none_or(|owner| owner == self.rank));
-        owned.map(|shard| shard.start..shard.start + shard.layout.len())
+        let shards =
+            &self.side.plan.shards[self.side.plan.of_tensor.get(tensor).cloned().unwrap_or_default()];
+        let owned = shards.iter().filter(|shard| shard.owner.is_none_or(|owner| owner == self.side.rank));
+        owned.map(|shard| shard.range())
     }
 
     /// Replaces each tensor by its mean over the ranks, bit-identical on all of them.
@@ -167,7 +169,7 @@ impl Reducer {
     ) -> Result<()> {
         let hops: &[Hop] =
             if self.route() == Route::Gather { &[Hop::Reduce] } else { &[Hop::Reduce, Hop::Broadcast] };
-        self.run(hops, true, tensors, transport, cx)
+        self.run(hops, tensors, transport, cx)
     }
 
     /// Replaces the elements that this rank [owns](Self::owned) by their mean over the ranks.
@@ -177,7 +179,7 @@ impl Reducer {
         transport: &mut impl Transport,
         cx: &mut Context,
     ) -> Result<()> {
-        self.run(&[Hop::Reduce], self.route() == Route::Gather, tensors, transport, cx)
+        self.run(&[Hop::Reduce], tensors, transport, cx)
     }
 
     /// Replaces all elements by their owner's, as they decode, so bit-identical on all ranks.
@@ -187,207 +189,157 @@ impl Reducer {
         transport: &mut impl Transport,
         cx: &mut Context,
     ) -> Result<()> {
-        self.run(&[Hop::Broadcast], true, tensors, transport, cx)
+        ensure!(
+            self.route() == Route::Scatter,
+            InvalidInput,
+            "all-gather needs owners; give some, or the scatter route"
+        );
+        self.run(&[Hop::Broadcast], tensors, transport, cx)
     }
 
-    /// Brings the carried error to the units of the gradients that follow.
-    pub fn set_loss_scale(&mut self, scale: f32) -> Result<()> {
+    /// Says that the gradients which follow are multiplied by `scale`. The carried error and any threshold follow.
+    pub fn set_loss_scale(&mut self, scale: f32) {
         // A scaler that has collapsed to zero or overflowed gives no units to convert to.
-        if let Some(old) = scale.is_normal().then(|| self.loss_scale.replace(scale)).flatten()
-            && old != scale
-        {
-            self.coder.feedbacks_mut().try_for_each(|feedback| feedback.rescale(scale / old))?;
+        if !(scale.is_normal() && scale > 0.0) {
+            return;
         }
-        Ok(())
+        let memory = &mut self.memory;
+        memory.clock.unit = scale.into();
+        if let Some(old) = memory.loss_scale.replace(scale).filter(|&old| old != scale) {
+            let clock = memory.clock;
+            with_standard_floats(|| {
+                memory
+                    .shards_mut()
+                    .for_each(|shard| shard.tracker.rescale((scale / old).min(f32::MAX), clock))
+            });
+        }
     }
 
     /// Notes an overflow that this rank's reducer did not see. Every rank must do likewise.
     pub fn void_step(&mut self) {
-        self.coder.step_is_finite = false;
+        self.has_overflow = true;
     }
 
     /// Keeps the step's changes of state if every mean was finite, and says whether it did.
     pub fn end_step(&mut self) -> bool {
-        let counts = std::mem::replace(&mut self.coder.step_is_finite, true);
-        for feedback in self.coder.feedbacks_mut() {
-            if counts { _ = feedback.commit() } else { feedback.abandon() }
-        }
-        self.coder
-            .preconditioners
-            .iter_mut()
-            .flatten()
-            .for_each(|preconditioner| preconditioner.end_step(counts));
-        let Stats { steps, skipped_steps, .. } = &mut self.coder.stats;
-        *if counts { steps } else { skipped_steps } += 1;
+        let (counts, memory) = (!std::mem::take(&mut self.has_overflow), &mut self.memory);
+        let (clock, mut sent) = (memory.clock, Vec::new());
+        with_standard_floats(|| {
+            for shard in memory.shards_mut() {
+                shard.tracker.end_step(counts, clock);
+                sent.extend(shard.tracker.stats.take());
+                shard.paired.values_mut().for_each(|preconditioner| preconditioner.end_step(counts));
+            }
+            memory.shared.iter_mut().flatten().for_each(|preconditioner| preconditioner.end_step(counts));
+        });
+        self.stats.density = sent.into_iter().sum::<StepStats>().density();
+        self.stats.skipped_steps += u64::from(!counts);
+        memory.clock.steps = clock.steps.wrapping_add(counts.into());
+        memory.clock.overflows += u64::from(!counts && memory.loss_scale.is_none());
         counts
     }
 
     /// This rank's figures.
     pub fn stats(&self) -> Stats {
-        let [first, second] = self.coder.hops.each_ref().map(HopFeedback::stats);
+        let squares = self
+            .memory
+            .shards
+            .iter()
+            .filter_map(|shard| Some(lock(shard).tracker.committed.as_ref()?.squares));
         Stats {
-            density: first.density(),
-            residual_norm: first.residual_norm().hypot(second.residual_norm()),
-            ..self.coder.stats
+            steps: self.memory.clock.steps,
+            residual_norm: squares.fold(0.0, |sum, next| sum + next).sqrt(),
+            ..self.stats
         }
     }
 
-    /// Takes the tensors through `hops`. Only a result that all ranks get can be `balanced`.
+    /// This rank's state, between steps. On the same rank and under the same settings, a restored run continues bit for bit.
+    pub fn save(&self) -> Vec<u8> {
+        super::state::write(&self.side, &self.memory)
+    }
+
+    /// Continues from a [saved](Self::save) state of the same model. Of a state from another rank, rank count or codec,
+    /// it keeps what still applies and starts the rest afresh. An error changes nothing.
+    ///
+    /// If one rank restores a state after its first call, all must, before the same call.
+    pub fn restore(&mut self, saved: &[u8]) -> Result<()> {
+        with_standard_floats(|| self.adopt(Saved::read(saved, &self.side)?))
+    }
+
+    /// As [`restore`](Self::restore), for the parts of a version 1 state.
+    pub fn restore_v1(&mut self, state: &StateV1) -> Result<()> {
+        with_standard_floats(|| self.adopt(state.migrate(&self.side)?))
+    }
+
+    fn adopt(&mut self, saved: Saved) -> Result<()> {
+        let run = saved
+            .run
+            .filter(|_| !self.has_given_seed && saved.rank == self.side.rank)
+            .unwrap_or(self.memory.run);
+        self.memory = saved.into_memory(&self.side, run)?;
+        (self.has_overflow, self.is_aligned) = (false, false);
+        Ok(())
+    }
+
     fn run(
         &mut self,
         hops: &[Hop],
-        balanced: bool,
         tensors: &mut [(usize, &mut [u8])],
         transport: &mut impl Transport,
         cx: &mut Context,
     ) -> Result<()> {
         let mut seen = BTreeSet::new();
         for (number, bytes) in &*tensors {
-            let layout = self.layouts.get(*number).filter(|_| seen.insert(*number));
+            let layout = self.side.layouts.get(*number).filter(|_| seen.insert(*number));
             let layout =
                 layout.ok_or_else(|| error!(InvalidInput, "tensor {number} is unknown or given twice"))?;
             layout
                 .check_byte_len(bytes.len())
                 .map_err(|error| error.about(format_args!("tensor {number}")))?;
         }
-        let Self { plan, coder, layouts, rank, ranks, .. } = self;
-        coder.stats.gradient_bytes += tensors.iter().map(|(_, bytes)| bytes.len() as u64).sum::<u64>();
-        let slots = schedule::rounds(plan, &tensors.iter().map(|(number, _)| *number).collect::<Vec<_>>());
-        let round = |hop, index: usize| Round { plan, slots: &slots[index], hop, rank: *rank, ranks: *ranks };
-        let place = |slot: Slot| {
-            let (shard, type_ex) = (&plan.shards[slot.shard], layouts[slot.tensor].type_ex());
-            (
-                shard,
-                type_ex,
-                shard.start * type_ex.width()..(shard.start + shard.layout.len()) * type_ex.width(),
-            )
-        };
-        let (first, last, seed) = (hops[0], hops[hops.len() - 1], cx.seed());
-        let result = cx.call(|cx| {
-            let mut own = Vec::new();
-            for index in 0..slots.len() {
-                let (kept, sent) = round(first, index).start(transport, |slot, out| {
-                    let (shard, type_ex, range) = place(slot);
-                    cx.set_seed(coder.seed(first as usize * *ranks + *rank, slot));
-                    coder.encode(
-                        first,
-                        balanced,
-                        (slot, shard),
-                        (&tensors[slot.argument].1[range], type_ex),
-                        out,
-                        cx,
-                    )
-                })?;
-                own.push(kept);
-                coder.stats.sent_bytes += sent as u64;
-            }
-            for (index, own) in own.iter_mut().enumerate().filter(|_| first != last) {
-                let received = transport.finish()?;
-                let mut shares = round(first, index).read(own, &received, cx)?.into_iter();
-                let (kept, sent) = round(last, index).start(transport, |slot, out| {
-                    let (_, frames) = shares.next().expect("an owner has received each of its shards");
-                    cx.set_seed(coder.seed(*ranks + *rank, slot));
-                    coder.encode_mean((slot, place(slot).0), &frames, out, cx)
-                })?;
-                drop(shares);
-                *own = kept;
-                coder.stats.sent_bytes += sent as u64;
-            }
-            let received = own.iter().map(|_| transport.finish()).collect::<Result<Vec<_>>>()?;
-            let rounds =
-                (0..slots.len()).map(|index| round(last, index).read(&own[index], &received[index], cx));
-            for (slot, frames) in rounds.collect::<Result<Vec<_>>>()?.into_iter().flatten() {
-                let (shard, type_ex, range) = place(slot);
-                coder.decode(
-                    balanced,
-                    (slot, shard),
-                    &frames,
-                    (&mut tensors[slot.argument].1[range], type_ex),
-                    cx,
-                )?;
-            }
-            Ok(())
-        });
-        cx.set_seed(seed);
+        let (start, mut transport) = (Instant::now(), Metered::new(transport));
+        let result = cx.call(|cx| self.exchange(hops, tensors, &mut transport, cx));
+        self.stats.waiting_seconds += transport.waited.as_secs_f64();
+        self.stats.coding_seconds += start.elapsed().saturating_sub(transport.waited).as_secs_f64();
+        // What was staged must not count, and would be in the way of another try.
+        if result.is_err() {
+            let clock = self.memory.clock;
+            self.memory.shards_mut().for_each(|shard| shard.tracker.end_step(false, clock));
+        }
         result
     }
-}
 
-impl Coder {
-    pub(super) fn feedbacks_mut(&mut self) -> impl Iterator<Item = &mut ErrorFeedback> {
-        self.hops.iter_mut().flat_map(HopFeedback::feedbacks_mut)
-    }
-
-    fn seed(&self, sender: usize, slot: Slot) -> Seed {
-        self.seed.step(self.stats.steps).sender(sender as u64).tensor(slot.shard as u64)
-    }
-
-    fn encode(
+    fn exchange<T: Transport>(
         &mut self,
-        hop: Hop,
-        balanced: bool,
-        (slot, shard): (Slot, &Shard),
-        (bytes, type_ex): (&[u8], TypeEx),
-        out: &mut [u8],
-        cx: &mut Context,
-    ) -> Result<usize> {
-        if !shard.compressor.is_lossy() {
-            return self.hops[hop as usize].encode(slot.tensor, shard, bytes, out, cx);
-        }
-        cx.with_scratch(|Floats(buffer), cx| {
-            let floats = grown(buffer, shard.layout.byte_len())?;
-            Conversion::keeping_finite(cx.isa, type_ex, TypeEx::Float).run(bytes, floats);
-            if let Some(preconditioner) =
-                self.preconditioners[slot.shard].as_ref().filter(|_| balanced && !floats.is_empty())
-            {
-                preconditioner.divide(bytemuck::cast_slice_mut(floats));
-            }
-            self.hops[hop as usize].encode(slot.tensor, shard, floats, out, cx)
-        })
-    }
-
-    /// Averages everyone's frames of a shard that this rank owns, and encodes the result.
-    fn encode_mean(
-        &mut self,
-        (slot, shard): (Slot, &Shard),
-        frames: &[Received],
-        out: &mut [u8],
-        cx: &mut Context,
-    ) -> Result<usize> {
-        cx.with_scratch(|(Floats(mean), Floats(floats)), cx| {
-            let mean = grown(mean, shard.layout.byte_len())?;
-            let conversion = Conversion::keeping_finite(cx.isa, TypeEx::Float, shard.layout.type_ex());
-            if !mean.is_empty() {
-                floats.convert_into(conversion, mean, |floats| {
-                    message::mean(frames, shard, bytemuck::cast_slice_mut(floats), cx)
-                })?;
-            }
-            self.hops[Hop::Broadcast as usize].encode(slot.tensor, shard, mean, out, cx)
-        })
-    }
-
-    fn decode(
-        &mut self,
-        balanced: bool,
-        (slot, shard): (Slot, &Shard),
-        frames: &[Received],
-        (bytes, type_ex): (&mut [u8], TypeEx),
+        hops: &[Hop],
+        tensors: &mut [(usize, &mut [u8])],
+        transport: &mut Metered<T>,
         cx: &mut Context,
     ) -> Result<()> {
-        if bytes.is_empty() {
-            return Ok(());
+        let Self { side, memory, spare_messages, .. } = self;
+        if side.balance && !self.is_aligned {
+            agreement::align_preconditioners(side, memory, transport)?;
+            self.is_aligned = true;
         }
-        cx.with_scratch(|Floats(buffer), cx| {
-            buffer.convert_into(Conversion::keeping_finite(cx.isa, TypeEx::Float, type_ex), bytes, |floats| {
-                let mean = bytemuck::cast_slice_mut(floats);
-                message::mean(frames, shard, mean, cx)?;
-                if let Some(preconditioner) = self.preconditioners[slot.shard].as_mut().filter(|_| balanced) {
-                    preconditioner.multiply(mean);
-                }
-                // Without an early exit, so that it vectorises.
-                self.step_is_finite &= mean.iter().fold(true, |all, value| all & value.is_finite());
-                Ok(())
-            })
-        })
+        let is_paired = hops == [Hop::Reduce] && side.plan.route == Route::Scatter;
+        if is_paired {
+            tensors.iter().for_each(|(number, _)| memory.pair(side, *number));
+        }
+        let (bytes, sent_before) = (tensors.iter().map(|(_, bytes)| bytes.len()).sum(), transport.sent_bytes);
+        let call = Call { side, memory, is_paired, store: Store::for_output(bytes) };
+        let found = Collective { call, transport, spare_messages }.run(hops, tensors, cx)?;
+        self.stats.gradient_bytes += bytes as u64;
+        self.stats.sent_bytes += transport.sent_bytes - sent_before;
+        for (index, findings) in found {
+            self.has_overflow |= findings.has_overflow;
+            if let Some(preconditioner) = &mut memory.shared[side.plan.shards[index].tensor] {
+                findings.sums.iter().for_each(|sums| preconditioner.note(sums));
+            }
+        }
+        // Only its owner has seen each mean, but all ranks must drop the same steps.
+        if is_paired {
+            self.has_overflow = agreement::any_overflow(side, self.has_overflow, transport)?;
+        }
+        Ok(())
     }
 }

@@ -1,5 +1,7 @@
 //! What the exchange needs of a network.
 
+use std::time::{Duration, Instant};
+
 use crate::error::Result;
 
 /// Moves one rank's messages, in rounds. In a round, a rank sends at most one message to each other rank.
@@ -16,4 +18,37 @@ pub trait Transport {
 
     /// Waits for the oldest open round, and gives its messages in the order of its `incoming`.
     fn finish(&mut self) -> Result<Vec<Self::Message>>;
+}
+
+/// A transport, with the bytes and the time that have gone into it.
+pub(super) struct Metered<'a, T> {
+    transport: &'a mut T,
+    pub(super) sent_bytes: u64,
+    pub(super) waited: Duration,
+}
+
+impl<'a, T> Metered<'a, T> {
+    pub(super) fn new(transport: &'a mut T) -> Self {
+        Self { transport, sent_bytes: 0, waited: Duration::ZERO }
+    }
+
+    fn timed<R>(&mut self, work: impl FnOnce(&mut T) -> R) -> R {
+        let start = Instant::now();
+        let result = work(self.transport);
+        self.waited += start.elapsed();
+        result
+    }
+}
+
+impl<T: Transport> Transport for Metered<'_, T> {
+    type Message = T::Message;
+
+    fn start(&mut self, outgoing: &[(usize, &[u8])], incoming: &[(usize, usize)]) -> Result<()> {
+        self.sent_bytes += outgoing.iter().map(|(_, message)| message.len() as u64).sum::<u64>();
+        self.timed(|transport| transport.start(outgoing, incoming))
+    }
+
+    fn finish(&mut self) -> Result<Vec<Self::Message>> {
+        self.timed(T::finish)
+    }
 }

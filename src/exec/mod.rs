@@ -11,8 +11,10 @@ pub(crate) use scratch::{Buffer, Scratch, grown};
 pub use seed::Seed;
 pub use workspace::{Scope, Workspace};
 
+use std::sync::OnceLock;
+
 use crate::error::{Result, ensure};
-use crate::simd::{Isa, SimdLevel};
+use crate::simd::{Isa, SimdLevel, with_standard_floats};
 
 /// Settings and reusable memory for compressing and decompressing.
 ///
@@ -21,7 +23,8 @@ use crate::simd::{Isa, SimdLevel};
 #[derive(Debug)]
 pub struct Context {
     pub(crate) isa: Isa,
-    pub(crate) seed: Seed,
+    pub(crate) seed: Option<Seed>,
+    fresh_run: OnceLock<u64>,
     pool: Pool,
     pub(crate) workspace: Workspace,
     max_bytes: u64,
@@ -33,17 +36,22 @@ impl Context {
     /// The most threads that [`set_threads`](Self::set_threads) takes.
     pub const MAX_THREADS: usize = 1024;
 
-    /// One thread, seed 0, and the widest SIMD level unless `GRADPACK_SIMD` names one.
+    /// One thread, no fixed seed, and the widest SIMD level unless `GRADPACK_SIMD` names one.
     ///
     /// Fails if that variable names an unknown level or one that this CPU lacks.
     pub fn new() -> Result<Self> {
-        Ok(Self {
-            isa: Isa::preferred()?,
-            seed: Seed::default(),
+        Isa::preferred().map(Self::with_isa)
+    }
+
+    fn with_isa(isa: Isa) -> Self {
+        Self {
+            isa,
+            seed: None,
+            fresh_run: OnceLock::new(),
             pool: Pool::default(),
             workspace: Workspace::default(),
             max_bytes: Self::DEFAULT_MAX_BYTES,
-        })
+        }
     }
 
     /// The instruction set that kernels run on.
@@ -85,14 +93,15 @@ impl Context {
         self.max_bytes = max_bytes;
     }
 
-    /// What random codecs draw from.
+    /// What random codecs draw from: the seed that was set, or else a fresh one, which lasts for one call.
     pub fn seed(&self) -> Seed {
-        self.seed
+        self.seed.unwrap_or_else(|| Seed::new(*self.fresh_run.get_or_init(Seed::fresh_run)))
     }
 
-    /// Sets what random codecs draw from. Equal seeds give equal frames, so vary it from step to step.
-    pub fn set_seed(&mut self, seed: Seed) {
-        self.seed = seed;
+    /// Sets what random codecs draw from, or with `None` returns to fresh randomness for each call.
+    /// Equal seeds give equal frames, so vary it from step to step.
+    pub fn set_seed(&mut self, seed: impl Into<Option<Seed>>) {
+        self.seed = seed.into();
     }
 
     /// Where all scratch memory is kept. Assign to it to change its cap or release its memory.
@@ -109,9 +118,34 @@ impl Context {
 
     /// Surrounds the work of each public call.
     pub(crate) fn call<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
-        let result = work(self);
+        let result = with_standard_floats(|| work(self));
+        self.fresh_run.take();
         self.workspace.trim();
         result
+    }
+
+    /// Runs `work` with `seed` in place of the context's own.
+    pub(crate) fn with_seed<R>(&mut self, seed: Seed, work: impl FnOnce(&mut Self) -> R) -> R {
+        let own = self.seed.replace(seed);
+        let result = work(self);
+        self.seed = own;
+        result
+    }
+
+    /// Runs `work` on each job, each on one thread, for tensors too small to share among several.
+    pub(crate) fn for_each_alone<Job: Send>(
+        &mut self,
+        jobs: impl ExactSizeIterator<Item = Job> + Send,
+        work: impl Fn(Job, &mut Self) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let (isa, seed, max_bytes) = (self.isa, self.seed, self.max_bytes);
+        let start = || Ok(Self { seed, max_bytes, ..Self::with_isa(isa) });
+        self.for_each(jobs, start, |job, alone, scratch| {
+            std::mem::swap(alone.scratch(), scratch);
+            let result = work(job, alone);
+            std::mem::swap(alone.scratch(), scratch);
+            result
+        })
     }
 
     /// The calling thread's scratch.

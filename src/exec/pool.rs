@@ -5,6 +5,7 @@ use std::thread::JoinHandle;
 
 use super::Scratch;
 use crate::error::{Error, Result, error};
+use crate::simd::with_standard_floats;
 
 /// Locks without minding poison: the panic behind it already reaches the caller through the pool.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -113,7 +114,7 @@ impl Pool {
         let helpers = Self::helpers(&mut self.helpers, self.threads - 1)?;
         let (own, others) = scratch[..threads].split_at_mut(1);
         helpers.in_place_scope(|scope| {
-            others.iter_mut().for_each(|scratch| scope.spawn(|_| drain(scratch)));
+            others.iter_mut().for_each(|scratch| scope.spawn(|_| with_standard_floats(|| drain(scratch))));
             drain(&mut own[0]);
         });
         lock(&queue).1.take().map_or(Ok(()), |(_, error)| Err(error))

@@ -1,5 +1,7 @@
 //! The key of the random stream.
 
+use std::hash::{BuildHasher, RandomState};
+
 use crate::simd::random::mix;
 
 /// Picks the random stream of one frame. Frames that differ in any part draw independent numbers.
@@ -20,6 +22,12 @@ impl Seed {
     /// The seed of a whole run, at step 0, sender 0 and tensor 0.
     pub fn new(run: u64) -> Self {
         Self { run, ..Self::default() }
+    }
+
+    /// A run's number that no other call or process gets.
+    pub(crate) fn fresh_run() -> u64 {
+        // A forked child inherits the hasher's keys, but not the process id.
+        RandomState::new().hash_one((std::process::id(), std::time::SystemTime::now()))
     }
 
     /// At another training step.

@@ -1,20 +1,21 @@
 //! Residuals by tensor, and steps that count as a whole or not at all.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::pass::{Pass, State};
-use super::threshold::within_range;
-use super::{FeedbackOptions, StepStats, ThresholdControl};
+use super::checkpoint::Checkpoint;
+use super::{Clock, FeedbackOptions, Settings, State, Step, StepStats, Tracker};
 use crate::compressor::Compressor;
 use crate::error::{Result, ensure};
-use crate::exec::Context;
+use crate::exec::{Context, Seed};
+use crate::simd::with_standard_floats;
 use crate::tensor::{Layout, TensorView};
 
 /// Carries what a lossy codec drops from each gradient into the next.
 ///
 /// A step is any number of [`compress`](Self::compress) calls, one for each tensor, and then
 /// [`commit`](Self::commit) or [`abandon`](Self::abandon). To make that possible it holds two `f32` values
-/// for each element, and four with momentum.
+/// for each element, and four with momentum. When a gradient is suddenly far smaller than those before it, as after
+/// a spike or a fall of the loss scale, its residual shrinks in proportion.
 ///
 /// ```
 /// use gradpack::{Context, ErrorFeedback, FeedbackOptions, Registry, TensorView};
@@ -33,43 +34,23 @@ use crate::tensor::{Layout, TensorView};
 #[derive(Debug)]
 pub struct ErrorFeedback {
     compressor: Compressor,
-    options: FeedbackOptions,
-    pub(super) history: History,
-    /// Whether the figures in `history` are of a step that has ended.
+    settings: Settings,
+    clock: Clock,
+    /// What random codecs draw from if the context has no seed. A state of version 1 brings none.
+    run: Option<u64>,
+    tensors: BTreeMap<String, (Layout, Tracker)>,
+    /// The keys of the step under way, or of the last one if that has `ended`.
+    step_keys: BTreeSet<String>,
     ended: bool,
-}
-
-/// What a checkpoint holds.
-#[derive(Debug)]
-pub(super) struct History {
-    pub(super) steps: u64,
-    /// The product of all rescalings, which applies to thresholds and the clipping norm.
-    pub(super) unit: f64,
-    pub(super) tensors: BTreeMap<String, Entry>,
-}
-
-#[derive(Debug)]
-pub(super) struct Entry {
-    pub(super) layout: Layout,
-    pub(super) committed: State,
-    /// Whether `committed` came from a step, and is more than a fresh start.
-    pub(super) has_history: bool,
-    staged: State,
-    is_staged: bool,
-    stats: Option<StepStats>,
-}
-
-impl Entry {
-    pub(super) fn new(layout: Layout, committed: State, has_history: bool) -> Self {
-        Self { layout, committed, has_history, staged: State::default(), is_staged: false, stats: None }
-    }
 }
 
 impl ErrorFeedback {
     /// Feedback around `compressor`, with no residuals yet.
     pub fn new(compressor: Compressor, options: FeedbackOptions) -> Result<Self> {
-        let history = History { steps: 0, unit: 1.0, tensors: BTreeMap::new() };
-        Ok(Self { options: options.settled(&compressor)?, compressor, history, ended: false })
+        let run = compressor.policy().random.then(Seed::fresh_run);
+        let (settings, tensors, step_keys) =
+            (options.settled(&compressor)?, BTreeMap::new(), BTreeSet::new());
+        Ok(Self { compressor, settings, clock: Clock::default(), run, tensors, step_keys, ended: false })
     }
 
     /// The codec, whose [`max_compressed_len`](Compressor::max_compressed_len) holds here too.
@@ -86,7 +67,7 @@ impl ErrorFeedback {
 
     /// Compresses `gradient` plus the residual of `key`, and stages the new residual. An error stages nothing.
     ///
-    /// Random codecs draw from the context's seed, with this feedback's step and `key` as step and tensor.
+    /// Random codecs draw from the context's seed, or from this feedback's own if it has none, with the step and `key`.
     pub fn compress_into(
         &mut self,
         key: &str,
@@ -94,126 +75,105 @@ impl ErrorFeedback {
         out: &mut [u8],
         cx: &mut Context,
     ) -> Result<usize> {
-        let (layout, History { steps, unit, tensors }) = (gradient.layout(), &mut self.history);
-        let FeedbackOptions { decay, momentum, clip, control, residual_clip } = self.options;
-        self.compressor.info().check_type(layout.type_ex())?;
-        ensure!(
-            layout.type_ex().is_float(),
-            Unsupported,
-            "error feedback needs floats, not {}",
-            layout.type_ex()
-        );
+        let (layout, chain) = (gradient.layout(), &self.compressor.chain);
+        let frame_type = layout.type_ex();
+        chain.info().check_type(frame_type)?;
+        ensure!(frame_type.is_float(), Unsupported, "error feedback needs floats, not {frame_type}");
         if std::mem::take(&mut self.ended) {
-            tensors.values_mut().for_each(|entry| entry.stats = None);
+            self.step_keys.clear();
         }
-        let entry = match tensors.get_mut(key) {
-            Some(entry) if entry.has_history || entry.is_staged || entry.layout == *layout => entry,
-            _ => tensors
-                .entry(key.into())
-                .insert_entry(Entry::new(layout.clone(), State::default(), false))
-                .into_mut(),
-        };
+        let (known, tracker) =
+            self.tensors.entry(key.into()).or_insert_with(|| (layout.clone(), Tracker::default()));
         ensure!(
-            !entry.is_staged,
+            !tracker.is_in_step(),
             InvalidInput,
             "{key:?} was already compressed in this step; commit or abandon the step first"
         );
-        let (shape, known) = (layout.shape(), entry.layout.shape());
+        if tracker.committed.is_none() {
+            known.clone_from(layout);
+        }
+        let (shape, known) = (layout.shape(), known.shape());
         ensure!(
             shape == known,
             InvalidInput,
             "{key:?} has shape {shape:?}, but its residual has shape {known:?}"
         );
 
-        let Entry { committed, staged, .. } = entry;
-        for state in [&mut *committed, &mut *staged] {
-            state.residual.resize(layout.len())?;
-            state.velocity.resize(if momentum > 0.0 { layout.len() } else { 0 })?;
-        }
-        staged.memory.clone_from(&committed.memory);
-        let mut control = control.map(|control| match committed.threshold {
-            0.0 => control,
-            threshold => control.at(threshold),
-        });
-        let threshold = control.map(|control| within_range(control.threshold() * *unit));
-        let mut chain = self.compressor.chain.clone();
-        if let Some((key, threshold)) = self.compressor.policy().threshold_key.zip(threshold) {
-            chain.params.set_number(key, threshold);
-        }
-        let clipping = residual_clip.filter(|&(_, frequency)| *steps > 0 && steps.is_multiple_of(frequency));
-        let pass = Pass {
-            chain: &chain,
-            gradient,
-            old: committed,
-            decay,
-            momentum,
-            clip_norm: clip.map(|norm| f64::from(norm) * *unit),
-            residual_limit: clipping
-                .zip(threshold)
-                .map(|((multiple, _), threshold)| multiple * threshold as f32),
-        };
-
-        let seed = cx.seed;
-        cx.seed = seed.step(*steps).tensor(twox_hash::XxHash3_64::oneshot(key.as_bytes()));
-        let stats = cx.call(|cx| pass.run(staged, out, cx));
-        cx.seed = seed;
-        let stats = stats?;
-        control.iter_mut().for_each(|control| control.update(stats.density()));
-        staged.threshold = control.as_ref().map_or(0.0, ThresholdControl::threshold);
-        (entry.is_staged, entry.stats) = (true, Some(stats));
-        Ok(stats.encoded_bytes)
+        let is_random = self.compressor.policy().random;
+        let own_seed =
+            || Seed::new(if is_random { *self.run.get_or_insert_with(Seed::fresh_run) } else { 0 });
+        let seed = cx
+            .seed
+            .unwrap_or_else(own_seed)
+            .step(self.clock.steps)
+            .tensor(twox_hash::XxHash3_64::oneshot(key.as_bytes()));
+        let (settings, clock) = (&self.settings, self.clock);
+        let step = Step { chain, settings, clock, gradient, frame_type, scales: None, caller_settles: false };
+        let len = cx.call(|cx| {
+            if chain.info().is_lossy() || settings.momentum > 0.0 || settings.clip.is_some() {
+                chain.check_range(gradient, cx)?;
+            }
+            cx.with_seed(seed, |cx| tracker.step(step, out, cx))
+        })?;
+        self.step_keys.insert(key.into());
+        Ok(len)
     }
 
     /// Ends the step and keeps its residuals, unless it met a value that was not finite: then it is
     /// abandoned, and this returns `false`.
     pub fn commit(&mut self) -> bool {
-        let mut staged = self.history.tensors.values().filter(|entry| entry.is_staged);
-        let is_finite = staged.all(|entry| entry.stats.is_some_and(|stats| stats.is_finite()));
-        if is_finite {
-            for entry in self.history.tensors.values_mut().filter(|entry| entry.is_staged) {
-                std::mem::swap(&mut entry.committed, &mut entry.staged);
-                entry.has_history = true;
-            }
-            self.history.steps = self.history.steps.wrapping_add(1);
-        }
-        self.abandon();
+        let is_finite = self.ended || self.step_trackers().all(Tracker::is_finite);
+        self.end_step(is_finite);
         is_finite
     }
 
     /// Ends the step as if it had not happened, as when another sender overflowed.
     pub fn abandon(&mut self) {
-        self.history.tensors.values_mut().for_each(|entry| entry.is_staged = false);
-        self.ended = true;
+        self.end_step(false);
+    }
+
+    fn end_step(&mut self, counts: bool) {
+        if !std::mem::replace(&mut self.ended, true) {
+            for key in &self.step_keys {
+                self.tensors
+                    .get_mut(key)
+                    .into_iter()
+                    .for_each(|(_, tracker)| tracker.end_step(counts, self.clock));
+            }
+        }
+        let count = if counts { &mut self.clock.steps } else { &mut self.clock.overflows };
+        *count = count.wrapping_add(1);
+    }
+
+    fn step_trackers(&self) -> impl Iterator<Item = &Tracker> {
+        self.step_keys.iter().map(|key| &self.tensors[key].1)
     }
 
     /// Drops all that is known of `key`, so that it can start again with any shape.
     pub fn forget(&mut self, key: &str) {
-        self.history.tensors.remove(key);
+        self.tensors.remove(key);
+        self.step_keys.remove(key);
     }
 
     /// Says that gradients are `factor` times as large from now on, as when the loss scale changes.
     /// Residuals, momentum, thresholds and the clipping norm follow.
     pub fn rescale(&mut self, factor: f32) -> Result<()> {
-        let unit = self.history.unit * f64::from(factor);
-        ensure!(
-            factor > 0.0 && unit.is_normal(),
-            InvalidInput,
-            "cannot rescale by {factor}: it must be finite and above 0"
-        );
-        self.history.unit = unit;
-        for Entry { committed, staged, is_staged, .. } in self.history.tensors.values_mut() {
-            for state in [Some(committed), is_staged.then_some(staged)].into_iter().flatten() {
-                for values in [&mut state.residual, &mut state.velocity] {
-                    values.iter_mut().for_each(|value| *value = (*value * factor).clamp(f32::MIN, f32::MAX));
-                }
-            }
-        }
-        Ok(())
+        with_standard_floats(|| {
+            let unit = self.clock.unit * f64::from(factor);
+            ensure!(
+                factor > 0.0 && unit.is_normal(),
+                InvalidInput,
+                "cannot rescale by {factor}: it must be finite and above 0"
+            );
+            self.clock.unit = unit;
+            self.tensors.values_mut().for_each(|(_, tracker)| tracker.rescale(factor, self.clock));
+            Ok(())
+        })
     }
 
     /// The number of committed steps.
     pub fn steps(&self) -> u64 {
-        self.history.steps
+        self.clock.steps
     }
 
     /// The committed residual of `key`, in row-major order.
@@ -223,22 +183,47 @@ impl ErrorFeedback {
 
     /// Under `THRESHOLD`, the threshold that the next step will use for a `key` that has a residual.
     pub fn threshold(&self, key: &str) -> Option<f64> {
-        self.committed(key)
-            .map(|state| state.threshold * self.history.unit)
-            .filter(|&threshold| threshold > 0.0)
+        let (state, control) = self.committed(key).zip(self.settings.control)?;
+        Some(
+            self.clock.unit
+                * if control.is_steered() && state.threshold > 0.0 {
+                    state.threshold
+                } else {
+                    control.threshold()
+                },
+        )
     }
 
     fn committed(&self, key: &str) -> Option<&State> {
-        self.history.tensors.get(key).filter(|entry| entry.has_history).map(|entry| &entry.committed)
+        self.tensors.get(key)?.1.committed.as_ref()
     }
 
     /// The figures of the step under way, or else of the last one, over all its tensors.
     pub fn stats(&self) -> StepStats {
-        self.history.tensors.values().filter_map(|entry| entry.stats).sum()
+        self.step_trackers().filter_map(|tracker| tracker.stats).sum()
     }
 
     /// As [`stats`](Self::stats), for one tensor of that step.
     pub fn tensor_stats(&self, key: &str) -> Option<StepStats> {
-        self.history.tensors.get(key)?.stats
+        self.tensors.get(self.step_keys.get(key)?)?.1.stats
+    }
+
+    /// The committed state. With the same codec and options, a restored run continues bit for bit.
+    pub fn save(&self) -> Vec<u8> {
+        let states = self.tensors.iter().filter_map(|(key, (layout, tracker))| {
+            Some((&**key, (layout.clone(), tracker.committed.as_ref()?)))
+        });
+        Checkpoint { clock: self.clock, run: self.run, tensors: states.collect() }.write()
+    }
+
+    /// Replaces the state, and any step under way, with a [saved](Self::save) one. An error changes nothing.
+    pub fn restore(&mut self, saved: &[u8]) -> Result<()> {
+        let Checkpoint { clock, run, tensors } = with_standard_floats(|| Checkpoint::read(saved))?;
+        let restored = |(key, (layout, state)): (&str, (Layout, State))| {
+            (key.to_owned(), (layout, Tracker::restored(state)))
+        };
+        (self.clock, self.run, self.tensors) = (clock, run, tensors.into_iter().map(restored).collect());
+        self.step_keys.clear();
+        Ok(())
     }
 }

@@ -4,27 +4,43 @@ use super::ThresholdControl;
 use crate::compressor::Compressor;
 use crate::error::{Result, ensure};
 
-/// The settings of an [`ErrorFeedback`](crate::ErrorFeedback). By default all that is lost is sent later.
-#[derive(Clone, Copy, Debug)]
+/// The settings of an [`ErrorFeedback`](crate::ErrorFeedback).
+#[derive(Clone, Copy, Debug, Default)]
 pub struct FeedbackOptions {
-    pub(super) decay: f32,
+    decay: Option<f32>,
+    momentum: f32,
+    clip: Option<f32>,
+    control: Option<ThresholdControl>,
+    starts_from_gradient: bool,
+    residual_clip: Option<(f32, u64)>,
+}
+
+/// Options that were checked against a codec, with its defaults filled in.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Settings {
+    pub(crate) decay: f32,
     pub(super) momentum: f32,
     pub(super) clip: Option<f32>,
+    /// Fixed, if the codec has a threshold and the caller steers none.
     pub(super) control: Option<ThresholdControl>,
+    /// Whether the first threshold follows from the first gradient.
+    pub(super) starts_from_gradient: bool,
     pub(super) residual_clip: Option<(f32, u64)>,
 }
 
-impl Default for FeedbackOptions {
-    fn default() -> Self {
-        Self { decay: 1.0, momentum: 0.0, clip: None, control: None, residual_clip: None }
+impl Settings {
+    /// Whether a step depends on the last, or on the loss scale.
+    pub(crate) fn has_state(&self) -> bool {
+        self.decay > 0.0 || self.control.is_some()
     }
 }
 
 impl FeedbackOptions {
     /// Multiplies the residual by `decay`, from 0 to 1, before adding it to the next gradient.
+    /// The default is the codec's own [`Policy::feedback_decay`](crate::Policy::feedback_decay).
     #[must_use]
     pub fn decay(self, decay: f32) -> Self {
-        Self { decay, ..self }
+        Self { decay: Some(decay), ..self }
     }
 
     /// Momentum correction: sends `u = momentum * u + gradient` in place of the gradient, so that delayed
@@ -43,15 +59,15 @@ impl FeedbackOptions {
     /// For `THRESHOLD`: steers each tensor's threshold with its own copy of `control`.
     #[must_use]
     pub fn threshold_control(self, control: ThresholdControl) -> Self {
-        Self { control: Some(control), ..self }
+        Self { control: Some(control), starts_from_gradient: false, ..self }
     }
 
-    /// For `THRESHOLD`: steers each tensor's threshold toward sending this share of its values.
+    /// For `THRESHOLD`: steers each tensor's threshold toward sending this share of its values,
+    /// starting from the size of its first gradient.
     pub fn target_density(self, density: f64) -> Result<Self> {
-        /// The descriptor's own default.
-        const FIRST_THRESHOLD: f64 = 1e-3;
-        let control = ThresholdControl::target_sparsity(FIRST_THRESHOLD, density);
-        Ok(self.threshold_control(control.map_err(|error| error.about("target_density"))?))
+        let control =
+            ThresholdControl::target_sparsity(1.0, density).map_err(|error| error.about("target_density"))?;
+        Ok(Self { control: Some(control), starts_from_gradient: true, ..self })
     }
 
     /// For `THRESHOLD`: clamps the residual to `multiple` thresholds every `frequency` steps. DL4J uses 5 and 5.
@@ -61,8 +77,9 @@ impl FeedbackOptions {
     }
 
     /// Checks the settings, and gives `THRESHOLD` a control if it has none.
-    pub(super) fn settled(self, compressor: &Compressor) -> Result<Self> {
-        let Self { decay, momentum, clip, mut control, residual_clip } = self;
+    pub(crate) fn settled(self, compressor: &Compressor) -> Result<Settings> {
+        let Self { decay, momentum, clip, mut control, starts_from_gradient, residual_clip } = self;
+        let decay = decay.unwrap_or(compressor.policy().feedback_decay);
         ensure!((0.0..=1.0).contains(&decay), InvalidInput, "decay must be from 0 to 1, not {decay}");
         ensure!(
             (0.0..1.0).contains(&momentum),
@@ -93,6 +110,6 @@ impl FeedbackOptions {
                 "threshold control and residual clipping need THRESHOLD, not {compressor}"
             );
         }
-        Ok(Self { control, ..self })
+        Ok(Settings { decay, momentum, clip, control, starts_from_gradient, residual_clip })
     }
 }

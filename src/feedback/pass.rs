@@ -4,8 +4,8 @@
 
 use std::sync::Mutex;
 
-use super::StepStats;
-use crate::codec::{ChunkCx, ChunkDecoder, Chunks, Domain, Fused};
+use super::{State, Step, StepStats};
+use crate::codec::{ChunkCx, ChunkDecoder, Chunks, Domain, Fused, with_decoded_floats};
 use crate::element::TypeEx;
 use crate::error::Result;
 use crate::exec::{Buffer, Context, lock};
@@ -13,33 +13,33 @@ use crate::frame::body::{Body, Checksums};
 use crate::frame::decode::Frame;
 use crate::frame::{Chain, CompressionDescriptor};
 use crate::simd::convert::Conversion;
+use crate::simd::update::balanced::{self, Scales};
 use crate::simd::update::{self, Corrected};
 use crate::simd::{INFINITY, reduce};
-use crate::tensor::{Storage, TensorView};
-
-/// What error feedback keeps for one tensor.
-#[derive(Debug, Default)]
-pub(super) struct State {
-    pub(super) residual: Storage<f32>,
-    /// Empty without momentum.
-    pub(super) velocity: Storage<f32>,
-    /// The codec's own.
-    pub(super) memory: Vec<f32>,
-    /// In the units that held before any rescaling; 0 for codecs without one.
-    pub(super) threshold: f64,
-}
+use crate::tensor::{Layout, TensorView};
 
 pub(super) struct Pass<'a> {
-    pub(super) chain: &'a Chain,
-    pub(super) gradient: &'a TensorView<'a>,
-    pub(super) old: &'a State,
-    pub(super) decay: f32,
-    pub(super) momentum: f32,
-    pub(super) clip_norm: Option<f64>,
-    pub(super) residual_limit: Option<f32>,
+    step: Step<'a>,
+    /// The step's, with this pass's threshold.
+    chain: Chain,
+    /// Of the frame.
+    layout: Layout,
+    old: &'a State,
+    /// The factors on the gradient, the old residual and the old velocity.
+    gain: f32,
+    decay: f32,
+    momentum: f32,
+    residual_limit: Option<f32>,
 }
 
-/// Scratch for values in the gradient's own type.
+/// How far [`Pass::begin`] came.
+pub(super) struct Begun {
+    pub(super) stats: StepStats,
+    /// Whether the frame is written and subtracted too.
+    is_complete: bool,
+}
+
+/// Scratch for values in the frame's type.
 #[derive(Default)]
 struct Converted(Buffer<u8>);
 
@@ -50,40 +50,96 @@ struct Part<'a> {
     stats: StepStats,
 }
 
-impl Pass<'_> {
-    /// Writes the frame to `out` and the next state to `new`, whose buffers are as long as the old ones.
-    pub(super) fn run(&self, new: &mut State, out: &mut [u8], cx: &mut Context) -> Result<StepStats> {
-        let (layout, chain) = (self.gradient.layout(), self.chain);
-        let chunks = chain.chunks(layout)?;
-        let gain = self.gain(chunks, cx)?;
-        let State { residual, velocity, memory, .. } = new;
-        let mut parts = split(residual, velocity, chunks);
-        let encoded_bytes = if !chain.info().is_lossy() && gain == 1.0 && self.momentum == 0.0 {
-            self.pass_through(&parts, chunks, out, cx)?
-        } else if chain.codec.plans_from_values(&chain.params) {
-            self.for_each_chunk(chunks, cx, |values, cx| {
-                let part = &mut *lock(&parts[cx.index()]);
-                self.corrected(values, gain, part.velocity, cx).write(cx.isa, part.residual);
-            })?;
-            let len = self.compress_whole(residual, memory, out, cx)?;
-            parts = split(residual, velocity, chunks);
-            let header = CompressionDescriptor::read(out)?;
-            let frame = Frame::open(Body::read(&*chain.codec, &header, out)?, cx)?;
-            frame.for_each_chunk(parts.iter(), Checksums::Trust, cx, |part, payload, cx| {
-                self.subtract(frame.decoder(), payload, &mut lock(part), cx)
-            })?;
-            len
-        } else {
-            self.compress_fused(gain, &parts, memory, out, cx)?
+impl<'a> Pass<'a> {
+    /// A pass that first shrinks the `old` state by `factor`.
+    pub(super) fn new(
+        step: Step<'a>,
+        old: &'a State,
+        factor: f32,
+        threshold: Option<f64>,
+        cx: &mut Context,
+    ) -> Result<Self> {
+        let (Step { settings, clock, gradient, .. }, mut chain) = (step, step.chain.clone());
+        if let Some((key, threshold)) = chain.codec.policy(&chain.params).threshold_key.zip(threshold) {
+            chain.params.set_number(key, threshold);
+        }
+        let is_due = |&(_, frequency): &(f32, u64)| clock.steps > 0 && clock.steps.is_multiple_of(frequency);
+        let clipping = settings.residual_clip.filter(is_due).zip(threshold);
+        let mut pass = Self {
+            step,
+            chain,
+            layout: Layout::new(step.frame_type, gradient.layout().shape())?,
+            old,
+            gain: 1.0,
+            decay: settings.decay * factor,
+            momentum: settings.momentum * factor,
+            residual_limit: clipping.map(|((multiple, _), threshold)| multiple * threshold as f32),
         };
-        // Summed in chunk order, so that the thread count does not show.
-        let stats = parts.iter().map(|part| lock(part).stats).sum();
-        Ok(StepStats { elements: layout.len(), input_bytes: layout.byte_len(), encoded_bytes, ..stats })
+        if let Some(most) = settings.clip {
+            pass.gain = pass.clipping_gain(f64::from(most) * clock.unit, cx)?;
+        }
+        Ok(pass)
     }
 
-    /// The factor that clips the gradient.
-    fn gain(&self, chunks: Chunks, cx: &mut Context) -> Result<f32> {
-        let Some(most) = self.clip_norm else { return Ok(1.0) };
+    /// Reads the gradient, and goes on as far as it can without reading it again. `new`'s buffers are as long as the old ones.
+    pub(super) fn begin(&self, new: &mut State, out: &mut [u8], cx: &mut Context) -> Result<Begun> {
+        let (chain, chunks) = (&self.chain, self.chain.chunks(&self.layout)?);
+        let State { residual, velocity, memory, .. } = new;
+        memory.clone_from(&self.old.memory);
+        let parts = split(residual, velocity, chunks);
+        let encoded_bytes =
+            if !chain.info().is_lossy() && self.gain == 1.0 && self.step.settings.momentum == 0.0 {
+                Some(self.pass_through(&parts, chunks, out, cx)?)
+            } else if chain.codec.plans_from_values(&chain.params) || self.step.scales.is_some() {
+                self.for_each_chunk(chunks, cx, |gradient, cx| {
+                    let Part { residual, velocity, stats } = &mut *lock(&parts[cx.index()]);
+                    stats.gradient_squares =
+                        self.add(gradient, self.corrected(gradient, velocity, cx), residual, cx);
+                })?;
+                None
+            } else {
+                Some(self.compress_fused(&parts, memory, out, cx)?)
+            };
+        let (elements, input_bytes) = (self.layout.len(), self.step.gradient.layout().byte_len());
+        let stats =
+            StepStats { elements, input_bytes, encoded_bytes: encoded_bytes.unwrap_or(0), ..total(&parts) };
+        Ok(Begun { stats, is_complete: encoded_bytes.is_some() })
+    }
+
+    /// Writes the frame if it is not written yet. Also says whether it was subtracted, or is left to the caller.
+    pub(super) fn finish(
+        &self,
+        begun: Begun,
+        new: &mut State,
+        out: &mut [u8],
+        cx: &mut Context,
+    ) -> Result<(StepStats, bool)> {
+        if begun.is_complete {
+            return Ok((begun.stats, true));
+        }
+        let encoded_bytes = self.compress_whole(&new.residual, &mut new.memory, out, cx)?;
+        let stats = StepStats { encoded_bytes, ..begun.stats };
+        // Steering needs the count of what was sent now.
+        let is_steered = self.step.settings.control.is_some_and(|control| control.is_steered());
+        let is_left = self.step.scales.is_some() || self.step.caller_settles;
+        if is_left && !is_steered {
+            return Ok((stats, false));
+        }
+        let header = CompressionDescriptor::read(out)?;
+        let frame = Frame::open(Body::read(&*self.chain.codec, &header, out)?, cx)?;
+        let parts = split(&mut new.residual, &mut [], header.chunks());
+        frame.for_each_chunk(parts.iter(), Checksums::Trust, cx, |part, payload, cx| match is_left {
+            true => with_decoded_floats(frame.decoder(), payload, cx, |values| {
+                lock(part).stats.sent = count_sent(values)
+            }),
+            false => self.subtract(frame.decoder(), payload, &mut lock(part), cx),
+        })?;
+        Ok(([stats, total(&parts)].into_iter().sum(), !is_left))
+    }
+
+    /// The factor that brings the gradient's norm down to `most`.
+    fn clipping_gain(&self, most: f64, cx: &mut Context) -> Result<f32> {
+        let chunks = self.chain.chunks(&self.layout)?;
         let squares = Mutex::new(vec![0.0; chunks.count()]);
         self.for_each_chunk(chunks, cx, |values, cx| {
             lock(&squares)[cx.index()] = reduce::sum_of_squares(cx.isa, values);
@@ -104,30 +160,32 @@ impl Pass<'_> {
         self.for_each_chunk(chunks, cx, |values, cx| {
             let Part { residual, stats, .. } = &mut *lock(&parts[cx.index()]);
             residual.copy_from_slice(&self.old.residual[cx.range()]);
-            stats.sent = values.iter().filter(|&&value| value != 0.0).count();
+            stats.sent = count_sent(values);
             stats.residual_squares = reduce::sum_of_squares(cx.isa, residual);
             if reduce::max_magnitude_bits(cx.isa, values) >= INFINITY {
                 stats.error_squares = f64::NAN;
             }
         })?;
-        self.chain.encode(self.gradient, None, out, cx)
+        self.chain.encode(self.step.gradient, None, out, cx)
     }
 
     /// For a codec whose plan needs no values: each chunk goes through the whole step while it is in cache.
     fn compress_fused(
         &self,
-        gain: f32,
         parts: &[Mutex<Part>],
         memory: &mut Vec<f32>,
         out: &mut [u8],
         cx: &mut Context,
     ) -> Result<usize> {
-        self.chain.with_plan(self.gradient, Some(memory), out, cx, |plan, out, cx| {
+        // Such a plan needs only the layout, so one zero stands for every element.
+        let strides = vec![0; self.layout.rank()];
+        let blank = TensorView::strided(&[0; 8], self.layout.type_ex(), self.layout.shape(), &strides, 0)?;
+        self.chain.with_plan(&blank, Some(memory), out, cx, |plan, out, cx| {
             let decoder = plan.decoder(cx.isa)?;
-            let to = plan.encoder.domain().type_for(self.gradient.layout());
-            plan.write(self.gradient, Domain::Floats, out, cx, |gradient, out, cx| {
+            let to = plan.encoder.domain().type_for(&self.layout);
+            plan.write(self.step.gradient, Domain::Floats, out, cx, |gradient, out, cx| {
                 let part = &mut *lock(&parts[cx.index()]);
-                let values = self.corrected(gradient.floats(), gain, part.velocity, cx);
+                let values = self.corrected(gradient.floats(), part.velocity, cx);
                 if self.residual_limit.is_none()
                     && let Some(fused) = plan.encoder.encode_fused(values, part.residual, out, cx)
                 {
@@ -137,10 +195,11 @@ impl Pass<'_> {
                             reduce::squares_and_distance(cx.isa, part.residual, values.residual, self.decay);
                     }
                     [part.stats.residual_squares, part.stats.error_squares] = squares;
-                    part.stats.sent = sent;
+                    (part.stats.sent, part.stats.gradient_squares) =
+                        (sent, self.squares_of(gradient.floats(), cx));
                     return Ok(len);
                 }
-                values.write(cx.isa, part.residual);
+                part.stats.gradient_squares = self.add(gradient.floats(), values, part.residual, cx);
                 let floats = (bytemuck::cast_slice(part.residual), TypeEx::Float);
                 let len = cx.read_as(floats, to, |values, cx| plan.encoder.encode(values, out, cx))?;
                 self.subtract(&*decoder, &out[..len], part, cx).map(|()| len)
@@ -154,13 +213,13 @@ impl Pass<'_> {
         cx: &mut Context,
         visit: impl Fn(&[f32], &ChunkCx) + Sync,
     ) -> Result<()> {
-        chunks.zip(self.gradient, Domain::Floats, 0..chunks.count(), cx, |_, values, cx| {
+        chunks.zip(self.step.gradient, Domain::Floats, 0..chunks.count(), cx, |_, values, cx| {
             visit(values.floats(), cx);
             Ok(())
         })
     }
 
-    /// Compresses `values` as a tensor of the gradient's own type.
+    /// Compresses `values` as a tensor of the frame's type.
     fn compress_whole(
         &self,
         values: &[f32],
@@ -168,7 +227,7 @@ impl Pass<'_> {
         out: &mut [u8],
         cx: &mut Context,
     ) -> Result<usize> {
-        let layout = self.gradient.layout();
+        let layout = &self.layout;
         let conversion = Conversion::keeping_finite(cx.isa, TypeEx::Float, layout.type_ex());
         cx.with_scratch(|Converted(buffer), cx| {
             let bytes = buffer.converted(conversion, bytemuck::cast_slice(values))?;
@@ -178,25 +237,37 @@ impl Pass<'_> {
     }
 
     /// What is to be sent: the gradient, or with momentum the new `velocity`, plus the old residual.
-    fn corrected<'s>(
-        &'s self,
-        gradient: &'s [f32],
-        gain: f32,
-        velocity: &'s mut [f32],
-        cx: &ChunkCx,
-    ) -> Corrected<'s> {
-        let values =
-            Corrected { gradient, gain, residual: &self.old.residual[cx.range()], decay: self.decay };
-        if self.momentum == 0.0 {
+    fn corrected<'s>(&'s self, gradient: &'s [f32], velocity: &'s mut [f32], cx: &ChunkCx) -> Corrected<'s> {
+        let values = Corrected {
+            gradient,
+            gain: self.gain,
+            residual: &self.old.residual[cx.range()],
+            decay: self.decay,
+        };
+        if velocity.is_empty() {
             return values;
         }
         update::weighted_sum(
             cx.isa,
-            (gradient, gain),
+            (gradient, self.gain),
             (&self.old.velocity[cx.range()], self.momentum),
             velocity,
         );
         Corrected { gradient: velocity, gain: 1.0, ..values }
+    }
+
+    /// Leaves `values` in `out` as the codec is to get them, and returns the [squares](Self::squares_of) of `gradient`.
+    fn add(&self, gradient: &[f32], values: Corrected, out: &mut [f32], cx: &ChunkCx) -> f64 {
+        let scales = self.step.scales.unwrap_or(Scales::ONES).skip(cx.range().start);
+        let squares = balanced::correct(cx.isa, values, scales, out);
+        let will_do =
+            self.gain == 1.0 && self.step.settings.momentum == 0.0 && reduce::are_accurate([squares, 0.0]);
+        if will_do { squares } else { self.squares_of(gradient, cx) }
+    }
+
+    /// The sum of squares of `gradient` after clipping.
+    fn squares_of(&self, gradient: &[f32], cx: &ChunkCx) -> f64 {
+        reduce::sum_of_squares(cx.isa, gradient) * f64::from(self.gain).powi(2)
     }
 
     fn subtract(
@@ -227,4 +298,13 @@ fn split<'a>(residual: &'a mut [f32], velocity: &'a mut [f32], chunks: Chunks) -
         stats: StepStats::default(),
     };
     residual.chunks_mut(chunks.len).map(part).map(Mutex::new).collect()
+}
+
+/// Summed in chunk order, so that the thread count does not show.
+fn total(parts: &[Mutex<Part>]) -> StepStats {
+    parts.iter().map(|part| lock(part).stats).sum()
+}
+
+fn count_sent(decoded: &[f32]) -> usize {
+    decoded.iter().filter(|&&value| value != 0.0).count()
 }

@@ -11,6 +11,8 @@ pub struct StepStats {
     pub(super) sent: usize,
     pub(super) error_squares: f64,
     pub(super) residual_squares: f64,
+    /// After any clipping.
+    pub(super) gradient_squares: f64,
 }
 
 impl StepStats {
@@ -46,7 +48,9 @@ impl StepStats {
 
     /// Whether every value was finite, which a step must be to be committed.
     pub fn is_finite(&self) -> bool {
-        self.residual_squares.is_finite() && self.error_squares.is_finite()
+        self.residual_squares.is_finite()
+            && self.error_squares.is_finite()
+            && self.gradient_squares.is_finite()
     }
 }
 
@@ -58,6 +62,7 @@ impl Sum for StepStats {
             encoded_bytes: total.encoded_bytes + part.encoded_bytes,
             sent: total.sent + part.sent,
             error_squares: total.error_squares + part.error_squares,
+            gradient_squares: total.gradient_squares + part.gradient_squares,
             residual_squares: total.residual_squares + part.residual_squares,
         })
     }

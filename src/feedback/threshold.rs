@@ -93,6 +93,10 @@ impl ThresholdControl {
         controls.first().map(|first| first.at(threshold))
     }
 
+    pub(super) fn is_steered(&self) -> bool {
+        self.least > 0.0
+    }
+
     pub(super) fn at(self, threshold: f64) -> Self {
         Self { threshold, ..self }
     }

@@ -60,6 +60,11 @@ impl<'a> Body<'a> {
         self.for_each_record(0..self.header.chunks().count(), Checksums::Verify, cx, |_, _, _| Ok(()))
     }
 
+    pub(super) fn records(&self) -> impl ExactSizeIterator<Item = Result<Record<'a>>> + use<'a> {
+        let mut records = self.records.clone();
+        (0..self.header.chunks().count()).map(move |_| Record::read(&mut records))
+    }
+
     pub(super) fn for_each_record<Job: Send>(
         &self,
         jobs: impl ExactSizeIterator<Item = Job> + Send,
@@ -67,8 +72,8 @@ impl<'a> Body<'a> {
         cx: &mut Context,
         visit: impl Fn(Job, &[u8], &mut ChunkCx) -> Result<()> + Sync,
     ) -> Result<()> {
-        let (chunks, isa, mut records) = (self.header.chunks(), cx.isa, self.records.clone());
-        let jobs = jobs.enumerate().map(|(index, job)| (index, job, Record::read(&mut records)));
+        let (chunks, isa) = (self.header.chunks(), cx.isa);
+        let jobs = jobs.zip(self.records()).enumerate().map(|(index, (job, record))| (index, job, record));
         cx.for_each(
             jobs,
             || Ok(()),

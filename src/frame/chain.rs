@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::encode::{FrameWriter, Written, chunk_overhead};
 use super::header::{Fields, MAX_FRAME_LEN};
+use super::range;
 use crate::codec::{Chunks, Codec, CodecInfo, MAX_CHUNK_LEN, Params, PlanCx, RECORD_OVERHEAD};
 use crate::codecs::byte_stage::Stage;
 use crate::codecs::noop;
@@ -54,6 +55,10 @@ impl Chain {
         out: &mut [u8],
         cx: &mut Context,
     ) -> Result<usize> {
+        out.iter_mut().take(1).for_each(|magic| *magic = 0);
+        if self.info().is_lossy() && !self.codec.policy(&self.params).bounds_error {
+            self.check_range(input, cx)?;
+        }
         self.with_plan(input, memory, out, cx, |plan, out, cx| {
             for _ in 0..MAX_ROUNDS {
                 let encoder = &plan.encoder;
@@ -66,6 +71,17 @@ impl Chain {
                 }
             }
             Err(error!(Limit, "{self} did not settle on an encoding in {MAX_ROUNDS} rounds"))
+        })
+    }
+
+    /// Refuses doubles that would come out wrong on their way through `f32`.
+    pub(crate) fn check_range(&self, input: &TensorView, cx: &mut Context) -> Result<()> {
+        range::peak_outside_f32(input, cx)?.map_or(Ok(()), |peak| {
+            Err(error!(
+                InvalidInput,
+                "the largest magnitude, {peak:e}, is outside the range of f32, in which {self} works; \
+                 scale the tensor, or use a lossless codec"
+            ))
         })
     }
 

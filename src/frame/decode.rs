@@ -1,7 +1,7 @@
 //! Reading frames.
 
 use super::body::{Body, Checksums};
-use crate::codec::{ChunkCx, ChunkDecoder, DecodeCx, decode_elements};
+use crate::codec::{ChunkCx, ChunkDecoder, Chunks, DecodeCx, decode_elements};
 use crate::error::Result;
 use crate::exec::Context;
 use crate::simd::Store;
@@ -26,6 +26,10 @@ impl<'a> Frame<'a> {
         Ok(Self { body, decoder: decoder.map_err(|error| error.about(codec.info().name()))? })
     }
 
+    pub(crate) fn chunks(&self) -> Chunks<'a> {
+        self.body.header.chunks()
+    }
+
     pub(crate) fn decoder(&self) -> &dyn ChunkDecoder {
         &*self.decoder
     }
@@ -45,16 +49,6 @@ impl<'a> Frame<'a> {
         self.for_each_chunk(indices, Checksums::Verify, cx, |_, payload, cx| self.decoder.check(payload, cx))
     }
 
-    /// Adds `scale` times a frame that was [verified](Body::verify) to `sum`, which has its length.
-    pub(crate) fn accumulate(&self, scale: f32, sum: &mut [f32], cx: &mut Context) -> Result<()> {
-        self.for_each_chunk(
-            sum.chunks_mut(self.body.header.chunks().len),
-            Checksums::Trust,
-            cx,
-            |sum, payload, cx| self.decoder.accumulate(payload, scale, sum, cx).map(drop),
-        )
-    }
-
     /// Shows `visit` each chunk's payload as its codec wrote it.
     pub(crate) fn for_each_chunk<Job: Send>(
         &self,
@@ -63,9 +57,26 @@ impl<'a> Frame<'a> {
         cx: &mut Context,
         visit: impl Fn(Job, &[u8], &mut ChunkCx) -> Result<()> + Sync,
     ) -> Result<()> {
-        self.body.for_each_record(jobs, checksums, cx, |job, stored, cx| match self.body.header.stage {
-            Some(stage) => stage.with_decoded(stored, cx, |payload, cx| visit(job, payload, cx)),
-            None => visit(job, stored, cx),
+        self.body.for_each_record(jobs, checksums, cx, |job, stored, cx| {
+            self.with_payload(stored, cx, |payload, cx| visit(job, payload, cx))
         })
+    }
+
+    /// Each chunk as it is stored, for a caller that walks several frames in step.
+    pub(crate) fn stored_chunks(&self) -> Result<Vec<&'a [u8]>> {
+        self.body.records().map(|record| Ok(record?.payload)).collect()
+    }
+
+    /// Shows `visit` the payload of a stored chunk.
+    pub(crate) fn with_payload(
+        &self,
+        stored: &[u8],
+        cx: &mut ChunkCx,
+        visit: impl FnOnce(&[u8], &mut ChunkCx) -> Result<()>,
+    ) -> Result<()> {
+        match self.body.header.stage {
+            Some(stage) => stage.with_decoded(stored, cx, visit),
+            None => visit(stored, cx),
+        }
     }
 }

@@ -164,7 +164,7 @@ impl CompressionDescriptor {
         self.flags & HAS_SIDE_INFO != 0
     }
 
-    pub(super) fn chunks(&self) -> Chunks<'_> {
+    pub(crate) fn chunks(&self) -> Chunks<'_> {
         Chunks::new(&self.layout, self.chunk_len)
     }
 }

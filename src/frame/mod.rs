@@ -6,6 +6,7 @@ pub(crate) mod decode;
 mod encode;
 pub(crate) mod header;
 mod output;
+pub(crate) mod range;
 pub(crate) mod record;
 pub(crate) mod sum;
 

@@ -2,7 +2,7 @@
 
 use super::cast::{self, Fit};
 use super::dispatch::dispatch;
-use super::{Isa, Store, update};
+use super::{Isa, Store, update, with_standard_floats};
 use crate::element::TypeEx;
 use crate::error::{Result, ensure};
 
@@ -34,7 +34,8 @@ pub fn convert(src: &[u8], from: TypeEx, dst: &mut [u8], to: TypeEx) -> Result<(
         to.width()
     );
     let store = Store::for_output(dst.len());
-    Conversion { isa: Isa::preferred()?, from, to, keep_finite: false, store }.run(src, dst);
+    let conversion = Conversion { isa: Isa::preferred()?, from, to, keep_finite: false, store };
+    with_standard_floats(|| conversion.run(src, dst));
     Ok(())
 }
 

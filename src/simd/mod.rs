@@ -11,6 +11,7 @@ pub(crate) mod cast;
 mod constant;
 pub(crate) mod convert;
 pub(crate) mod dispatch;
+mod float_mode;
 pub(crate) mod gather;
 pub(crate) mod gemm;
 pub(crate) mod isa;
@@ -28,6 +29,7 @@ pub(crate) mod update;
 pub(crate) use constant::with_constant;
 pub(crate) use dispatch::Isa;
 pub use dispatch::SimdLevel;
+pub(crate) use float_mode::with_standard_floats;
 pub(crate) use prefetch::Prefetcher;
 pub(crate) use store::Store;
 

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 import reader
 import torch
-from ranks import assert_identical, flat, run_ranks
 
-import gradpack.torch
+from gradpack._native import Reducer
 
 GOLDEN = Path(__file__).parents[1] / "golden/hook"
 SHAPES = [[40, 32], [40], [8, 16, 3, 3], [1100]]
@@ -19,34 +19,54 @@ CASES = {
 }
 
 
-def load(case, rank):
-    return torch.load(GOLDEN / f"v1-{case}-{rank}.pt", weights_only=True)
+def new_reducer(case, rank):
+    layouts = [("FLOAT", shape) for shape in SHAPES]
+    return Reducer(CASES[case], layouts, rank, 2, exchange=case.split("-")[1], exact_below=1024)
+
+
+def owed(residuals_of_each_rank):
+    """What is still to be added to each tensor's mean."""
+    totals = [np.zeros(np.prod(shape)) for shape in SHAPES]
+    for residuals in residuals_of_each_rank:
+        for (hop, tensor, start), residual in residuals.items():
+            totals[tensor][start : start + residual.size] += residual.ravel() / (1 if hop else 2)
+    return np.concatenate(totals)
+
+
+def in_own_units(powers, residuals):
+    """No golden state of version 1 has a balanced tensor that is cut."""
+    for tensor in (0, 2) if len(powers) else ():
+        count, length = SHAPES[tensor][0], np.prod(SHAPES[tensor])
+        rows, columns, powers = np.split(powers, [count, count + length // count])
+        for key in [key for key in residuals if key[1] == tensor]:
+            residuals[key] = residuals[key].reshape(count, -1) * np.sqrt(np.outer(rows, columns))
+    assert len(powers) == 0
+    return residuals
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_golden_state_has_a_residual_for_each_lossy_element(case):
-    states = [reader.read_hook_state(load(case, rank)) for rank in range(2)]
-    lossy = 40 * 32 + 8 * 16 * 9 + 1100
-    for shapes, powers, own, _ in states:
-        assert shapes == SHAPES
-        assert len(powers) == (40 + 32 + 8 + 16 * 9 if case.startswith("rate") else 0)
-        assert sum(residual.size for residual in own.values()) == lossy
-    owned = sum(residual.size for *_, owned in states for residual in owned.values())
-    assert owned == (lossy if case.endswith("scatter") else 0)
+def test_a_state_of_version_1_loads_with_all_its_residuals(case):
+    before, after = [], []
+    for rank in range(2):
+        state = torch.load(GOLDEN / f"v1-{case}-{rank}.pt", weights_only=True)
+        shapes, powers, residuals = reader.read_hook_state_v1(state)
+        before.append(in_own_units(powers, residuals))
+        reducer, parts = new_reducer(case, rank), [part.numpy() for part in state["parts"]]
+        reducer.restore_v1(state["settings"], state["rank"], state["steps"], state["loss_scale"], parts)
+        new_shapes, new_powers, residuals = reader.read_hook_state(bytes(reducer.save()))
+        after.append(residuals)
+        assert shapes == new_shapes == SHAPES and reducer.stats()["steps"] == 3
+        assert np.array_equal(np.concatenate(new_powers), powers)
+    assert np.count_nonzero(owed(before)) > 2000
+    np.testing.assert_allclose(owed(after), owed(before), rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_a_golden_state_loads_whole_and_goes_on(case):
-    def rank(number):
-        tensors = [torch.full(shape, 1.0 + number) for shape in SHAPES]
-        reducer, state = (
-            gradpack.torch.Reducer(tensors, CASES[case], exchange=case.split("-")[1]),
-            load(case, number),
-        )
-        reducer.load_state_dict(state)
-        assert all(map(torch.equal, reducer.state_dict()["parts"], state["parts"]))
-        reducer.all_reduce(tensors)
-        assert reducer.stats()["steps"] == 4
-        return flat(tensors)
-
-    assert_identical(run_ranks(2, rank))
+@pytest.mark.parametrize("file", sorted(GOLDEN.glob("v2-*.gph")), ids=lambda file: file.name)
+def test_a_state_of_version_2_loads_whole(file):
+    case, rank = file.stem.removeprefix("v2-").rsplit("-", 1)
+    reducer = new_reducer(case, int(rank))
+    reducer.restore(file.read_bytes())
+    saved, loaded = (reader.read_hook_state(bytes(data)) for data in (file.read_bytes(), reducer.save()))
+    assert saved[0] == loaded[0] == SHAPES and all(map(np.array_equal, saved[1], loaded[1]))
+    assert np.count_nonzero(owed([saved[2]])) > 2000
+    np.testing.assert_allclose(owed([loaded[2]]), owed([saved[2]]), rtol=1e-5, atol=1e-6)

@@ -8,8 +8,11 @@ use proptest::test_runner::{Config, RngSeed};
 
 pub static REGISTRY: LazyLock<Registry> = LazyLock::new(Registry::new);
 
+/// With a fixed seed, so that every test repeats.
 pub fn context() -> Context {
-    Context::new().unwrap()
+    let mut cx = Context::new().unwrap();
+    cx.set_seed(gradpack::Seed::new(0));
+    cx
 }
 
 pub fn compressor(descriptor: &str) -> Compressor {

@@ -37,7 +37,7 @@ fn what_was_sent_plus_the_residual_is_what_came_in() {
         let gradients: Vec<_> =
             (0..3).map(|seed| tensor(&gaussian(seed, LEN, 1e-3), type_ex, &SHAPE)).collect();
         for compressor in every_compressor() {
-            let mut feedback = ErrorFeedback::new(compressor.clone(), options()).unwrap();
+            let mut feedback = ErrorFeedback::new(compressor.clone(), options().decay(1.0)).unwrap();
             let (mut owed, mut peak) = (vec![0f64; LEN], 0f32);
             for gradient in &gradients {
                 let frame = feedback.compress("w", &gradient.view(), &mut cx).unwrap();
@@ -130,10 +130,9 @@ fn one_non_finite_value_voids_the_whole_step() {
         assert_eq!(run(&mut feedback, &clean), (true, true));
         let (before, mut poisoned) = (feedback.save(), clean.clone());
         poisoned[LEN - 7] = poison;
-        // ND4J's integer casts have no code for it.
         assert_eq!(
             run(&mut feedback, &poisoned),
-            (false, compressor.info().name().contains("INT")),
+            (false, !compressor.policy().keeps_finiteness && compressor.info().name().contains("INT")),
             "{compressor}"
         );
         assert!(feedback.save() == before && !feedback.stats().is_finite(), "{compressor}");
@@ -285,4 +284,83 @@ fn means_are_taken_in_f32_without_overflow() {
         REGISTRY.mean(frames, &mut mean, &mut context()).map(|()| mean[0]).unwrap()
     };
     assert_eq!([mean_of(&[&big, &one, &minus_big]), mean_of(&[&big, &minus_big, &one])], [0.0, 1.0 / 3.0]);
+}
+
+#[test]
+fn means_of_doubles_and_integers_are_those_of_plain_arithmetic() {
+    fn frame<T: gradpack::Element>(values: &[T]) -> Vec<u8> {
+        compressor("EXACT").compress(&TensorView::from_slice(values), &mut context()).unwrap()
+    }
+    let mean_of = |frames: &[Vec<u8>], weights: &[f64]| {
+        let mut mean = [0.0f64; 2];
+        let out = (bytemuck::cast_slice_mut(&mut mean), TypeEx::Double);
+        REGISTRY.weighted_mean(frames, weights, out, &mut context()).map(|()| mean)
+    };
+    let doubles = [frame(&[1.0 + 1e-12, 1e100]), frame(&[1.0 + 1e-12, -1e100])];
+    assert_eq!(mean_of(&doubles, &[1.0; 2]).unwrap(), [1.0 + 1e-12, 0.0]);
+    let integers = [frame(&[16_777_217i64, 1]), frame(&[16_777_217i32, 5])];
+    assert_eq!(mean_of(&integers, &[3.0, 1.0]).unwrap(), [16_777_217.0, 2.0]);
+    for weights in [&[1.0, -1.0][..], &[0.0, 0.0], &[1.0, f64::NAN], &[1.0]] {
+        assert_fails(mean_of(&integers, weights), "weights");
+    }
+    let mut floats = [9.0f32; 2];
+    REGISTRY.mean(&doubles, &mut floats, &mut context()).unwrap();
+    assert_eq!(floats, [1.0, 0.0]);
+    REGISTRY.accumulate(&doubles[0], &mut floats, 1.0, &mut context()).unwrap();
+    assert_eq!(floats, [2.0, f32::INFINITY]);
+}
+
+#[test]
+fn doubles_outside_the_range_of_f32_are_kept_or_refused() {
+    for (compressor, scale) in lossy_compressors().flat_map(|it| [(it.clone(), 1e-60), (it, 1e60)]) {
+        let values: Vec<f64> =
+            gaussian(1, 2000, 1.0).into_iter().map(|value| f64::from(value) * scale).collect();
+        let view = TensorView::from_slice(&values);
+        let mut feedback = ErrorFeedback::new(compressor.clone(), options()).unwrap();
+        assert_fails(feedback.compress("w", &view, &mut context()), "range of f32");
+        let frame = compressor.compress(&view, &mut context());
+        if compressor.policy().bounds_error {
+            drop(frame.unwrap())
+        } else {
+            assert_fails(frame, "range of f32")
+        }
+    }
+}
+
+#[test]
+fn no_codec_s_default_feedback_diverges() {
+    for compressor in lossy_compressors() {
+        let mut feedback = ErrorFeedback::new(compressor.clone(), options()).unwrap();
+        let sent = (0..60).map(|seed| step(&mut feedback, &gaussian(seed, 3000, 1e-3))).last().unwrap();
+        assert!(norm(sent.into_iter()) < 5.0 * 1e-3 * 3000f64.sqrt(), "{compressor}");
+    }
+}
+
+#[test]
+fn the_residual_follows_gradients_that_suddenly_shrink() {
+    let gradient = |seed, scale| gaussian(seed, 4000, scale);
+    for descriptor in ["TOPK", "SIGN"] {
+        let mut feedback = feedback(descriptor, options());
+        let mut after = |seeds: std::ops::Range<u64>, scale: f32| {
+            seeds.for_each(|seed| drop(step(&mut feedback, &gradient(seed, scale))));
+            feedback.stats().residual_norm() / f64::from(scale)
+        };
+        let usual = after(0..100, 1.0);
+        assert!(after(100..101, 0.4) > 2.0 * usual, "{descriptor}: a small batch lost what was carried");
+        after(101..102, 1e5);
+        assert!(after(102..103, 1.0) < usual, "{descriptor}: the spike stayed");
+        after(103..200, 1.0);
+        assert!(after(200..201, 1.0 / 64.0) < 1.5 * usual, "{descriptor}: the old scale stayed");
+    }
+}
+
+#[test]
+fn with_no_seed_every_call_draws_anew() {
+    let (values, mut cx) = (gaussian(1, 3000, 1.0), gradpack::Context::new().unwrap());
+    let frame = |cx: &mut _| compressor("RANDK").compress(&TensorView::from_slice(&values), cx).unwrap();
+    assert!(frame(&mut cx) != frame(&mut cx));
+    cx.set_seed(gradpack::Seed::new(1));
+    assert!(frame(&mut cx) == frame(&mut cx));
+    cx.set_seed(None);
+    assert!(frame(&mut cx) != frame(&mut cx));
 }

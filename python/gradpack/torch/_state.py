@@ -9,18 +9,21 @@ import torch
 from gradpack._arrays import byte_buffer
 from gradpack._native import Error, Reducer
 
-VERSION = 1
-KEYS = ("settings", "rank", "steps", "loss_scale", "parts")
+VERSION = 2
+KEYS_V1 = ("settings", "rank", "steps", "loss_scale")
 
 
 def save(reducer: Reducer) -> dict[str, Any]:
-    *fields, parts = reducer.save()
-    tensors = [torch.from_numpy(np.frombuffer(part, np.uint8)) for part in parts]
-    return {"version": VERSION, **dict(zip(KEYS, [*fields, tensors], strict=True))}
+    return {"version": VERSION, "state": torch.from_numpy(np.frombuffer(reducer.save(), np.uint8))}
 
 
 def load(reducer: Reducer, state: Mapping[str, Any]) -> None:
-    if state.get("version") != VERSION or not state.keys() >= set(KEYS):
-        raise Error(f"this is not a version {VERSION} state of a gradpack reducer")
-    parts = [byte_buffer(part.cpu()) for part in state["parts"]]
-    reducer.restore((state["settings"], state["rank"], state["steps"], state["loss_scale"], parts))
+    if state.get("version") == VERSION and "state" in state:
+        reducer.restore(byte_buffer(state["state"].cpu()))
+    elif state.get("version") == 1 and state.keys() >= {*KEYS_V1, "parts"}:
+        settings, rank, steps, loss_scale = (state[key] for key in KEYS_V1)
+        reducer.restore_v1(
+            settings, rank, steps, loss_scale, [byte_buffer(part.cpu()) for part in state["parts"]]
+        )
+    else:
+        raise Error(f"this is not the state of a gradpack reducer, of version {VERSION} or below")

@@ -3,6 +3,6 @@
 from .archive import read_archive
 from .feedback import read_feedback
 from .frame import Frame
-from .hook import read_hook_state
+from .hook import read_hook_state, read_hook_state_v1
 
-__all__ = ["Frame", "read_archive", "read_feedback", "read_hook_state"]
+__all__ = ["Frame", "read_archive", "read_feedback", "read_hook_state", "read_hook_state_v1"]

@@ -89,3 +89,33 @@ fn feedback_delivers_a_steady_gradient_in_the_end() {
         assert!(db(1.0) > 24.0 && db(0.0) < 8.0, "by {route}");
     }
 }
+
+#[test]
+fn reduce_scatter_balances_by_sender_and_drops_an_overflow_everywhere() {
+    let (shapes, owners): ([&[usize]; 2], _) = ([&[64, 64]; 2], vec![0, 1]);
+    let tensors = |rank, step| {
+        let mut tensors = gradients(&shapes, rank, step);
+        tensors.iter_mut().for_each(|tensor| tensor[2048..].iter_mut().for_each(|value| *value *= 0.05));
+        tensors
+    };
+    let small_rows_db = |balance| {
+        on_ranks(2, |rank| {
+            let options = options(|it| {
+                (it.owners, it.balance, it.decay) = (Some(owners.clone()), Some(balance), Some(0.5))
+            });
+            let (mut reducer, mut means) = (rank.reducer("RATE:bits=4", &shapes, &options), Vec::new());
+            for step in 0..120 {
+                means = tensors(rank.number, step);
+                means[0][0] += if (step, rank.number) == (50, 1) { f32::NAN } else { 0.0 };
+                reducer.reduce_scatter(&mut arguments(&mut means), &mut rank.channels, &mut rank.cx).unwrap();
+                assert_eq!(reducer.end_step(), step != 50);
+            }
+            let [a, b] = [0, 1].map(|sender| tensors(sender, 119).remove(rank.number));
+            let expected: Vec<f32> = a.iter().zip(b).map(|(a, b)| (a + b) / 2.0).collect();
+            snr_db(&expected[2048..], &means[rank.number][2048..])
+        })
+    };
+    for (balanced, plain) in small_rows_db(true).into_iter().zip(small_rows_db(false)) {
+        assert!(balanced > plain + 3.0, "{balanced} dB against {plain}");
+    }
+}

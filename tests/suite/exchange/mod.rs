@@ -1,6 +1,7 @@
 //! The exchange, with a thread for each rank.
 
 mod collectives;
+mod defaults;
 #[path = "../../../examples/average_over_channels.rs"]
 pub mod example;
 mod failures;

@@ -1,5 +1,7 @@
 //! Element-wise arithmetic and copies, for accumulators and residuals.
 
+pub(crate) mod balanced;
+
 use super::dispatch::dispatch;
 use super::isa::{LANES, Simd};
 use super::store::Writer;
@@ -18,10 +20,6 @@ impl Corrected<'_> {
     #[inline(always)]
     pub(crate) fn at(self, index: usize) -> f32 {
         self.gain * self.gradient[index] + self.decay * self.residual[index]
-    }
-
-    pub(crate) fn write(self, isa: Isa, out: &mut [f32]) {
-        weighted_sum(isa, (self.gradient, self.gain), (self.residual, self.decay), out);
     }
 }
 
@@ -105,6 +103,7 @@ fn stream_vector<S: Simd>(s: S, src: &[u8], dst: &mut [u8]) {
 
 #[cfg(test)]
 pub(crate) fn kernel_cases(cases: &mut super::kernel_case::KernelCases) {
+    balanced::kernel_cases(cases);
     cases.add("add scaled", |isa, input, out| {
         out.word = add_scaled(isa, input.floats, 0.3, out.floats) as u64
     });

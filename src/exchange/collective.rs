@@ -1,0 +1,164 @@
+//! The course of one call: encode and send round after round, then average what came.
+
+use std::collections::BTreeMap;
+
+use super::receiver::{self, Findings};
+use super::schedule::{self, Frames, Round};
+use super::side::{Call, Hop};
+use super::{Route, Transport, sender};
+use crate::error::Result;
+use crate::exec::{Buffer, Context, grown};
+
+/// From this many elements on, a shard has chunks for several threads. Smaller ones get a thread each.
+const SHARED_LEN: usize = 1 << 20;
+
+/// Each shard's elements.
+type Elements<'t> = BTreeMap<usize, &'t mut [u8]>;
+
+pub(super) struct Collective<'a, T> {
+    pub(super) call: Call<'a>,
+    pub(super) transport: &'a mut T,
+    /// Messages that are done with, kept for their memory.
+    pub(super) spare_messages: &'a mut Vec<Vec<u8>>,
+}
+
+impl<T: Transport> Collective<'_, T> {
+    /// Takes the tensors through one or both hops, and says what it found in each shard that it wrote.
+    /// None is written until every message has come intact.
+    pub(super) fn run(
+        &mut self,
+        hops: &[Hop],
+        tensors: &mut [(usize, &mut [u8])],
+        cx: &mut Context,
+    ) -> Result<Vec<(usize, Findings)>> {
+        let (call, side) = (self.call, self.call.side);
+        let groups = schedule::rounds(&side.plan, tensors.iter().map(|(number, _)| *number));
+        let rounds = |hop| groups.iter().map(move |shards| Round { side, shards, hop });
+        let (mut elements, first, last) = (Elements::new(), hops[0], hops[hops.len() - 1]);
+        for (number, bytes) in tensors {
+            let mut rest = &mut **bytes;
+            for index in side.plan.of_tensor[*number].clone() {
+                elements.insert(
+                    index,
+                    rest.split_off_mut(..side.plan.shards[index].layout.byte_len()).unwrap_or_default(),
+                );
+            }
+        }
+        let encode = |index, message: &mut _, cx: &mut _| {
+            sender::encode(call, (index, first), elements[&index], message, cx)
+        };
+        let mut kept =
+            rounds(first).map(|round| self.start(round, encode, cx)).collect::<Result<Vec<_>>>()?;
+        for ((reduce, broadcast), kept) in
+            rounds(first).zip(rounds(last)).zip(&mut kept).filter(|_| first != last)
+        {
+            let received = self.transport.finish()?;
+            let frames = reduce.read(&[], &received, cx)?;
+            let encode_mean = |index, message: &mut _, cx: &mut _| {
+                let encode =
+                    |mean: &[u8], _, cx: &mut _| sender::encode(call, (index, last), mean, message, cx);
+                with_mean(call, (index, &frames), &*elements[&index], cx, encode).map(drop)
+            };
+            let own = self.start(broadcast, encode_mean, cx)?;
+            self.spare_messages.push(std::mem::replace(kept, own));
+        }
+        let received = groups.iter().map(|_| self.transport.finish()).collect::<Result<Vec<_>>>()?;
+        let mut frames = Frames::new();
+        for ((round, own), received) in rounds(last).zip(&kept).zip(&received) {
+            frames.append(&mut round.read(own, received, cx)?);
+        }
+        let is_owner = |index: usize| last == Hop::Reduce && side.plan.shards[index].owner == Some(side.rank);
+        elements.retain(|&index, _| frames.contains_key(&index) || is_owner(index));
+        let found = map_shards(call, elements, cx, |index, out, cx| {
+            if !is_owner(index) {
+                return receiver::average(call, index, (&frames[&index], None), out, cx);
+            }
+            with_mean(call, (index, &frames), out, cx, |mean, out, _| {
+                out.copy_from_slice(mean);
+                Ok(())
+            })
+        })?;
+        drop(frames);
+        self.spare_messages.append(&mut kept);
+        Ok(found)
+    }
+
+    /// Has `encode` append each frame that this rank sends, and starts the round. Returns the rank's message to itself.
+    fn start(
+        &mut self,
+        round: Round,
+        encode: impl Fn(usize, &mut Vec<u8>, &mut Context) -> Result<()> + Sync,
+        cx: &mut Context,
+    ) -> Result<Vec<u8>> {
+        let (rank, ranks) = (round.side.rank, round.side.ranks);
+        let same_for_all = round.hop == Hop::Broadcast || round.side.plan.route == Route::Gather;
+        let receivers = 0..if same_for_all { 1 } else { ranks };
+        let shards_for = |receiver| round.between(rank, receiver).map(|(index, _)| index);
+        let mut ready = BTreeMap::new();
+        if cx.threads() > 1 {
+            let jobs = receivers.clone().flat_map(shards_for).map(|index| (index, Vec::new()));
+            ready.extend(map_shards(self.call, jobs, cx, |index, mut frame, cx| {
+                encode(index, &mut frame, cx).map(|()| frame)
+            })?);
+        }
+        let mut messages = Vec::new();
+        for receiver in receivers {
+            let mut message = self.spare_messages.pop().unwrap_or_default();
+            message.clear();
+            for index in shards_for(receiver) {
+                match ready.remove(&index) {
+                    Some(frame) => message.extend(frame),
+                    None => encode(index, &mut message, cx)?,
+                }
+            }
+            messages.push(message);
+        }
+        let place = |receiver: usize| if same_for_all { 0 } else { receiver };
+        let peers = (0..ranks).filter(|&peer| peer != rank && !messages[place(peer)].is_empty());
+        let outgoing: Vec<_> = peers.map(|peer| (peer, &*messages[place(peer)])).collect();
+        self.transport.start(&outgoing, &round.incoming()?)?;
+        let own = messages.swap_remove(place(rank));
+        self.spare_messages.append(&mut messages);
+        Ok(own)
+    }
+}
+
+/// Lends `work` the mean of a shard that this rank owns, and the rank's `own` elements again.
+fn with_mean<Own: AsRef<[u8]>>(
+    call: Call,
+    (index, frames): (usize, &Frames),
+    own: Own,
+    cx: &mut Context,
+    work: impl FnOnce(&[u8], Own, &mut Context) -> Result<()>,
+) -> Result<Findings> {
+    #[derive(Default)]
+    struct Mean(Buffer<u8>);
+
+    cx.with_scratch(|Mean(buffer), cx| {
+        let (mean, frames) =
+            (grown(buffer, own.as_ref().len())?, frames.get(&index).map_or(&[][..], Vec::as_slice));
+        let findings = receiver::average(call, index, (frames, Some(own.as_ref())), mean, cx)?;
+        work(mean, own, cx).map(|()| findings)
+    })
+}
+
+/// The result of `work` on each numbered shard's job, in order.
+fn map_shards<Job: Send, R: Send>(
+    call: Call,
+    jobs: impl IntoIterator<Item = (usize, Job)>,
+    cx: &mut Context,
+    work: impl Fn(usize, Job, &mut Context) -> Result<R> + Sync,
+) -> Result<Vec<(usize, R)>> {
+    let jobs: Vec<_> = jobs.into_iter().collect();
+    let mut results: Vec<_> = jobs.iter().map(|_| None).collect();
+    let is_large =
+        |index: usize| cx.threads() == 1 || call.side.plan.shards[index].layout.len() >= SHARED_LEN;
+    let (large, small): (Vec<_>, Vec<_>) =
+        jobs.into_iter().zip(&mut results).partition(|((index, _), _)| is_large(*index));
+    let run = |((index, job), result): ((usize, Job), &mut Option<_>), cx: &mut Context| {
+        work(index, job, cx).map(|value| *result = Some((index, value)))
+    };
+    large.into_iter().try_for_each(|job| run(job, cx))?;
+    cx.for_each_alone(small.into_iter(), run)?;
+    Ok(results.into_iter().flatten().collect())
+}

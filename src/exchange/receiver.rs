@@ -1,0 +1,224 @@
+//! Averaging one shard's frames.
+//!
+//! A chunk of every frame is decoded, subtracted from this rank's residual if it is its own, averaged, and
+//! brought back from its balanced units, all while it is in cache.
+
+use super::message::{Content, Received, about_sender};
+use super::plan::Shard;
+use super::preconditioner::RunSums;
+use super::side::{Call, ShardMemory};
+use crate::codec::{ChunkCx, decode_elements};
+use crate::element::TypeEx;
+use crate::error::Result;
+use crate::exec::{Buffer, Context, grown, lock};
+use crate::frame::decode::Frame;
+use crate::frame::sum::{Sum, needs_doubles};
+use crate::simd::convert::Conversion;
+use crate::simd::update::balanced::{self, Scales};
+use crate::simd::{INFINITY, Store, reduce, update};
+use crate::tensor::TensorView;
+
+/// What averaging found out.
+#[derive(Default)]
+pub(super) struct Findings {
+    pub(super) has_overflow: bool,
+    /// For the tensor's shared preconditioner.
+    pub(super) sums: Vec<RunSums>,
+}
+
+#[derive(Default)]
+struct Floats(Buffer<u8>);
+
+/// Writes the mean of shard `index` to `out`, from its `frames` and, on its owner, that rank's `own` elements.
+pub(super) fn average(
+    call: Call,
+    index: usize,
+    (frames, own): (&[Received], Option<&[u8]>),
+    out: &mut [u8],
+    cx: &mut Context,
+) -> Result<Findings> {
+    let (shard, kept) = (&call.side.plan.shards[index], &mut *lock(&call.memory.shards[index]));
+    let (type_ex, count) = (shard.layout.type_ex(), frames.len() + usize::from(own.is_some()));
+    let holding = |content| frames.iter().filter(move |frame| frame.content(shard) == content);
+    let balanced: Vec<_> = holding(Content::Balanced).collect();
+    // Coding error must not push a finite value out of a narrow type.
+    let from =
+        |wide| Conversion::keeping_finite(cx.isa, if wide { TypeEx::Double } else { TypeEx::Float }, type_ex);
+    let (from_floats, from_sum) = (from(false), from(needs_doubles(type_ex)));
+    if !balanced.is_empty() && own.is_none() && !call.is_paired && holding(Content::Plain).next().is_none() {
+        let store = if from_floats.is_needless(out) { call.store } else { Store::Cached };
+        return cx.with_scratch(|Floats(buffer), cx| {
+            buffer.convert_into(from_floats, out, |out| {
+                decode(call, shard, kept, (&balanced, count), (bytemuck::cast_slice_mut(out), store), cx)
+            })
+        });
+    }
+    let mut findings = Findings::default();
+    Sum::mean((out, from_sum), count as f64, cx, |sum, cx| {
+        if let Some(own) = own {
+            sum.add_tensor(&TensorView::from_bytes(own, type_ex, shard.layout.shape())?, 1.0, cx)?;
+        }
+        for frame in holding(Content::Plain) {
+            sum.add_frame(&frame.open(shard, cx)?, 1.0, cx).map_err(about_sender(frame.sender))?;
+        }
+        for group in balanced.chunks(if call.is_paired { 1 } else { balanced.len().max(1) }) {
+            cx.with_scratch(|Floats(buffer), cx| {
+                let (floats, divisor) = (
+                    bytemuck::cast_slice_mut(grown(buffer, 4 * shard.layout.len())?),
+                    group.len().next_power_of_two(),
+                );
+                findings = decode(call, shard, kept, (group, divisor), (floats, Store::Cached), cx)?;
+                sum.add_tensor(&TensorView::from_slice(floats), divisor as f64, cx)
+            })?;
+        }
+        findings.has_overflow = !sum.is_finite(cx);
+        Ok(())
+    })?;
+    Ok(findings)
+}
+
+/// Decodes a frame that this rank sent away, for its residual and its paired preconditioner.
+pub(super) fn learn_from_own(
+    call: Call,
+    shard: &Shard,
+    kept: &mut ShardMemory,
+    frame: &Received,
+    cx: &mut Context,
+) -> Result<()> {
+    decode(call, shard, kept, (&[frame], 1), (&mut [], Store::Cached), cx).map(drop)
+}
+
+/// Writes the sum of frames with one preconditioner, over `divisor`, to `out`, unless that is empty.
+fn decode(
+    call: Call,
+    shard: &Shard,
+    ShardMemory { tracker, paired }: &mut ShardMemory,
+    (received, divisor): (&[&Received], usize),
+    (out, store): (&mut [f32], Store),
+    cx: &mut Context,
+) -> Result<Findings> {
+    let senders: Vec<_> = received.iter().map(|frame| frame.sender).collect();
+    let frames = received.iter().map(|frame| frame.open(shard, cx)).collect::<Result<Vec<_>>>()?;
+    let (chunks, isa) = (frames[0].chunks(), cx.isa);
+    let preconditioner = call.preconditioner(shard, paired, senders[0]);
+    let own =
+        senders.iter().position(|&sender| sender == call.side.rank).filter(|_| tracker.unsettled().is_some());
+    let mean = Mean {
+        stored: frames.iter().map(Frame::stored_chunks).collect::<Result<_>>()?,
+        frames: &frames,
+        senders: &senders,
+        own,
+        divisor,
+        scales: preconditioner.map_or(Scales::ONES, |(preconditioner, start)| preconditioner.backward(start)),
+        store,
+        needs_sums: call.is_paired,
+    };
+    let mut residuals = own.and(tracker.unsettled()).unwrap_or_default().chunks_mut(chunks.len);
+    let (mut outs, mut found) = (out.chunks_mut(chunks.len), Vec::new());
+    found.resize_with(chunks.count(), ChunkFindings::default);
+    let jobs =
+        found.iter_mut().enumerate().map(|(index, found)| (index, found, outs.next(), residuals.next()));
+    cx.for_each(
+        jobs,
+        || Ok(()),
+        |(index, found, out, residual), (), scratch| {
+            *found = chunks
+                .cx(index, isa, scratch)
+                .scratch(|buffers, cx| mean.chunk(out, residual, buffers, cx))?;
+            Ok(())
+        },
+    )?;
+    if own.is_some() {
+        tracker.settle(
+            found.iter().map(|chunk| chunk.residual_squares).sum(),
+            found.iter().map(|chunk| chunk.sent).sum(),
+        );
+    }
+    let has_overflow = found.iter().any(|chunk| chunk.has_overflow);
+    let mut sums: Vec<_> = found.into_iter().filter_map(|chunk| preconditioner.and(chunk.sums)).collect();
+    if let Some(preconditioner) = paired.get_mut(&senders[0]).filter(|_| call.is_paired) {
+        sums.drain(..).for_each(|sums| preconditioner.note(&sums));
+    }
+    Ok(Findings { has_overflow, sums })
+}
+
+/// Open frames, and what is to become of each chunk of them.
+struct Mean<'a> {
+    frames: &'a [Frame<'a>],
+    /// Each frame's chunks.
+    stored: Vec<Vec<&'a [u8]>>,
+    senders: &'a [usize],
+    /// The frame to subtract from the residual.
+    own: Option<usize>,
+    divisor: usize,
+    scales: Scales<'a>,
+    store: Store,
+    /// Whether the sums of squares are wanted even without an output.
+    needs_sums: bool,
+}
+
+#[derive(Default)]
+struct ChunkFindings {
+    residual_squares: f64,
+    sent: usize,
+    has_overflow: bool,
+    sums: Option<RunSums>,
+}
+
+#[derive(Default)]
+struct ChunkBuffers([Buffer<f32>; 3]);
+
+impl Mean<'_> {
+    fn chunk(
+        &self,
+        out: Option<&mut [f32]>,
+        mut residual: Option<&mut [f32]>,
+        ChunkBuffers([total, next, spare]): &mut ChunkBuffers,
+        cx: &mut ChunkCx,
+    ) -> Result<ChunkFindings> {
+        let (isa, len, scales) = (cx.isa, cx.range().len(), self.scales.skip(cx.range().start));
+        let (total, next, mut found) = (grown(total, len)?, grown(next, len)?, ChunkFindings::default());
+        let mut decode = |number: usize, values: &mut [f32]| {
+            let frame = &self.frames[number];
+            let decoded = frame.with_payload(self.stored[number][cx.index()], cx, |payload, cx| {
+                decode_elements(frame.decoder(), payload, bytemuck::cast_slice_mut(values), cx)
+            });
+            decoded.map_err(about_sender(self.senders[number]))?;
+            if let Some(residual) = residual.take_if(|_| self.own == Some(number)) {
+                (found.residual_squares, found.sent) = balanced::subtract(isa, values, scales, residual);
+                if !reduce::are_accurate([found.residual_squares, 0.0]) {
+                    found.residual_squares = reduce::sum_of_squares(isa, residual);
+                }
+            }
+            Result::<()>::Ok(())
+        };
+        // A power of two scales exactly and keeps the sum from overflowing.
+        let weight = 1.0 / self.divisor.next_power_of_two() as f32;
+        decode(0, total)?;
+        let terms = match (self.frames.len(), self.divisor.is_power_of_two()) {
+            (1, true) => [(&*total, weight / 2.0); 2],
+            (2, true) => {
+                decode(1, next)?;
+                [(&*total, weight), (&*next, weight)]
+            }
+            (count, _) => {
+                total.iter_mut().for_each(|value| *value *= weight);
+                for number in 1..count {
+                    decode(number, next)?;
+                    update::add_scaled(isa, next, weight, total);
+                }
+                total.iter_mut().for_each(|value| *value /= self.divisor as f32 * weight);
+                [(&*total, 0.5); 2]
+            }
+        };
+        let out = match out {
+            Some(out) => out,
+            None if self.needs_sums => grown(spare, len)?,
+            None => return Ok(found),
+        };
+        let sums = found.sums.insert(RunSums::new(scales, len));
+        balanced::combine(isa, terms, scales, (out, self.store), sums.room());
+        found.has_overflow = !sums.are_finite() && reduce::max_magnitude_bits(isa, out) >= INFINITY;
+        Ok(found)
+    }
+}

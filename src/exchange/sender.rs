@@ -1,0 +1,126 @@
+//! Encoding one shard.
+
+use super::message;
+use super::plan::{LOSSLESS, Shard, UNCHANGED, nothing};
+use super::receiver;
+use super::side::{Call, Hop, ShardMemory};
+use crate::codec::{Chunks, DEFAULT_CHUNK_LEN, Domain};
+use crate::element::TypeEx;
+use crate::error::{Result, error};
+use crate::exec::{Buffer, Context, Seed, grown, lock};
+use crate::feedback::Step;
+use crate::frame::{Chain, range};
+use crate::model::Sparing;
+use crate::simd::update::Corrected;
+use crate::simd::update::balanced::{self, Scales};
+use crate::tensor::TensorView;
+
+/// Appends the frame of shard `index`, whose elements are `bytes`, to `message`.
+pub(super) fn encode(
+    call: Call,
+    (index, hop): (usize, Hop),
+    bytes: &[u8],
+    message: &mut Vec<u8>,
+    cx: &mut Context,
+) -> Result<()> {
+    let Call { side, memory, .. } = call;
+    let shard = &side.plan.shards[index];
+    let values = TensorView::from_bytes(bytes, shard.layout.type_ex(), shard.layout.shape())?;
+    // All zeros means an unused parameter or a rank that has run out of inputs. DDP discards the mean
+    // of a parameter that no rank used, so any carried error must wait for a later step.
+    if is_all_zeros(bytes, shard.layout.type_ex()) {
+        return append_plain(&UNCHANGED.chain, &nothing(), message, cx);
+    }
+    let is_spared =
+        shard.compressor.is_lossy() && side.spares_by_sign && Sparing::by_sign(&values, cx).is_some();
+    if is_spared || shard.is_coded_in_f32() && range::peak_outside_f32(&values, cx)?.is_some() {
+        return append_plain(&LOSSLESS.chain, &values, message, cx);
+    }
+    let sender = hop as usize * side.ranks + side.rank;
+    let seed = Seed::new(memory.run).step(memory.clock.steps).sender(sender as u64).tensor(index as u64);
+    if !shard.is_coded_in_f32() {
+        return cx.with_seed(seed, |cx| append_plain(&shard.compressor.chain, &values, message, cx));
+    }
+    let (start, kept) = (message.len(), &mut *lock(&memory.shards[index]));
+    append(shard.bound, message, |out| {
+        cx.with_seed(seed, |cx| encode_lossy(call, shard, kept, &values, out, cx))
+    })?;
+    // A frame that only its owner will decode must be decoded here too, to learn what it lost.
+    let is_sent_away = hop == Hop::Reduce && shard.owner.is_some();
+    if is_sent_away && (kept.tracker.unsettled().is_some() || call.is_paired && !kept.paired.is_empty()) {
+        let frames = message::read(side.rank, &message[start..], [shard].into_iter(), false, cx)?;
+        receiver::learn_from_own(call, shard, kept, &frames[0], cx)?;
+    }
+    Ok(())
+}
+
+fn encode_lossy(
+    call: Call,
+    shard: &Shard,
+    ShardMemory { tracker, paired }: &mut ShardMemory,
+    gradient: &TensorView,
+    out: &mut [u8],
+    cx: &mut Context,
+) -> Result<usize> {
+    let Call { side, memory, .. } = call;
+    let scales = call
+        .preconditioner(shard, paired, side.rank)
+        .map(|(preconditioner, start)| preconditioner.forward(start));
+    let chain = &shard.compressor.chain;
+    // A tensor that comes a second time in a step goes without its residual, which is spent.
+    if side.carries_error(shard) && !tracker.is_in_step() {
+        let (settings, clock) = (&side.feedback, memory.clock);
+        let step = Step {
+            chain,
+            settings,
+            clock,
+            gradient,
+            frame_type: TypeEx::Float,
+            scales,
+            caller_settles: true,
+        };
+        return tracker.step(step, out, cx);
+    }
+    if scales.is_none() && gradient.layout().type_ex() == TypeEx::Float {
+        return chain.encode(gradient, None, out, cx);
+    }
+    #[derive(Default)]
+    struct Balanced(Buffer<f32>);
+
+    cx.with_scratch(|Balanced(buffer), cx| {
+        let (chunks, floats) =
+            (Chunks::new(&shard.layout, DEFAULT_CHUNK_LEN), grown(buffer, shard.layout.len())?);
+        chunks.zip(gradient, Domain::Floats, floats.chunks_mut(chunks.len), cx, |out, values, cx| {
+            // Adding a value's own zero changes nothing, but for an infinity, which NaN then stands for.
+            let values =
+                Corrected { gradient: values.floats(), gain: 1.0, residual: values.floats(), decay: 0.0 };
+            balanced::correct(cx.isa, values, scales.unwrap_or(Scales::ONES).skip(cx.range().start), out);
+            Ok(())
+        })?;
+        chain.encode(&TensorView::new(floats, shard.layout.shape())?, None, out, cx)
+    })
+}
+
+fn append_plain(chain: &Chain, values: &TensorView, message: &mut Vec<u8>, cx: &mut Context) -> Result<()> {
+    append(chain.max_frame_len(values.layout())?, message, |out| chain.encode(values, None, out, cx))
+}
+
+fn append(bound: usize, message: &mut Vec<u8>, write: impl FnOnce(&mut [u8]) -> Result<usize>) -> Result<()> {
+    let start = message.len();
+    message.try_reserve(bound).map_err(|_| error!(Limit, "out of memory for a frame of {bound} bytes"))?;
+    message.resize(start + bound, 0);
+    let len = write(&mut message[start..])?;
+    message.truncate(start + len);
+    Ok(())
+}
+
+/// Of either sign. This stops soon after the first other value.
+fn is_all_zeros(bytes: &[u8], type_ex: TypeEx) -> bool {
+    const RUN: usize = 256;
+    let width = type_ex.width();
+    let magnitudes: [u8; RUN] =
+        std::array::from_fn(|index| if (index + 1) % width == 0 { 0x7F } else { 0xFF });
+    bytes
+        .chunks(RUN)
+        .all(|run| run.iter().zip(magnitudes).fold(0, |any, (byte, mask)| any | byte & mask) == 0)
+}

@@ -1,0 +1,156 @@
+//! One tensor's state, and the step that may replace it.
+
+use super::pass::Pass;
+use super::threshold::within_range;
+use super::{Settings, State, StepStats, scale_guard};
+use crate::element::TypeEx;
+use crate::error::Result;
+use crate::exec::Context;
+use crate::frame::Chain;
+use crate::simd::update::balanced::Scales;
+use crate::tensor::TensorView;
+
+/// A first threshold in root-mean-square values. It sends about 5% of a normal gradient.
+const FIRST_THRESHOLD: f64 = 2.0;
+
+/// What all of a sender's tensors have in common.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Clock {
+    /// The steps that counted.
+    pub(crate) steps: u64,
+    /// The steps that were dropped, with no word on the loss scale since.
+    pub(crate) overflows: u64,
+    /// What gradients are multiplied by, which applies to thresholds and the clipping norm too.
+    pub(crate) unit: f64,
+}
+
+impl Default for Clock {
+    fn default() -> Self {
+        Self { steps: 0, overflows: 0, unit: 1.0 }
+    }
+}
+
+/// What to do with one gradient.
+#[derive(Clone, Copy)]
+pub(crate) struct Step<'a> {
+    pub(crate) chain: &'a Chain,
+    pub(crate) settings: &'a Settings,
+    pub(crate) clock: Clock,
+    pub(crate) gradient: &'a TensorView<'a>,
+    /// The element type that the frame holds.
+    pub(crate) frame_type: TypeEx,
+    /// What values are multiplied by on their way to the codec. Only the caller can then subtract the frame.
+    pub(crate) scales: Option<Scales<'a>>,
+    /// Whether the caller decodes the frame anyway, and so would rather [settle](Tracker::settle) the step.
+    pub(crate) caller_settles: bool,
+}
+
+/// It holds a second state, so that a step can be abandoned after a later tensor overflows.
+#[derive(Debug, Default)]
+pub(crate) struct Tracker {
+    /// `None` until a step has counted.
+    pub(crate) committed: Option<State>,
+    /// [`Clock::overflows`] when that step was taken.
+    overflows: u64,
+    staged: State,
+    progress: Progress,
+    /// Of the latest step, whether it counted or not.
+    pub(crate) stats: Option<StepStats>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Progress {
+    #[default]
+    Idle,
+    /// The staged residual still holds all that was to be sent.
+    Encoded,
+    Staged,
+}
+
+impl Tracker {
+    pub(crate) fn restored(state: State) -> Self {
+        Self { committed: Some(state), ..Self::default() }
+    }
+
+    pub(crate) fn is_in_step(&self) -> bool {
+        self.progress != Progress::Idle
+    }
+
+    /// Writes the frame of the gradient plus the residual, and stages the next state. An error stages nothing.
+    pub(crate) fn step(&mut self, step: Step, out: &mut [u8], cx: &mut Context) -> Result<usize> {
+        let (Step { settings, clock, .. }, len) = (step, step.gradient.layout().len());
+        let (mut fresh, new) = (State::default(), &mut self.staged);
+        let old = self.committed.as_mut().unwrap_or(&mut fresh);
+        for state in [&mut *old, &mut *new] {
+            state.residual.resize(len)?;
+            state.velocity.resize(if settings.momentum > 0.0 { len } else { 0 })?;
+        }
+        let (old, after_overflow) = (&*old, clock.overflows > self.overflows);
+        let is_remembered =
+            old.threshold > 0.0 && settings.control.is_some_and(|control| control.is_steered());
+        let mut control =
+            settings.control.map(|control| if is_remembered { control.at(old.threshold) } else { control });
+        let threshold = control.map(|control| within_range(control.threshold() * clock.unit));
+        let mut pass = Pass::new(step, old, 1.0, threshold, cx)?;
+        let mut begun = pass.begin(new, out, cx)?;
+
+        // The gradient's norm comes out of that pass for free, and seldom says that it must be run again.
+        let norm = begun.stats.gradient_squares.sqrt();
+        let factor = scale_guard::shrink_factor(old, norm, after_overflow);
+        let moved = match threshold {
+            Some(_) if settings.starts_from_gradient && !is_remembered && norm.is_normal() => {
+                Some(FIRST_THRESHOLD * norm / (len as f64).sqrt())
+            }
+            Some(threshold) if is_remembered && after_overflow => Some(threshold * factor),
+            _ => threshold,
+        };
+        if factor != 1.0 || moved != threshold {
+            control = control.zip(moved).map(|(control, moved)| control.at(within_range(moved / clock.unit)));
+            pass = Pass::new(step, old, factor as f32, moved.map(within_range), cx)?;
+            begun = pass.begin(new, out, cx)?;
+        }
+        let (stats, is_subtracted) = pass.finish(begun, new, out, cx)?;
+        let mut steered = control.filter(|control| {
+            control.is_steered() && (is_remembered || !settings.starts_from_gradient || norm > 0.0)
+        });
+        steered.iter_mut().for_each(|control| control.update(stats.density()));
+        new.threshold = steered.map_or(0.0, |control| control.threshold());
+        (new.squares, new.gradient_norm) =
+            (stats.residual_squares, scale_guard::blend(old, factor, settings.decay, norm));
+        self.progress = if is_subtracted { Progress::Staged } else { Progress::Encoded };
+        self.stats = Some(stats);
+        Ok(stats.encoded_bytes)
+    }
+
+    /// What was to be sent, if the frame is still to be subtracted from it.
+    pub(crate) fn unsettled(&mut self) -> Option<&mut [f32]> {
+        (self.progress == Progress::Encoded).then_some(&mut *self.staged.residual)
+    }
+
+    /// Says that the frame, with `sent` values other than zero, was subtracted and left these `squares`.
+    pub(crate) fn settle(&mut self, squares: f64, sent: usize) {
+        self.stats = self.stats.map(|stats| StepStats { residual_squares: squares, sent, ..stats });
+        (self.staged.squares, self.progress) = (squares, Progress::Staged);
+    }
+
+    /// Whether the step under way, if any, met only finite values.
+    pub(crate) fn is_finite(&self) -> bool {
+        !self.is_in_step() || self.stats.is_some_and(|stats| stats.is_finite())
+    }
+
+    /// Ends the step under way, if any, and keeps its state if it `counts`.
+    pub(crate) fn end_step(&mut self, counts: bool, clock: Clock) {
+        if counts && self.progress == Progress::Staged && self.is_finite() {
+            std::mem::swap(self.committed.get_or_insert_default(), &mut self.staged);
+            self.overflows = clock.overflows;
+        }
+        self.progress = Progress::Idle;
+    }
+
+    /// Follows an announced change of scale, which leaves nothing to guess after the overflows so far.
+    pub(crate) fn rescale(&mut self, factor: f32, clock: Clock) {
+        let staged = (self.progress != Progress::Idle).then_some(&mut self.staged);
+        self.committed.iter_mut().chain(staged).for_each(|state| state.rescale(factor));
+        self.overflows = clock.overflows;
+    }
+}

@@ -1,0 +1,288 @@
+//! The passes of error feedback and averaging, each with a scale for every row and column folded in.
+//!
+//! Sums run in 16 lanes over each row's whole vectors, and in one more over what is left of each row.
+
+use std::ops::Range;
+
+use super::Corrected;
+use crate::simd::dispatch::dispatch;
+use crate::simd::isa::{LANES, Simd};
+use crate::simd::store::Writer;
+use crate::simd::{Isa, Store};
+
+/// The factor `rows[i] * columns[j]` of each element of a matrix, from one element on.
+#[derive(Clone, Copy)]
+pub(crate) struct Scales<'a> {
+    /// Repeated if the run has more rows.
+    pub(crate) rows: &'a [f32],
+    pub(crate) columns: &'a [f32],
+    pub(crate) start: usize,
+}
+
+/// The part of a run that lies in one row.
+pub(crate) struct RowPart {
+    pub(crate) range: Range<usize>,
+    pub(crate) row: usize,
+    pub(crate) first_column: usize,
+}
+
+impl<'a> Scales<'a> {
+    /// Ones, in rows long enough to hide the cost of starting one.
+    pub(crate) const ONES: Scales<'static> = Scales { rows: &[1.0], columns: &[1.0; 1024], start: 0 };
+
+    /// The scales of the elements from `offset` on.
+    pub(crate) fn skip(self, offset: usize) -> Self {
+        Self { start: self.start + offset, ..self }
+    }
+
+    /// The rows that a run of `len` elements touches.
+    #[inline(always)]
+    pub(crate) fn parts(self, len: usize) -> impl Iterator<Item = RowPart> {
+        let (rows, width) = (self.rows.len(), self.columns.len());
+        let (mut at, mut row, mut column) = (0, self.start / width % rows, self.start % width);
+        std::iter::from_fn(move || {
+            let end = len.min(at + width - column);
+            let part = RowPart { range: at..end, row, first_column: column };
+            (at, row, column) = (end, if row + 1 < rows { row + 1 } else { 0 }, 0);
+            Some(part).filter(|part| !part.range.is_empty())
+        })
+    }
+
+    #[inline(always)]
+    fn of(self, part: &RowPart) -> (f32, &'a [f32]) {
+        (self.rows[part.row], &self.columns[part.first_column..][..part.range.len()])
+    }
+
+    /// Where [`combine`] sums a part's columns: by column, or by place in a run that is shorter than a row.
+    #[inline(always)]
+    pub(crate) fn column_sums(self, part: &RowPart, len: usize) -> Range<usize> {
+        let first = if len < self.columns.len() { part.range.start } else { part.first_column };
+        first..first + part.range.len()
+    }
+}
+
+/// The lane that element `index` of a row's part of `len` elements is summed in.
+#[inline(always)]
+fn lane(index: usize, len: usize) -> usize {
+    if index < len / LANES * LANES { index % LANES } else { LANES }
+}
+
+#[inline(always)]
+fn total(lanes: [f32; LANES], rest: f32) -> f64 {
+    lanes.into_iter().map(f64::from).sum::<f64>() + f64::from(rest)
+}
+
+fn total_of_all(lanes: [f32; LANES + 1]) -> f64 {
+    total(std::array::from_fn(|index| lanes[index]), lanes[LANES])
+}
+
+/// Writes `values` times their scales, and returns the sum of the gradient's squares, taken in `f32`.
+pub(crate) fn correct(isa: Isa, values: Corrected, scales: Scales, out: &mut [f32]) -> f64 {
+    assert!(values.gradient.len() == out.len() && values.residual.len() == out.len());
+    dispatch!(isa, correct_scalar(values, scales, out), |s| correct_vector(s, values, scales, out))
+}
+
+fn correct_scalar(values: Corrected, scales: Scales, out: &mut [f32]) -> f64 {
+    let mut squares = [0.0; LANES + 1];
+    for part in scales.parts(out.len()) {
+        let (row, columns) = scales.of(&part);
+        for (offset, (index, column)) in part.range.zip(columns).enumerate() {
+            squares[lane(offset, columns.len())] += values.gradient[index] * values.gradient[index];
+            out[index] = values.at(index) * (row * column);
+        }
+    }
+    total_of_all(squares)
+}
+
+#[inline(always)]
+fn correct_vector<S: Simd>(s: S, values: Corrected, scales: Scales, out: &mut [f32]) -> f64 {
+    let (gain, decay) = (s.splat_f32(values.gain), s.splat_f32(values.decay));
+    let (mut squares, mut rest) = (s.splat(0), 0.0);
+    for part in scales.parts(out.len()) {
+        let ((row, columns), range) = (scales.of(&part), part.range);
+        let (columns, last_columns) = columns.as_chunks::<LANES>();
+        let gradients = values.gradient[range.clone()].as_chunks::<LANES>().0;
+        let residuals = values.residual[range.clone()].as_chunks::<LANES>().0;
+        let outs = out[range.clone()].as_chunks_mut::<LANES>().0;
+        for (((out, gradient), residual), columns) in
+            outs.iter_mut().zip(gradients).zip(residuals).zip(columns)
+        {
+            let gradient = s.load_ahead(gradient);
+            squares = s.add_f32(squares, s.mul_f32(gradient, gradient));
+            let sum = s.add_f32(s.mul_f32(gain, gradient), s.mul_f32(decay, s.load_ahead(residual)));
+            s.prefetch_ahead(out);
+            s.store(out, s.mul_f32(sum, s.mul_f32(s.splat_f32(row), s.load(columns))));
+        }
+        for (index, column) in (range.end - last_columns.len()..).zip(last_columns) {
+            rest += values.gradient[index] * values.gradient[index];
+            out[index] = values.at(index) * (row * column);
+        }
+    }
+    total(bytemuck::cast(squares), rest)
+}
+
+/// Turns what was to be sent into `(it - decoded) * scales`. Returns the sum of that residual's squares, taken in
+/// `f32`, and how many decoded values are not zero.
+pub(crate) fn subtract(isa: Isa, decoded: &[f32], scales: Scales, residual: &mut [f32]) -> (f64, usize) {
+    assert!(decoded.len() == residual.len() && u32::try_from(decoded.len()).is_ok());
+    dispatch!(isa, subtract_scalar(decoded, scales, residual), |s| subtract_vector(
+        s, decoded, scales, residual
+    ))
+}
+
+fn subtract_scalar(decoded: &[f32], scales: Scales, residual: &mut [f32]) -> (f64, usize) {
+    let mut squares = [0.0; LANES + 1];
+    for part in scales.parts(decoded.len()) {
+        let (row, columns) = scales.of(&part);
+        for (offset, (index, column)) in part.range.zip(columns).enumerate() {
+            residual[index] = (residual[index] - decoded[index]) * (row * column);
+            squares[lane(offset, columns.len())] += residual[index] * residual[index];
+        }
+    }
+    (total_of_all(squares), decoded.iter().filter(|&&value| value != 0.0).count())
+}
+
+#[inline(always)]
+fn subtract_vector<S: Simd>(s: S, decoded: &[f32], scales: Scales, residual: &mut [f32]) -> (f64, usize) {
+    let (mut squares, mut counts, mut rest, mut count) = (s.splat(0), s.splat(0), 0.0, 0);
+    for part in scales.parts(decoded.len()) {
+        let ((row, columns), range) = (scales.of(&part), part.range);
+        let (columns, last_columns) = columns.as_chunks::<LANES>();
+        let (sent, last_sent) = decoded[range.clone()].as_chunks::<LANES>();
+        let (residuals, last_residuals) = residual[range].as_chunks_mut::<LANES>();
+        for ((residual, sent), columns) in residuals.iter_mut().zip(sent).zip(columns) {
+            let sent = s.load_ahead(sent);
+            counts = s.add(counts, s.min(s.magnitude(sent), s.splat(1)));
+            let left = s.mul_f32(
+                s.sub_f32(s.load_ahead(residual), sent),
+                s.mul_f32(s.splat_f32(row), s.load(columns)),
+            );
+            squares = s.add_f32(squares, s.mul_f32(left, left));
+            s.store(residual, left);
+        }
+        for ((residual, &sent), column) in last_residuals.iter_mut().zip(last_sent).zip(last_columns) {
+            *residual = (*residual - sent) * (row * column);
+            (rest, count) = (rest + *residual * *residual, count + usize::from(sent != 0.0));
+        }
+    }
+    (total(bytemuck::cast(squares), rest), count + s.lanes(counts).iter().sum::<u32>() as usize)
+}
+
+/// Where [`combine`] leaves the sums of its output's squares.
+pub(crate) struct SquareSums<'a> {
+    /// Set, for each row that the run touches.
+    pub(crate) rows: &'a mut [f32],
+    /// Added to, at [`Scales::column_sums`].
+    pub(crate) columns: &'a mut [f32],
+}
+
+/// Writes the sum of two runs, each times its weight, times the scales.
+pub(crate) fn combine(
+    isa: Isa,
+    terms: [(&[f32], f32); 2],
+    scales: Scales,
+    (out, store): (&mut [f32], Store),
+    sums: SquareSums,
+) {
+    assert!(terms.iter().all(|(values, _)| values.len() == out.len()));
+    dispatch!(isa, combine_scalar(terms, scales, out, sums), |s| combine_vector(
+        s,
+        terms,
+        scales,
+        (out, store),
+        sums
+    ));
+}
+
+fn combine_scalar(
+    [(a, a_weight), (b, b_weight)]: [(&[f32], f32); 2],
+    scales: Scales,
+    out: &mut [f32],
+    sums: SquareSums,
+) {
+    for (part, row_sum) in scales.parts(a.len()).zip(sums.rows) {
+        let ((row, columns), mut squares) = (scales.of(&part), [0.0; LANES + 1]);
+        let column_sums = &mut sums.columns[scales.column_sums(&part, a.len())];
+        for (offset, (index, column)) in part.range.zip(columns).enumerate() {
+            out[index] = (a_weight * a[index] + b_weight * b[index]) * (row * column);
+            squares[lane(offset, columns.len())] += out[index] * out[index];
+            column_sums[offset] += out[index] * out[index];
+        }
+        *row_sum = halving_sum(std::array::from_fn(|index| squares[index])) + squares[LANES];
+    }
+}
+
+#[inline(always)]
+fn halving_sum(mut lanes: [f32; LANES]) -> f32 {
+    for half in [8, 4, 2, 1] {
+        for index in 0..half {
+            lanes[index] += lanes[index + half];
+        }
+    }
+    lanes[0]
+}
+
+#[inline(always)]
+fn combine_vector<S: Simd>(
+    s: S,
+    [(a, a_weight), (b, b_weight)]: [(&[f32], f32); 2],
+    scales: Scales,
+    (mut unwritten, store): (&mut [f32], Store),
+    sums: SquareSums,
+) {
+    let writer = Writer::new(s, store);
+    for (part, row_sum) in scales.parts(a.len()).zip(sums.rows) {
+        let (row, columns) = scales.of(&part);
+        let (columns, last_columns) = columns.as_chunks::<LANES>();
+        let (column_sums, last_sums) =
+            sums.columns[scales.column_sums(&part, a.len())].as_chunks_mut::<LANES>();
+        let (outs, last_outs) =
+            unwritten.split_off_mut(..part.range.len()).unwrap_or_default().as_chunks_mut::<LANES>();
+        let ((a, last_a), (b, last_b)) =
+            (a[part.range.clone()].as_chunks::<LANES>(), b[part.range].as_chunks::<LANES>());
+        let (mut squares, mut rest) = (s.splat(0), 0.0);
+        for ((((out, a), b), columns), column_sums) in
+            outs.iter_mut().zip(a).zip(b).zip(columns).zip(column_sums)
+        {
+            let sum = s.add_f32(
+                s.mul_f32(s.splat_f32(a_weight), s.load(a)),
+                s.mul_f32(s.splat_f32(b_weight), s.load(b)),
+            );
+            let value = s.mul_f32(sum, s.mul_f32(s.splat_f32(row), s.load(columns)));
+            let square = s.mul_f32(value, value);
+            squares = s.add_f32(squares, square);
+            s.store(column_sums, s.add_f32(s.load(column_sums), square));
+            writer.put(out, value);
+        }
+        for (offset, out) in last_outs.iter_mut().enumerate() {
+            *out = (a_weight * last_a[offset] + b_weight * last_b[offset]) * (row * last_columns[offset]);
+            rest += *out * *out;
+            last_sums[offset] += *out * *out;
+        }
+        *row_sum = halving_sum(bytemuck::cast(squares)) + rest;
+    }
+}
+
+#[cfg(test)]
+pub(super) fn kernel_cases(cases: &mut crate::simd::kernel_case::KernelCases) {
+    for width in [100, 768] {
+        let factors = crate::simd::kernel_case::normal_deviates(5, width + 7);
+        let factors: &[f32] = factors.leak();
+        let scales = Scales { rows: &factors[width..], columns: &factors[..width], start: 3 * width - 48 };
+        cases.add(format!("balance, rows of {width}"), move |isa, input, out| {
+            let values = Corrected { gradient: input.finite, gain: 0.3, residual: input.finite, decay: 0.9 };
+            out.word = correct(isa, values, scales, out.floats).to_bits();
+        });
+        cases.add(format!("subtract and unbalance, rows of {width}"), move |isa, input, out| {
+            let (squares, count) = subtract(isa, input.finite, scales, out.floats);
+            out.word = squares.to_bits() ^ count as u64;
+        });
+        cases.add(format!("average and unbalance, rows of {width}"), move |isa, input, out| {
+            let mut sums = vec![0.0f32; width + input.finite.len() / width + 2];
+            let (columns, rows) = sums.split_at_mut(width);
+            let terms = [(input.finite, 0.5), (input.finite, 0.3)];
+            combine(isa, terms, scales, (out.floats, input.store), SquareSums { rows, columns });
+            out.word = twox_hash::XxHash3_64::oneshot(bytemuck::cast_slice(&sums));
+        });
+    }
+}
