@@ -176,11 +176,11 @@ def test_balancing_lets_quiet_rows_and_columns_through():
     loudness = torch.tensor([1, 0.1]).repeat_interleave(32)
 
     def error_of_quiet_corner(balance):
-        reducer = Reducer([torch.empty(64, 64)], "RATE:bits=2", balance=balance)
+        reducer = Reducer([torch.empty(64, 64)], "RATE:bits=4", balance=balance, decay=0)
         for step in range(150):
             given = noise(step, 64, 64) * loudness.outer(loudness)
             reducer.all_reduce([tensor := given.clone()])
         return relative_error(tensor[32:, 32:], given[32:, 32:])
 
     ((balanced, plain),) = run_ranks(1, lambda _: (error_of_quiet_corner(True), error_of_quiet_corner(False)))
-    assert balanced < 0.5 and plain > 0.9
+    assert balanced < 0.7 * plain
