@@ -41,7 +41,7 @@ def workload() -> training.Workload:
         train=train,
         held_out=held_out,
         batch=TOKENS_A_RANK // CONTEXT,
-        steps=100,
+        steps=80,
         learning_rates={"adamw": 1e-3},
         evaluations=2,
     )

@@ -70,7 +70,7 @@ def sized(width: int, blocks: int, steps: int, learning_rates: Mapping[str, floa
 
 def small() -> training.Workload:
     """460,000 parameters."""
-    return sized(128, blocks=2, steps=500, learning_rates={"adamw": 4e-3, "sgd": 0.3, "muon": 8e-3})
+    return sized(128, blocks=2, steps=500, learning_rates={"adamw": 3.5e-3, "sgd": 0.2, "muon": 8e-3})
 
 
 def large() -> training.Workload:
@@ -80,7 +80,7 @@ def large() -> training.Workload:
 
 def tuning() -> training.Workload:
     """A shape that no reported run has, on which the hook's defaults are chosen."""
-    return sized(96, blocks=2, steps=300, learning_rates={"adamw": 5e-3, "sgd": 0.3, "muon": 8e-3})
+    return sized(96, blocks=2, steps=300, learning_rates={"adamw": 5e-3, "sgd": 0.2, "muon": 8e-3})
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from muon import Muon
 from torch import Tensor, nn
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 from torch.nn import functional
@@ -88,7 +89,7 @@ def optimizers(model: nn.Module, name: str, rate: float) -> list[torch.optim.Opt
     adamw = torch.optim.AdamW(rest, rate, betas=(0.9, 0.99), fused=True)
     if not hidden:
         return [adamw]
-    return [adamw, torch.optim.Muon(hidden, rate, weight_decay=0.01, adjust_lr_fn="match_rms_adamw")]
+    return [adamw, Muon(hidden, rate)]
 
 
 def loss_of(model: nn.Module, inputs: Tensor, labels: Tensor) -> Tensor:
