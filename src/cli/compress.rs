@@ -50,24 +50,20 @@ fn parse_rule(text: &str) -> crate::Result<(String, Compressor)> {
 pub fn run(options: &Options) -> Result<()> {
     let rules = Rules::new(&REGISTRY, options.codecs.iter().cloned()).map_err(Failure::usage)?;
     let (path, max_inflated_bytes) = (&options.input, options.resources.max_inflated_bytes());
-    let mut inputs = vec![path.clone()];
-    let (name, files) = if path.is_dir() && !is_standard_stream(path) {
+    let (name, files, inputs) = if path.is_dir() && !is_standard_stream(path) {
         let name = path.display().to_string();
         let files = Files::folder(path, &rules, max_inflated_bytes).about(&name)?;
-        inputs.extend(files.paths().map(|(within, _)| path.join(within)));
-        (name, files)
+        let inputs = files.paths().map(|(within, _)| path.join(within)).collect();
+        (name, files, inputs)
     } else {
         let input = Input::open(path)?;
         let files = Files::file(input.uncompressed()?, &rules, max_inflated_bytes).about(&input.name)?;
-        (input.name, files)
+        (input.name, files, vec![path.clone()])
     };
     let destination = options.output.clone().map_or_else(|| default_path(path), Ok)?;
     let mut output = Output::create(&destination, options.force, &inputs)?;
 
     files.unread().iter().for_each(|cause| terminal::warn(&format!("{cause}; it is stored as it is")));
-    for info in options.codecs.iter().map(|(_, codec)| codec.info()) {
-        info.warning().inspect(|warning| terminal::warn(&format!("{} {warning}", info.name())));
-    }
     let bar = terminal::byte_progress(files.size());
     let progress = &|bytes| {
         bar.inc(bytes);

@@ -178,9 +178,9 @@ impl<'a> Files<'a> {
         self.pieces.iter().map_while(|piece| Some((piece.name.as_deref()?, &piece.layout)))
     }
 
-    /// The path within the folder of each file, and its length.
+    /// The path within the folder of each file and folder, and its length, which for a folder is 0.
     pub fn paths(&self) -> impl Iterator<Item = (&str, u64)> {
-        self.inputs.iter().filter_map(|it| Some((&*it.listed.path, it.listed.source.as_ref()?.size())))
+        self.inputs.iter().map(|it| (&*it.listed.path, it.listed.source.as_ref().map_or(0, Source::size)))
     }
 
     /// Why files of the folder that are named like tensor files are carried as bytes.

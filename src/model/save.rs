@@ -165,9 +165,7 @@ impl<'a, W: Write> Saver<'a, W> {
         let Options { seed, measure_error, .. } = *self.options;
         let frames = self.workers.map(jobs, |(position, compressor), cx| {
             let (item, elements) = (&items.list[position], items.source.read(position, cx)?);
-            if let Some(seed) = seed {
-                cx.set_seed(Seed::new(seed).tensor(position as u64));
-            }
+            cx.set_seed(seed.map(|seed| Seed::new(seed).tensor(position as u64)));
             let frame =
                 compressor.compress(&elements.view(&item.layout)?, cx).map_err(|it| item.blame(it))?;
             let decoded = measure_error.then(|| registry.decompress(&frame, cx)).transpose()?;

@@ -1,12 +1,11 @@
 //! Threads across tensors.
 
 use std::iter::Peekable;
-use std::sync::Mutex;
 use std::vec;
 
 use super::Options;
 use crate::error::Result;
-use crate::exec::{Context, lock};
+use crate::exec::Context;
 
 /// A batch may have this many bytes for each thread, or as many as the largest tensor if that is more.
 const BATCH_BYTES_PER_THREAD: usize = 4 << 20;
@@ -17,17 +16,15 @@ const LEAST_BYTES: usize = 1 << 10;
 
 /// Runs a job for each tensor. Small tensors get a thread each, and the threads share a large one's chunks.
 pub(crate) struct Workers {
-    shared: Context,
-    /// Contexts of one thread, kept for their scratch memory.
-    idle: Mutex<Vec<Context>>,
+    cx: Context,
 }
 
 impl Workers {
     pub(crate) fn new(options: &Options) -> Result<Self> {
-        let mut shared = Context::new()?;
-        shared.set_threads(options.threads)?;
-        shared.set_max_bytes(options.max_bytes);
-        Ok(Self { shared, idle: Mutex::default() })
+        let mut cx = Context::new()?;
+        cx.set_threads(options.threads)?;
+        cx.set_max_bytes(options.max_bytes);
+        Ok(Self { cx })
     }
 
     /// The results of `jobs` in order, worked out a batch at a time as they are asked for. Each job comes
@@ -38,7 +35,7 @@ impl Workers {
         work: impl Fn(Job, &mut Context) -> Result<T> + Sync,
     ) -> impl Iterator<Item = Result<T>> {
         let largest = jobs.iter().map(|job| job.1).max().unwrap_or(0);
-        let batch_bytes = largest.max(self.shared.threads() * BATCH_BYTES_PER_THREAD);
+        let batch_bytes = largest.max(self.cx.threads() * BATCH_BYTES_PER_THREAD);
         let (mut jobs, mut ready) = (jobs.into_iter().peekable(), Vec::new().into_iter());
         std::iter::from_fn(move || {
             if ready.as_slice().is_empty() {
@@ -57,7 +54,7 @@ impl Workers {
         batch_bytes: usize,
         work: &(impl Fn(Job, &mut Context) -> Result<T> + Sync),
     ) -> Result<Vec<Option<T>>> {
-        let (threads, max_bytes) = (self.shared.threads(), self.shared.max_bytes());
+        let threads = self.cx.threads();
         let small = if threads == 1 { 0 } else { batch_bytes / (threads * TENSORS_PER_THREAD) };
         let (mut batch, mut room) = (Vec::new(), batch_bytes);
         while let Some((job, bytes)) = jobs.next_if(|job| job.1.max(LEAST_BYTES) <= small.min(room)) {
@@ -66,21 +63,12 @@ impl Workers {
         }
         if batch.len() <= 1 {
             let job = batch.pop().or_else(|| Some(jobs.next()?.0));
-            return Ok(vec![job.map(|job| self.shared.call(|cx| work(job, cx))).transpose()?]);
+            return Ok(vec![job.map(|job| self.cx.call(|cx| work(job, cx))).transpose()?]);
         }
         let mut results: Vec<_> = batch.iter().map(|_| None).collect();
-        self.shared.for_each(
-            batch.into_iter().zip(&mut results),
-            || Ok(()),
-            |(job, result), (), _| {
-                let kept = lock(&self.idle).pop();
-                let mut cx = kept.map_or_else(Context::new, Ok)?;
-                cx.set_max_bytes(max_bytes);
-                *result = Some(cx.call(|cx| work(job, cx))?);
-                lock(&self.idle).push(cx);
-                Ok(())
-            },
-        )?;
+        self.cx.for_each_alone(batch.into_iter().zip(&mut results), |(job, result), cx| {
+            cx.call(|cx| work(job, cx)).map(|value| *result = Some(value))
+        })?;
         Ok(results)
     }
 }

@@ -20,9 +20,9 @@ fn assert_close(actual: f64, expected: f64) {
 #[test]
 fn size_and_error_agree_with_an_independent_count() {
     let sandbox = Sandbox::new();
-    let report = sandbox.json("bench model.safetensors -c FLOAT16 -c NOOP -c INT8");
+    let report = sandbox.json("bench model.safetensors -c FLOAT16:scale=none -c NOOP -c INT8:scale=none");
     let [half, noop, int8] = &report["results"].as_array().unwrap()[..] else { panic!("{report}") };
-    sandbox.said("compress model.safetensors -c FLOAT16 -o g.gpk");
+    sandbox.said("compress model.safetensors -c FLOAT16:scale=none -o g.gpk");
     let listing = sandbox.json("inspect g.gpk");
     assert_eq!(
         (&half["input_bytes"], &half["encoded_bytes"]),
@@ -48,7 +48,7 @@ fn size_and_error_agree_with_an_independent_count() {
 #[test]
 fn link_figures_follow_from_the_speeds() {
     let sandbox = Sandbox::new();
-    let report = sandbox.json("bench model.safetensors -c FLOAT16 -c INT8 -c NOOP --link 1kbit");
+    let report = sandbox.json("bench model.safetensors -c FLOAT16 -c INT8:scale=none -c NOOP --link 1kbit");
     let (half, noop) = (&report["results"][0], &report["results"][2]);
     let (input, encoded) = (number(half, "input_bytes"), number(half, "encoded_bytes"));
     let coding = input / 1e9 * (1.0 / number(half, "encode_gbps") + 1.0 / number(half, "decode_gbps"));
@@ -56,7 +56,7 @@ fn link_figures_follow_from_the_speeds() {
     assert_close(number(half, "break_even_bits_per_second"), 8.0 * (input - encoded) / coding);
     assert!(noop["break_even_bits_per_second"].is_null() && number(half, "memcpy_gbps") > 0.0);
 
-    // INT8 is smaller but erases the gradient, so no level of error admits it.
+    // The plain INT8 cast is smaller but erases the gradient, so no level of error admits it.
     let choices: Vec<_> =
         report["recommendations"].as_array().unwrap().iter().map(|best| best["codec"].as_str()).collect();
     assert_eq!(choices[0], None);
@@ -84,8 +84,9 @@ fn the_page_is_self_contained_and_names_stay_text() {
     fs::rename(sandbox.path("model.safetensors"), sandbox.path("<b>&.safetensors")).unwrap();
     fs::write(sandbox.path("empty.npy"), plain_npy("<f4", "(0,)", &[])).unwrap();
     fs::write(sandbox.path("nan.npy"), plain_npy("<f4", "()", &f32::NAN.to_le_bytes())).unwrap();
-    let text =
-        sandbox.run("bench <b>&.safetensors empty.npy nan.npy -c FLOAT16 -c INT8 --link 1G --html page.html");
+    let text = sandbox.run(
+        "bench <b>&.safetensors empty.npy nan.npy -c FLOAT16 -c INT8:scale=none --link 1G --html page.html",
+    );
     assert!(text.contains("break-even") && text.contains("warning: INT8"), "{text}");
     let page = String::from_utf8(sandbox.read("page.html")).unwrap();
     assert_inert(&page);
