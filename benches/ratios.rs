@@ -12,21 +12,26 @@ use std::path::PathBuf;
 use clap::{Parser, ValueEnum};
 use clock::seconds;
 use common::{REGISTRY, compressor, context};
-use gradpack::{Compressor, Context, ErrorFeedback, FeedbackOptions, Storage, TensorView};
+use gradpack::{Compressor, Context, ErrorFeedback, FeedbackOptions, Storage, Tensor, TensorView, TypeEx};
 
 const SMALL: usize = 256 << 8;
 const LARGE: usize = 25 << 18;
 /// Row length when the values are given as a matrix.
 const COLUMNS: usize = 2560;
+/// The weights of a GPT-2 layer, which the tensors section takes without a file.
+const LAYER: [[usize; 2]; 4] = [[768, 2304], [768, 768], [768, 3072], [3072, 768]];
+const TRAINING: [&str; 3] = ["RATE:bits=2", "RATE:bits=0.5,rank=16", "LOWRANK:rank=4"];
 
 #[derive(Parser)]
 struct Arguments {
     /// What to measure; everything by default
     sections: Vec<Section>,
-    /// A safetensors file whose tensors, joined and repeated as needed, are the input; synthetic by default
+    /// A safetensors file whose tensors, joined and repeated as needed, are the input; synthetic by default.
+    /// The tensors section takes them as they are
     #[arg(long)]
     file: Option<PathBuf>,
-    /// A descriptor; the first example of every codec by default. THRESHOLD alone is set to send 1%
+    /// A descriptor; the first example of every codec by default. THRESHOLD alone is set to send 1%.
+    /// The tensors section has the descriptors of training by default
     #[arg(short, long)]
     codec: Vec<String>,
     /// Timed rounds, of which the median counts
@@ -40,6 +45,8 @@ struct Arguments {
 enum Section {
     /// Encode and decode at 25 MiB and 256 KiB, as multiples of memcpy
     Speed,
+    /// Encode and decode of each tensor in its own shape, as multiples of memcpy
+    Tensors,
     /// A step of error feedback, and summing a frame, as multiples of memcpy
     Feedback,
     /// Time per element at 250 MiB over that at 25 MiB
@@ -140,6 +147,55 @@ fn speed(values: &[f32], descriptors: &[String], rounds: usize) {
     }
 }
 
+/// A gradient as a batch makes it: outer products that fall off in strength, and noise.
+fn synthetic_gradient(seed: u64, [rows, columns]: [usize; 2]) -> Tensor {
+    let mut values = common::gaussian(seed << 16, rows * columns, 3e-4);
+    for term in 1..=24 {
+        let factors = common::gaussian(seed << 16 | term, rows + columns, 0.03 / (term as f32).sqrt());
+        for (row, weight) in values.chunks_mut(columns).zip(&factors) {
+            row.iter_mut().zip(&factors[rows..]).for_each(|(value, factor)| *value += weight * factor);
+        }
+    }
+    common::tensor(&values, TypeEx::Float, &[rows, columns])
+}
+
+/// Each pass goes through all the tensors before the next begins, as a step of training does.
+fn tensors(tensors: &[Tensor], descriptors: &[String], rounds: usize) {
+    println!(
+        "{:<36} {:>6} {:>6} {:>7} {:>7} {:>7}",
+        "tensor by tensor, multiples of memcpy", "enc", "dec", "GB/s", "bits", "dB"
+    );
+    let mut rigs: Vec<_> =
+        tensors.iter().map(|tensor| Rig::new(&common::floats(tensor), tensor.layout().len())).collect();
+    let all =
+        |rigs: &[Rig], part: fn(&Rig) -> &[f32]| rigs.iter().flat_map(part).copied().collect::<Vec<_>>();
+    let values = all(&rigs, |rig| &rig.input);
+    let mut cx = context();
+    for descriptor in descriptors {
+        let (compressor, mut bytes) = (tuned(descriptor, &values), 0);
+        let [encode, decode, memcpy] = medians(rounds, |_| {
+            let memcpy: f64 = rigs.iter_mut().map(Rig::memcpy).sum();
+            let encode = seconds(|| {
+                let lens = rigs.iter_mut().zip(tensors).map(|(rig, tensor)| {
+                    let view = TensorView::new(&rig.input, tensor.layout().shape()).unwrap();
+                    compressor.compress_into(&view, &mut rig.frame, &mut cx).unwrap()
+                });
+                bytes = lens.sum();
+            });
+            let decode = seconds(|| {
+                for rig in &mut rigs {
+                    REGISTRY.decompress_into(&rig.frame, &mut rig.output, &mut cx).unwrap();
+                }
+            });
+            [memcpy / encode, memcpy / decode, memcpy]
+        });
+        let (speed, bits) =
+            (size_of_val(&*values) as f64 / memcpy / 1e9, 8.0 * bytes as f64 / values.len() as f64);
+        let snr = common::snr_db(&values, &all(&rigs, |rig| &rig.output));
+        println!("{descriptor:<37} {encode:>6.3} {decode:>6.3} {speed:>7.1} {bits:>7.3} {snr:>7.2}");
+    }
+}
+
 fn feedback(values: &[f32], descriptors: &[String], rounds: usize) {
     println!("{:<36} {:>14} {:>8} {:>8}", "multiples of memcpy at 25 MiB", "feedback step", "density", "sum");
     let mut rig = Rig::new(values, LARGE);
@@ -214,7 +270,7 @@ fn tiny(values: &[f32], descriptors: &[String], rounds: usize) {
     }
 }
 
-fn order(values: &[f32], _: &[String], rounds: usize) {
+fn order(values: &[f32], rounds: usize) {
     println!("TOPK:ratio=0.01 at 25 MiB, time over that on the usual input");
     let (topk, mut usual) = (compressor("TOPK:ratio=0.01"), Rig::new(values, LARGE));
     let mut ascending: Vec<f32> = usual.input.iter().map(|x| x.abs()).collect();
@@ -229,23 +285,31 @@ fn order(values: &[f32], _: &[String], rounds: usize) {
 
 fn main() {
     let Arguments { sections, file, codec: mut descriptors, rounds, .. } = Arguments::parse();
-    let mut values: Vec<f32> = match file {
-        Some(path) => common::read_safetensors(&path).iter().flat_map(common::floats).collect(),
+    let (file, rounds) = (file.map(|path| common::read_safetensors(&path)), rounds.max(1));
+    let mut values: Vec<f32> = match &file {
+        Some(tensors) => tensors.iter().flat_map(common::floats).collect(),
         None => common::gaussian(1, LARGE, 1e-3),
     };
     values = values.repeat(SMALL.div_ceil(values.len()));
+    let training =
+        if descriptors.is_empty() { TRAINING.map(String::from).to_vec() } else { descriptors.clone() };
     if descriptors.is_empty() {
         let first =
             |info: &gradpack::CodecInfo| info.examples()[0].replace("THRESHOLD:threshold=0.001", "THRESHOLD");
         descriptors = REGISTRY.codecs().map(first).collect();
     }
     println!("{} kernels", context().simd());
-    for (section, measure) in
-        Section::value_variants().iter().zip([speed, feedback, scaling, threads, tiny, order])
-    {
-        if sections.is_empty() || sections.contains(section) {
-            println!();
-            measure(&values, &descriptors, rounds.max(1));
+    let layer = || (1..).zip(LAYER).map(|(seed, shape)| synthetic_gradient(seed, shape)).collect();
+    for section in if sections.is_empty() { Section::value_variants() } else { &sections } {
+        println!();
+        match section {
+            Section::Speed => speed(&values, &descriptors, rounds),
+            Section::Tensors => tensors(&file.clone().unwrap_or_else(layer), &training, rounds),
+            Section::Feedback => feedback(&values, &descriptors, rounds),
+            Section::Scaling => scaling(&values, &descriptors, rounds),
+            Section::Threads => threads(&values, &descriptors, rounds),
+            Section::Tiny => tiny(&values, &descriptors, rounds),
+            Section::Order => order(&values, rounds),
         }
     }
 }

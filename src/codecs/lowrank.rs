@@ -6,10 +6,10 @@ use crate::codec::{
     Values, ValuesMut,
 };
 use crate::error::Result;
-use crate::linalg::product::{Components, MAX_COMPONENTS, Product, read_shape};
+use crate::linalg::product::{Base, Components, MAX_COMPONENTS, Product, read_shape};
 use crate::linalg::sides::Sides;
-use crate::linalg::subspace::{self, SAFE_PEAKS};
-use crate::simd::reduce;
+use crate::linalg::subspace::{self, Matrix};
+use crate::simd::{Store, reduce};
 use crate::tensor::{Layout, Storage, TensorView};
 use crate::wire::{Reader, put_varint, varint_len};
 
@@ -65,16 +65,17 @@ impl Codec for LowRank {
         }
         let (sides, iterations) = (Sides::of(layout), params.integer("iterations").unwrap_or(1) as usize);
         let (scale, components) = subspace::with_floats(input, cx, |values, cx| {
+            if let Some(matrix) = Matrix::new(values, sides, cx)? {
+                return Ok((1.0, matrix.leading_components(count, iterations, cx)?));
+            }
             let peak = f32::from_bits(reduce::max_magnitude_bits(cx.isa(), values));
             if peak == 0.0 || !peak.is_finite() {
                 return Ok((if peak == 0.0 { 1.0 } else { f32::NAN }, Components::zeros(sides, count)?));
             }
-            if SAFE_PEAKS.contains(&peak) {
-                return Ok((1.0, subspace::leading_components(values, sides, count, iterations, cx)?));
-            }
             let mut scaled = Storage::from_slice(values)?;
             scaled.iter_mut().for_each(|value| *value /= peak);
-            Ok((peak, subspace::leading_components(&scaled, sides, count, iterations, cx)?))
+            let matrix = Matrix::new(&scaled, sides, cx)?.expect("a peak of 1 squares safely");
+            Ok((peak, matrix.leading_components(count, iterations, cx)?))
         })?;
         let side_info = cx.side_info();
         put_varint(side_info, sides.columns as u64);
@@ -127,8 +128,8 @@ impl ChunkDecoder for Decoder {
     fn decode(&self, payload: &[u8], out: ValuesMut, cx: &mut ChunkCx) -> Result<()> {
         self.check(payload, cx)?;
         let out = out.floats();
-        out.fill(0.0);
-        self.product.add_to(cx.isa, 1.0, cx.range().start, out);
+        let store = if self.scale == 1.0 { cx.store } else { Store::Cached };
+        self.product.write(cx.isa, cx.range().start, Base::Zero, out, store);
         if self.scale != 1.0 {
             out.iter_mut().for_each(|value| *value = (*value * self.scale).clamp(f32::MIN, f32::MAX));
         }

@@ -13,7 +13,6 @@ pub(crate) mod convert;
 pub(crate) mod dispatch;
 mod float_mode;
 pub(crate) mod gather;
-pub(crate) mod gemm;
 pub(crate) mod isa;
 #[cfg(test)]
 pub(crate) mod kernel_case;

@@ -45,6 +45,19 @@ fn iterations_reach_the_best_approximation() {
 }
 
 #[test]
+fn a_sample_of_rows_does_not_miss_the_few_large_ones() {
+    let mut values = gaussian(7, 900 * 200, 1.0);
+    for row in [5, 333, 334, 898] {
+        values[200 * row..][..200].iter_mut().for_each(|value| *value *= 30.0);
+    }
+    let [usual, best] = [2, 16].map(|iterations| {
+        let frame = compress(&format!("LOWRANK:rank=4,iterations={iterations}"), &values, &[900, 200]);
+        snr_db(&values, &decompress(&frame))
+    });
+    assert!(best > 6.0 && usual > best - 0.02, "{usual} dB against {best}");
+}
+
+#[test]
 fn more_dimensions_join_into_the_squarest_matrix() {
     let values = outer_products(2, [48, 72], &[1.0]);
     for shape in [&[48, 8, 3, 3][..], &[1, 6, 8, 72], &[48, 72, 1]] {

@@ -13,6 +13,6 @@ mod tests;
 
 pub(crate) use counts::{Counts, Prices};
 pub(crate) use row::{read_row, row_of, write_row};
-pub(crate) use stream::{StreamCoder, max_len, overhead};
+pub(crate) use stream::{StreamCoder, StreamSize, max_len};
 
 pub(crate) use kernels::{BLOCK, CONTEXTS, Row, Tables, shared_context};

@@ -19,21 +19,38 @@ const LONE_BLOCKS_ORDER: u32 = 2;
 const BYTES_PER_STATE: usize = 72;
 /// Vector kernels need 32 states. The 64 of full speed are worth their bytes from here on.
 const FULL_SPEED_STREAM: usize = 8192;
+const SHORTEST_VECTOR_STREAM: usize = 384;
+/// The same 4.5 bits cost a tensor at most 0.05 dB if there are this many blocks for each state.
+const BLOCKS_PER_STATE: usize = 8;
 
-fn state_count(expected_bytes: usize) -> usize {
-    let most = if expected_bytes < FULL_SPEED_STREAM { MAX_STATES / 2 } else { MAX_STATES };
-    1 << (expected_bytes / BYTES_PER_STATE).clamp(1, most).ilog2()
+/// A guess at the size of a stream, which decides how many states it can afford.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct StreamSize {
+    pub(crate) bytes: usize,
+    pub(crate) blocks: usize,
 }
 
-/// About how many bytes a stream of `expected_bytes` takes beyond the bits of its integers.
-pub(crate) fn overhead(expected_bytes: usize) -> f64 {
-    /// The stream's own fields and padding, and the first state's empty bits.
-    const FIXED: f64 = 3.6;
-    /// What rANS loses to rounding, as a share.
-    const ROUNDING: f64 = 0.0004;
-    // A state takes its 4.5 bits, and 16 more if it starts empty.
-    let each = if expected_bytes < LONG_STREAM { 0.57 } else { 2.57 };
-    FIXED + each * state_count(expected_bytes) as f64 + ROUNDING * expected_bytes as f64
+impl StreamSize {
+    fn state_count(self) -> usize {
+        let for_vectors = MAX_STATES / 2;
+        match self.bytes {
+            FULL_SPEED_STREAM.. => MAX_STATES,
+            // Most of a shorter stream would be lone blocks.
+            SHORTEST_VECTOR_STREAM.. if self.blocks >= BLOCKS_PER_STATE * for_vectors => for_vectors,
+            bytes => 1 << (bytes / BYTES_PER_STATE).clamp(1, for_vectors).ilog2(),
+        }
+    }
+
+    /// About how many bytes the stream takes beyond the bits of its integers.
+    pub(crate) fn overhead(self) -> f64 {
+        /// The stream's own fields and padding, and the first state's empty bits.
+        const FIXED: f64 = 3.6;
+        /// What rANS loses to rounding, as a share.
+        const ROUNDING: f64 = 0.0004;
+        // A state takes its 4.5 bits, and 16 more if it starts empty.
+        let each = if self.bytes < LONG_STREAM { 0.57 } else { 2.57 };
+        FIXED + each * self.state_count() as f64 + ROUNDING * self.bytes as f64
+    }
 }
 
 /// The room that [`StreamCoder::finish`] needs.
@@ -80,14 +97,14 @@ pub(crate) struct StreamCoder {
 }
 
 impl StreamCoder {
-    /// Starts to write a stream of `blocks` blocks. `expected_bytes` is a guess at its length.
-    pub(crate) fn start(&mut self, blocks: usize, expected_bytes: usize) -> Result<()> {
+    /// Starts to write a stream of `blocks` blocks.
+    pub(crate) fn start(&mut self, blocks: usize, expected: StreamSize) -> Result<()> {
         grown(&mut self.words, (blocks + 1) * BLOCK_BYTES)?;
         self.escaped.resize(blocks, 0);
         self.states.clear();
-        self.states.resize(state_count(expected_bytes), LEAST_STATE);
+        self.states.resize(expected.state_count(), LEAST_STATE);
         (self.words_start, self.remaining) = (self.words.len(), blocks);
-        (self.lone, self.is_alone) = (0, expected_bytes < LONG_STREAM);
+        (self.lone, self.is_alone) = (0, expected.bytes < LONG_STREAM);
         Ok(())
     }
 

@@ -157,7 +157,12 @@ proptest! {
         let (len, bits) = (shape.iter().product::<usize>(), log_bits.exp2());
         let bytes: Vec<u8> = random_words(seed).map(|word| (word >> (32 - kept)) as u8).take(len * type_ex.width()).collect();
         let view = TensorView::from_bytes(&bytes, type_ex, &shape).unwrap();
-        let frame = compressor(&format!("RATE:bits={bits}{options}")).compress(&view, &mut context()).unwrap();
+        let frame = compressor(&format!("RATE:bits={bits}{options}")).compress(&view, &mut context());
+        if type_ex == TypeEx::Double && frame.is_err() {
+            assert_fails(frame, "outside the range of f32");
+            return Ok(());
+        }
+        let frame = frame.unwrap();
         prop_assert!(frame.len() <= budget(bits, len) + HEADER);
         let is_finite = |values: Vec<f32>| values.iter().all(|value| value.is_finite());
         if type_ex != TypeEx::Double {

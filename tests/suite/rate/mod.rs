@@ -2,10 +2,11 @@
 
 mod budget;
 mod damage;
+mod feedback;
 mod quality;
 mod rank;
 
-use gradpack::{ErrorFeedback, FeedbackOptions, Seed, TensorView};
+use gradpack::{Seed, TensorView};
 
 use crate::common::*;
 
@@ -119,26 +120,5 @@ fn stochastic_rounding_is_unbiased() {
         let walk = sums.iter().map(|sum| sum * sum).sum::<f64>() / noise;
         let lean = sums.iter().zip(&values).map(|(sum, value)| sum * f64::from(value.signum())).sum::<f64>();
         assert!((0.8..1.2).contains(&walk) && lean.abs() < 4.0 * noise.sqrt(), "{goal}: {walk}, {lean}");
-    }
-}
-
-#[test]
-fn error_feedback_and_summing_deliver_everything() {
-    for descriptor in ["RATE:bits=1", "RATE:bits=1,rank=4"] {
-        let mut feedback = ErrorFeedback::new(compressor(descriptor), FeedbackOptions::default()).unwrap();
-        let (mut given, mut received, mut cx) = (vec![0.0; 96 * 80], vec![0.0; 96 * 80], context());
-        for step in 0..40 {
-            let mut gradient = crate::lowrank::outer_products(6, [96, 80], &[1e-3, 1e-3]);
-            gradient.iter_mut().zip(gaussian(step, 96 * 80, 1e-3)).for_each(|(value, noise)| *value += noise);
-            let frame =
-                feedback.compress("w", &TensorView::new(&gradient, &[96, 80]).unwrap(), &mut cx).unwrap();
-            feedback.commit();
-            REGISTRY.accumulate(&frame, &mut received, 1.0, &mut cx).unwrap();
-            given.iter_mut().zip(gradient).for_each(|(sum, value)| *sum += value);
-        }
-        let snr = snr_db(&given, &received);
-        assert!(snr > 30.0, "{descriptor}: the residual grows, to {snr} dB");
-        received.iter_mut().zip(feedback.residual("w").unwrap()).for_each(|(sum, residual)| *sum += residual);
-        assert!(snr_db(&given, &received) > 110.0, "{descriptor}: something was lost");
     }
 }

@@ -84,16 +84,37 @@ impl Blocks {
         self.classes.last().map_or(0, |class| class.shift.into())
     }
 
-    pub(crate) fn dequantise(&self, isa: Isa, dequantiser: Dequantiser, out: &mut [f32], store: Store) {
-        let (high_parts, planes) = (self.high_parts.as_chunks().0, self.planes.as_chunks().0);
-        let ((classes, short), (whole, tail)) =
-            (self.classes.split_at(self.len / BLOCK), out.as_chunks_mut::<BLOCK>());
-        kernels::dequantise(isa, dequantiser, classes, (high_parts, planes), whole, store);
-        let mut padded = [[0.0; BLOCK]];
-        if self.padding() > 0 {
-            let codes = (&high_parts[self.coded - 1..], &planes[self.plane_count - self.last_shift()..]);
-            kernels::dequantise(isa, dequantiser, short, codes, &mut padded, Store::Cached);
+    /// Writes the values from `cursor` on, and moves it past them. They end on a block, or with the run.
+    pub(crate) fn dequantise(
+        &self,
+        isa: Isa,
+        dequantiser: Dequantiser,
+        cursor: &mut Cursor,
+        out: &mut [f32],
+        store: Store,
+    ) {
+        let mut write = |blocks: &mut [[f32; BLOCK]], store| {
+            let classes = &self.classes[cursor.block..][..blocks.len()];
+            let codes =
+                (&self.high_parts.as_chunks().0[cursor.coded..], &self.planes.as_chunks().0[cursor.plane..]);
+            kernels::dequantise(isa, dequantiser, classes, codes, blocks, store);
+            cursor.block += classes.len();
+            cursor.coded += classes.iter().map(|class| u32::from(!class.is_empty())).sum::<u32>() as usize;
+            cursor.plane += classes.iter().map(|class| u32::from(class.shift)).sum::<u32>() as usize;
+        };
+        let ((whole, tail), mut padded) = (out.as_chunks_mut::<BLOCK>(), [[0.0; BLOCK]]);
+        write(whole, store);
+        if !tail.is_empty() {
+            write(&mut padded, Store::Cached);
+            tail.copy_from_slice(&padded[0][..tail.len()]);
         }
-        tail.copy_from_slice(&padded[0][..tail.len()]);
     }
+}
+
+/// A block of a run, and the coded blocks and planes before it.
+#[derive(Default)]
+pub(crate) struct Cursor {
+    block: usize,
+    coded: usize,
+    plane: usize,
 }

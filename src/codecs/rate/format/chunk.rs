@@ -1,6 +1,6 @@
 //! A chunk's payload: block levels, bit planes, entropy-coded high parts, and patches.
 
-use super::blocks::Blocks;
+use super::blocks::{Blocks, Cursor};
 use super::header::QuantiserHeader;
 use super::patches;
 use super::runs::{self, Run};
@@ -70,9 +70,16 @@ impl Chunk {
         self.coder.read(isa, quantiser.model.tables(), blocks.high_parts_mut(), reader.rest())
     }
 
-    /// Writes the values that were coded or read, before their patches.
-    pub(crate) fn dequantise(&self, isa: Isa, quantiser: &QuantiserHeader, out: &mut [f32], store: Store) {
-        self.blocks.dequantise(isa, quantiser.dequantiser(), out, store);
+    /// Writes the next values that were coded or read, before any transform or patch.
+    pub(crate) fn dequantise(
+        &self,
+        isa: Isa,
+        quantiser: &QuantiserHeader,
+        cursor: &mut Cursor,
+        out: &mut [f32],
+        store: Store,
+    ) {
+        self.blocks.dequantise(isa, quantiser.dequantiser(), cursor, out, store);
         if quantiser.step > SAFE_STEP {
             out.iter_mut().for_each(|value| *value = value.clamp(f32::MIN, f32::MAX));
         }

@@ -1,21 +1,23 @@
-//! Decoding, and the last steps of it that an encoder repeats to check its work.
+//! Opening a frame, and decoding its chunks.
 
 use super::chunk::Chunk;
+use super::factors;
 use super::header::{self, QuantiserHeader};
-use super::{factors, patches};
-use crate::codec::{ChunkCx, ChunkDecoder, DecodeCx, Domain, ValuesMut};
+use super::patches::{self, Patches};
+use super::transform::Transform;
+use super::values::ChunkValues;
+use crate::codec::{ChunkCx, ChunkDecoder, DecodeCx, Domain, ValuesMut, with_decoded_floats};
 use crate::codecs::noop::Verbatim;
 use crate::element::TypeEx;
 use crate::error::{Result, ensure};
-use crate::linalg::product::Product;
-use crate::simd::{Isa, Store};
+use crate::simd::{Isa, update};
 use crate::tensor::Layout;
 use crate::wire::Reader;
 
 enum TensorHeader {
     Stored,
     Filled(f32),
-    Coded(Box<QuantiserHeader>, Option<Product>),
+    Coded(Box<QuantiserHeader>, Option<Transform>),
 }
 
 impl TensorHeader {
@@ -27,7 +29,7 @@ impl TensorHeader {
             first => {
                 let quantiser = QuantiserHeader::read(first, reader, layout.len())?;
                 let product = (first & header::HAS_FACTORS != 0).then(|| factors::read(isa, reader, layout));
-                Self::Coded(Box::new(quantiser), product.transpose()?)
+                Self::Coded(Box::new(quantiser), product.transpose()?.map(Transform::Factors))
             }
         })
     }
@@ -40,7 +42,9 @@ impl TensorHeader {
             Self::Filled(_) => Reader::new(payload, "the payload").finish(),
             Self::Coded(quantiser, _) => cx.scratch(|chunk: &mut Chunk, cx| {
                 let patches = chunk.read(cx.isa, quantiser, (range.start, range.len()), payload)?;
-                patches::for_each(patches, range.len(), type_ex.width(), |_, _| ())
+                let mut patches = Patches::new(patches, range.len(), type_ex.width());
+                while patches.read()?.is_some() {}
+                Ok(())
             }),
         }
     }
@@ -56,32 +60,13 @@ impl TensorHeader {
                     Ok(())
                 })
             }
-            Self::Coded(quantiser, product) => cx.scratch(|chunk: &mut Chunk, cx| {
+            Self::Coded(quantiser, transform) => cx.scratch(|chunk: &mut Chunk, cx| {
                 let patches = chunk.read(cx.isa, quantiser, (range.start, range.len()), payload)?;
-                render(chunk, quantiser, product.as_ref(), out, cx)?;
+                ChunkValues { chunk, quantiser, transform: transform.as_ref() }.write(out, cx)?;
                 patches::apply(patches, out, type_ex.width())
             }),
         }
     }
-}
-
-/// Writes a chunk's elements as they are before its patches.
-pub(crate) fn render(
-    chunk: &Chunk,
-    quantiser: &QuantiserHeader,
-    product: Option<&Product>,
-    out: &mut [u8],
-    cx: &mut ChunkCx,
-) -> Result<()> {
-    let (isa, start) = (cx.isa, cx.range().start);
-    cx.write_as(TypeEx::Float, out, |floats, cx| {
-        let floats = floats.floats();
-        chunk.dequantise(isa, quantiser, floats, if product.is_some() { Store::Cached } else { cx.store });
-        if let Some(product) = product {
-            product.add_to(isa, 1.0, start, floats);
-        }
-        Ok(())
-    })
 }
 
 /// The header of a frame, unless its one chunk starts with it.
@@ -100,12 +85,12 @@ impl Decoder {
     }
 
     /// Shows `work` the header, and what is left of `payload` after it.
-    fn with_header(
+    fn with_header<R>(
         &self,
         payload: &[u8],
         cx: &mut ChunkCx,
-        work: impl FnOnce(&TensorHeader, &[u8], &mut ChunkCx) -> Result<()>,
-    ) -> Result<()> {
+        work: impl FnOnce(&TensorHeader, &[u8], &mut ChunkCx) -> Result<R>,
+    ) -> Result<R> {
         if let Some(header) = &self.0 {
             return work(header, payload, cx);
         }
@@ -125,5 +110,23 @@ impl ChunkDecoder for Decoder {
 
     fn check(&self, payload: &[u8], cx: &mut ChunkCx) -> Result<()> {
         self.with_header(payload, cx, TensorHeader::check)
+    }
+
+    fn accumulate(&self, payload: &[u8], scale: f32, sum: &mut [f32], cx: &mut ChunkCx) -> Result<usize> {
+        let (isa, range) = (cx.isa, cx.range());
+        let whole = |sum: &mut [f32], cx: &mut ChunkCx| {
+            with_decoded_floats(self, payload, cx, |values| update::add_scaled(isa, values, scale, sum))
+        };
+        if cx.layout().type_ex() != TypeEx::Float {
+            return whole(sum, cx);
+        }
+        self.with_header(payload, cx, |header, payload, cx| {
+            let TensorHeader::Coded(quantiser, transform) = header else { return whole(sum, cx) };
+            cx.scratch(|chunk: &mut Chunk, cx| {
+                let patches = chunk.read(isa, quantiser, (range.start, range.len()), payload)?;
+                ChunkValues { chunk, quantiser, transform: transform.as_ref() }
+                    .accumulate(patches, scale, sum, cx)
+            })
+        })
     }
 }

@@ -2,6 +2,7 @@
 
 use half::bf16;
 
+use super::blocks::Cursor;
 use super::chunk::Chunk;
 use super::header::QuantiserHeader;
 use super::patches;
@@ -37,7 +38,7 @@ pub(crate) fn read(isa: Isa, reader: &mut Reader, layout: &Layout) -> Result<Pro
     let (quantiser, mut chunk) = (QuantiserHeader::read(body.u8()?, &mut body, len)?, Chunk::default());
     let patches = chunk.read(isa, &quantiser, (0, len), body.rest())?;
     let mut joined = Storage::<f32>::zeros(len)?;
-    chunk.dequantise(isa, &quantiser, &mut joined, Store::Cached);
+    chunk.dequantise(isa, &quantiser, &mut Cursor::default(), &mut joined, Store::Cached);
     patches::apply(patches, bytemuck::cast_slice_mut(&mut joined), 4)?;
     drop(chunk);
 

@@ -23,24 +23,37 @@ pub(crate) fn write(positions: &mut Vec<u32>, (elements, width): (&[u8], usize),
 
 /// Applies stored patches to `elements` of `width` bytes.
 pub(crate) fn apply(patches: &[u8], elements: &mut [u8], width: usize) -> Result<()> {
-    for_each(patches, elements.len() / width, width, |position, element| {
+    let mut patches = Patches::new(patches, elements.len() / width, width);
+    while let Some((position, element)) = patches.read()? {
         elements[position * width..][..width].copy_from_slice(element);
-    })
-}
-
-/// Shows `visit` the position and the bytes of each stored patch to `len` elements.
-pub(crate) fn for_each(
-    patches: &[u8],
-    len: usize,
-    width: usize,
-    mut visit: impl FnMut(usize, &[u8]),
-) -> Result<()> {
-    let (mut reader, mut next) = (Reader::new(patches, "a patch"), 0);
-    while !reader.rest().is_empty() {
-        let code = reader.varint()?;
-        ensure!(code >> 1 < len - next, Corrupt, "a patch lies past the chunk's {len} elements");
-        next += (code >> 1) + 1;
-        visit(next - 1, if code & 1 == 1 { reader.take(width)? } else { &[0; 8][..width] });
     }
     Ok(())
+}
+
+/// Reads the stored patches to `len` elements of `width` bytes.
+pub(crate) struct Patches<'a> {
+    reader: Reader<'a>,
+    len: usize,
+    width: usize,
+    next: usize,
+}
+
+impl<'a> Patches<'a> {
+    pub(crate) fn new(patches: &'a [u8], len: usize, width: usize) -> Self {
+        Self { reader: Reader::new(patches, "a patch"), len, width, next: 0 }
+    }
+
+    /// The position and the bytes of the next, if there is one.
+    pub(crate) fn read(&mut self) -> Result<Option<(usize, &'a [u8])>> {
+        if self.reader.rest().is_empty() {
+            return Ok(None);
+        }
+        let (code, len) = (self.reader.varint()?, self.len);
+        ensure!(code >> 1 < len - self.next, Corrupt, "a patch lies past the chunk's {len} elements");
+        self.next += (code >> 1) + 1;
+        Ok(Some((
+            self.next - 1,
+            if code & 1 == 1 { self.reader.take(self.width)? } else { &[0; 8][..self.width] },
+        )))
+    }
 }

@@ -3,7 +3,7 @@
 use crate::codecs::rate::kernels::{BLOCK, Columns};
 use crate::entropy::bits::{self, BitReader, BitWriter, fold_sign, number_bits, unfold_sign};
 use crate::error::{Result, ensure};
-use crate::wire::{Reader, put_varint};
+use crate::wire::{Reader, put_varint, varint_len};
 
 /// An offset is at most this many levels either way.
 pub(crate) const MAX_OFFSET: i32 = 12;
@@ -32,9 +32,13 @@ impl Profile {
         &self.offsets[..self.columns]
     }
 
-    /// The bits that the offsets take when stored.
-    pub(crate) fn stored_bits(&self) -> usize {
-        best_code(self.by_column()).1
+    /// The bytes that a header spends on it.
+    pub(crate) fn stored_len(&self) -> usize {
+        if self.is_flat() {
+            0
+        } else {
+            varint_len(self.columns as u64) + (5 + best_code(self.by_column()).1).div_ceil(8)
+        }
     }
 
     pub(crate) fn is_flat(&self) -> bool {

@@ -73,6 +73,58 @@ fn measure_lanes<S: Simd>(s: S, block: &[f32; BLOCK], weights: &mut Columns<f32>
     [sums, peaks]
 }
 
+/// Adds to `shares` each magnitude over the sum of its group's, and returns how many values that was done for:
+/// a sum of zero, or one that is not finite, says nothing. The groups are `blocks` blocks, and then all the rest.
+pub(crate) fn add_shares(isa: Isa, values: &[f32], blocks: usize, shares: &mut [f32]) -> usize {
+    dispatch!(isa, add_shares_plain(values, blocks, shares), |_s| add_shares_plain(values, blocks, shares))
+}
+
+/// The compiler vectorises this.
+#[inline(always)]
+fn add_shares_plain(values: &[f32], blocks: usize, shares: &mut [f32]) -> usize {
+    let ((values, last), (shares, last_shares)) =
+        (values.split_at(blocks * BLOCK), shares.split_at_mut(blocks * BLOCK));
+    let mut added = add_group_shares(last, last_shares);
+    for (values, shares) in values.as_chunks::<BLOCK>().0.iter().zip(shares.as_chunks_mut::<BLOCK>().0) {
+        added += add_group_shares(values, shares);
+    }
+    added
+}
+
+#[inline(always)]
+fn add_group_shares(values: &[f32], shares: &mut [f32]) -> usize {
+    let ((vectors, tail), mut lanes) = (values.as_chunks::<8>(), [0.0; 8]);
+    for vector in vectors {
+        for (lane, value) in lanes.iter_mut().zip(vector) {
+            *lane += value.abs();
+        }
+    }
+    let [a, b, c, d, e, f, g, h] = lanes;
+    let weight =
+        1.0 / tail.iter().fold(((a + e) + (c + g)) + ((b + f) + (d + h)), |sum, value| sum + value.abs());
+    if weight.is_normal() {
+        for (share, value) in shares.iter_mut().zip(values) {
+            *share += value.abs() * weight;
+        }
+    }
+    usize::from(weight.is_normal()) * values.len()
+}
+
+/// Whether any value is zero, of either sign.
+pub(crate) fn has_zero(isa: Isa, values: &[f32]) -> bool {
+    dispatch!(isa, has_zero_plain(values), |_s| has_zero_plain(values))
+}
+
+/// The compiler vectorises this.
+#[inline(always)]
+fn has_zero_plain(values: &[f32]) -> bool {
+    let mut least = MAGNITUDE;
+    for value in values {
+        least = least.min(value.to_bits() & MAGNITUDE);
+    }
+    least == 0
+}
+
 /// Weighted sums over values and the `integers` that they became, in steps: of the squared errors, of how far
 /// values lie outside integers other than zero, and of the count of those. An overflow has no error.
 pub(crate) fn misses(

@@ -12,7 +12,7 @@ mod quantise;
 pub(crate) use block::{BLOCK, BlockClass, Columns, MAX_SHIFT, Plane};
 pub(crate) use contexts::contexts;
 pub(crate) use dequantise::{Dequantiser, dequantise};
-pub(crate) use measure::{measure, misses};
+pub(crate) use measure::{add_shares, has_zero, measure, misses};
 pub(crate) use quantise::{Codes, Quantiser, Rounding, capacity, quantise};
 
 #[cfg(test)]
@@ -34,6 +34,11 @@ pub(crate) fn kernel_cases(cases: &mut crate::simd::kernel_case::KernelCases) {
         let (blocks, weights) = (input.finite.as_chunks().0, std::array::from_fn::<_, 163, _>(|i| i as f32));
         let (sums, peaks) = out.floats[..2 * blocks.len()].split_at_mut(blocks.len());
         measure(isa, blocks, Columns::new(&weights, 7), sums, peaks);
+    });
+    cases.add_memory_bound("any zero", |isa, input, out| out.word = has_zero(isa, input.floats).into());
+    cases.add("shares of columns", |isa, input, out| {
+        out.word =
+            add_shares(isa, input.floats, (input.floats.len() / BLOCK).saturating_sub(1), out.floats) as u64;
     });
     cases.add("misses of a quantiser", |isa, input, out| {
         let weights: [f32; PIECE] = std::array::from_fn(|index| 1.0 + index as f32);

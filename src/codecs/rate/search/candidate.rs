@@ -1,15 +1,13 @@
-//! One way to code a tensor, with or without factors, and steering its step from round to round.
+//! One way to code a tensor, with or without a transform, and steering its step from round to round.
 
-use super::factors::{self, Baseline, Factors};
 use super::quality;
+use super::rest::Rest;
 use super::step::{Choice, StepSearch};
 use super::target::{ALLOWANCE, Measure, SearchConfig, SearchTarget, TensorTarget};
 use crate::codec::PlanCx;
 use crate::codecs::rate::format::RoundingMode;
-use crate::codecs::rate::kernels::BLOCK;
 use crate::element::TypeEx;
 use crate::error::Result;
-use crate::linalg::subspace::{self, SAFE_PEAKS};
 use crate::simd::{Isa, reduce};
 use crate::tensor::TensorView;
 
@@ -23,12 +21,12 @@ const MAX_MISSES: u32 = 11;
 const MAX_MARGIN: f64 = 0.013;
 /// A long tensor that takes less of its budget is coded again.
 const FULL_USE: f64 = 0.972;
+/// The same under error feedback, where a later step sends what this one leaves, and time counts for more.
+const FULL_USE_WITH_FEEDBACK: f64 = 0.95;
 /// The same for its allowed noise: 0.27 dB.
 const FULL_NOISE: f64 = 0.94;
 /// The share of the allowed noise to aim for, since a sample knows it to about 1%.
 const NOISE_AIM: f64 = 0.99;
-/// The share of the bytes that factors may take. The rest is for block levels and the largest errors.
-const FACTOR_SHARE: f64 = 0.9;
 /// A search that fills less of its budget has met a jump in size.
 const IDLE_SHARE: f64 = 0.75;
 /// How far below the limit a further round aims, as a share of it, for each miss so far.
@@ -39,8 +37,8 @@ const LEAST_MOVE: f64 = 0.001;
 pub(super) struct Candidate {
     pub(super) search: StepSearch,
     pub(super) choice: Choice,
-    pub(super) factors: Option<Factors>,
-    /// What the factors and the zeros that they disturb take.
+    pub(super) rest: Option<Rest>,
+    /// What the transform takes.
     extra_bytes: f64,
     rounds: u32,
     misses: u32,
@@ -54,8 +52,37 @@ pub(super) enum Verdict {
 }
 
 impl Candidate {
-    /// Plans `input`, or the rest that `factors` leave of a tensor of `type_ex`.
-    pub(super) fn new(
+    /// Plans `input` as it is.
+    pub(super) fn plain(
+        input: &TensorView,
+        target: TensorTarget,
+        config: SearchConfig,
+        cx: &mut PlanCx,
+    ) -> Result<Self> {
+        Self::new(input, (target, input.layout().type_ex()), config, 0.0, cx)
+    }
+
+    /// Plans the `rest` of `input`, unless its transform alone takes `capacity` bytes.
+    pub(super) fn transformed(
+        input: &TensorView,
+        rest: Rest,
+        (target, capacity): (TensorTarget, f64),
+        config: SearchConfig,
+        cx: &mut PlanCx,
+    ) -> Result<Option<Self>> {
+        let (layout, extra_bytes) = (input.layout(), rest.extra_bytes());
+        if extra_bytes >= capacity {
+            rest.recycle(cx);
+            return Ok(None);
+        }
+        let config = SearchConfig { bits: config.bits * (1.0 - extra_bytes / capacity), ..config };
+        let values = TensorView::new(rest.values(), layout.shape())?;
+        let candidate = Self::new(&values, (target, layout.type_ex()), config, extra_bytes, cx)?;
+        Ok(Some(Self { rest: Some(rest), ..candidate }))
+    }
+
+    /// Plans `input`, which stands for a tensor of `type_ex`.
+    fn new(
         input: &TensorView,
         (target, type_ex): (TensorTarget, TypeEx),
         config: SearchConfig,
@@ -82,46 +109,7 @@ impl Candidate {
         };
         let mut search = StepSearch::new(input, config, aim(None), cx)?;
         let choice = search.choose(cx.isa(), aim(Some(&search)))?;
-        Ok(Self { search, choice, factors: None, extra_bytes, rounds: 0, misses: 0 })
-    }
-
-    /// This candidate, or one that takes out up to `count` components first if the samples say that is better.
-    pub(super) fn or_factored(
-        self,
-        input: &TensorView,
-        target: TensorTarget,
-        count: usize,
-        cx: &mut PlanCx,
-    ) -> Result<Self> {
-        let (layout, peaks) = (input.layout(), &self.search.stats().peaks);
-        let count = factors::usable_components(layout, count);
-        if count == 0 || !SAFE_PEAKS.contains(&f32::from_bits(reduce::max_magnitude_bits(cx.isa(), peaks))) {
-            return Ok(self);
-        }
-        let capacity =
-            if let TensorTarget::Limit(Measure::Bytes, limit) = target { limit } else { self.bytes() };
-        let nonzero = (peaks.iter().filter(|&&peak| peak != 0.0).count() * BLOCK).min(layout.len());
-        let baseline =
-            Baseline { step: self.choice.quantiser.step, nonzero, spare_bytes: FACTOR_SHARE * capacity };
-        let factors =
-            subspace::with_floats(input, cx, |values, cx| Factors::fit(values, layout, count, baseline, cx))?;
-        let Some(factors) = factors else { return Ok(self) };
-        let rival = factors.with_rest(input, cx, |rest, zeros, cx| {
-            let extra_bytes = (factors.stored.len() + 2 * zeros) as f64;
-            let bits = self.search.config.bits * (1.0 - extra_bytes / capacity);
-            let config = SearchConfig { bits, ..self.search.config };
-            let candidate = |cx| Self::new(rest, (target, layout.type_ex()), config, extra_bytes, cx);
-            (extra_bytes < capacity).then(|| candidate(cx)).transpose()
-        })?;
-        let Some(rival) = rival else { return Ok(self) };
-        let rival = Self { factors: Some(factors), ..rival };
-        let wins = match target {
-            TensorTarget::Limit(Measure::Bytes, limit) => {
-                rival.bytes() <= limit && rival.choice.noise < self.choice.noise
-            }
-            _ => rival.bytes() < self.bytes(),
-        };
-        Ok(self.or(rival, wins, cx))
+        Ok(Self { search, choice, rest: None, extra_bytes, rounds: 0, misses: 0 })
     }
 
     /// This candidate, or one that sends a random share of the values if that is better.
@@ -143,10 +131,10 @@ impl Candidate {
         if !(is_idle && self.choice.noise > f64::from(peak()).powi(2)) {
             return Ok(self);
         }
-        let config = SearchConfig { mode: RoundingMode::Stochastic, shrinks: true, ..self.search.config };
-        let rival = Self::new(input, (target, input.layout().type_ex()), config, 0.0, cx)?;
-        let wins = rival.bytes() <= limit && rival.choice.noise < self.choice.noise;
-        Ok(self.or(rival, wins, cx))
+        let config =
+            SearchConfig { mode: RoundingMode::Stochastic, shrinks: true, bias: 0.0, ..self.search.config };
+        let rival = Self::plain(input, target, config, cx)?;
+        Ok(self.or(Some(rival), target, cx))
     }
 
     /// Takes the mean magnitude as the step, if all values lie near it and that fits with less error.
@@ -166,20 +154,48 @@ impl Candidate {
         Ok(())
     }
 
-    fn or(self, rival: Self, rival_wins: bool, cx: &mut PlanCx) -> Self {
+    /// This candidate, or `rival` if the samples say that it meets `target` better.
+    pub(super) fn or(self, rival: Option<Self>, target: TensorTarget, cx: &mut PlanCx) -> Self {
+        let Some(rival) = rival else { return self };
+        let rival_wins = match target {
+            TensorTarget::Limit(Measure::Bytes, limit) => {
+                rival.bytes() <= limit && rival.choice.noise < self.choice.noise
+            }
+            _ => rival.bytes() < self.bytes(),
+        };
         let (winner, loser) = if rival_wins { (rival, self) } else { (self, rival) };
-        loser.search.recycle(cx);
+        loser.recycle(cx);
         winner
     }
 
-    fn bytes(&self) -> f64 {
+    /// Hands the buffers back for the next tensor.
+    pub(super) fn recycle(self, cx: &mut PlanCx) {
+        self.search.recycle(cx);
+        self.rest.into_iter().for_each(|rest| rest.recycle(cx));
+    }
+
+    /// The bias to start the next step's search with.
+    pub(super) fn bias(&self, target: TensorTarget) -> f32 {
+        let TensorTarget::Limit(measure, _) = target else { return 0.0 };
+        self.search.bias(measure, &self.choice) as f32
+    }
+
+    pub(super) fn bytes(&self) -> f64 {
         self.choice.bytes + self.extra_bytes
     }
 
     /// Judges a round that came to `amount`, and moves the step if there is to be another.
-    pub(super) fn steer(&mut self, isa: Isa, measure: Measure, limit: f64, amount: f64) -> Result<Verdict> {
+    pub(super) fn steer(
+        &mut self,
+        measure: Measure,
+        limit: f64,
+        amount: f64,
+        cx: &mut PlanCx,
+    ) -> Result<Verdict> {
+        let (isa, full_use) =
+            (cx.isa(), if cx.memory().is_some() { FULL_USE_WITH_FEEDBACK } else { FULL_USE });
         let (extra, expected, safer, enough) = match measure {
-            Measure::Bytes => (self.extra_bytes, self.choice.bytes, 1.0, FULL_USE * limit - ALLOWANCE as f64),
+            Measure::Bytes => (self.extra_bytes, self.choice.bytes, 1.0, full_use * limit - ALLOWANCE as f64),
             Measure::Noise => (0.0, self.choice.noise, -1.0, FULL_NOISE * limit),
         };
         let missed = amount > limit || amount.is_nan();

@@ -21,7 +21,7 @@ impl Chunk {
         let start = index * stats.chunk_len;
         let may_overflow = BlockClassifier::new(choice.rounder).runs(&stats.segments()[index], runs);
         blocks.prepare(isa, (runs, values.len()), quantiser.mode, quantiser.profile.offsets(start))?;
-        coder.start(blocks.high_parts().0.len(), choice.stream_bytes)?;
+        coder.start(blocks.high_parts().0.len(), choice.stream_size)?;
         let overflows =
             Overflows { peaks: may_overflow.then(|| &stats.peaks[start / BLOCK..]), positions: patches };
         blocks.quantise(isa, choice.rounder, (start, values), overflows, |high_parts, upcoming| {

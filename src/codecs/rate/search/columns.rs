@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use super::log::{LEVEL, log_of};
 use crate::codec::PlanCx;
 use crate::codecs::rate::format::{MAX_OFFSET, Profile, continued};
-use crate::codecs::rate::kernels::BLOCK;
+use crate::codecs::rate::kernels::{self, BLOCK};
 use crate::error::Result;
 use crate::exec::{Buffer, grown};
 use crate::linalg::sides::Sides;
@@ -23,8 +23,6 @@ const SAMPLING_LOSS: f64 = 1.2;
 const ROUNDING_LOSS: f64 = 0.012;
 /// The share of the gain that each bit a value brings. At low rates most values are zero in any context.
 const GAIN_PER_BIT: f64 = 0.8;
-/// About what the column count and the choice of code take.
-const PREFIX_BITS: f64 = 32.0;
 
 impl Profile {
     /// Measures some rows of `input`, and stays flat unless that saves more than it costs at about
@@ -50,7 +48,7 @@ impl Profile {
             * nonzero
             / sampled as f64;
         let profile = Self::new(&offsets);
-        Ok(if saved > profile.stored_bits() as f64 + PREFIX_BITS { profile } else { Self::flat() })
+        Ok(if saved > 8.0 * profile.stored_len() as f64 { profile } else { Self::flat() })
     }
 
     /// What to multiply magnitudes by so that columns of large values do not decide a block's mean alone.
@@ -73,7 +71,7 @@ impl Profile {
 }
 
 /// Ranges of about a block's width. Scales are relative within each, since block levels carry the rest.
-fn groups(columns: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
+fn groups(columns: usize) -> impl ExactSizeIterator<Item = std::ops::Range<usize>> {
     let count = ((columns + BLOCK / 2) / BLOCK).max(1);
     (0..count).map(move |index| index * BLOCK..if index + 1 < count { (index + 1) * BLOCK } else { columns })
 }
@@ -95,27 +93,14 @@ fn relative_scales(input: &TensorView, sampled: usize, cx: &mut PlanCx) -> Resul
                 (index * (rows / sampled) + index * (rows % sampled) / sampled + jitter) * columns,
                 row,
             )?;
-            for group in groups(columns) {
-                let weight = 1.0 / sum_of_magnitudes(&row[group.clone()]);
-                if weight.is_normal() {
-                    nonzero += group.len() as f64 / columns as f64;
-                    let pairs = scales[group.clone()].iter_mut().zip(&row[group]);
-                    pairs.for_each(|(scale, value)| *scale += value.abs() * weight);
-                }
-            }
+            nonzero += kernels::add_shares(cx.isa(), row, groups(columns).len() - 1, &mut scales) as f64
+                / columns as f64;
         }
         Result::<()>::Ok(())
     })?;
     for group in groups(columns) {
-        let mean = sum_of_magnitudes(&scales[group.clone()]) / group.len() as f32;
+        let mean = scales[group.clone()].iter().sum::<f32>() / group.len() as f32;
         scales[group].iter_mut().for_each(|scale| *scale = if mean > 0.0 { *scale / mean } else { 1.0 });
     }
     Ok((scales, nonzero))
-}
-
-fn sum_of_magnitudes(values: &[f32]) -> f32 {
-    let (vectors, tail) = values.as_chunks::<8>();
-    let lanes =
-        vectors.iter().fold([0.0; 8], |sums, vector| std::array::from_fn(|i| sums[i] + vector[i].abs()));
-    lanes.iter().chain(tail).map(|value| value.abs()).sum()
 }

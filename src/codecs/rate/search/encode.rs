@@ -4,10 +4,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::candidate::{Candidate, Verdict};
 use super::quality;
+use super::select::Selection;
 use super::target::{Measure, SearchConfig, Settings, TensorTarget, UserTarget, budget, framing_len};
 use crate::codec::{ChunkCx, ChunkEncoder, Domain, PlanCx, Values};
 use crate::codecs::noop::Verbatim;
-use crate::codecs::rate::format::{self, Chunk, chunk, header};
+use crate::codecs::rate::format::{Chunk, ChunkValues, chunk, header};
 use crate::element::TypeEx;
 use crate::error::Result;
 use crate::exec::{Buffer, grown};
@@ -18,7 +19,6 @@ use crate::tensor::TensorView;
 #[derive(Default)]
 struct Stages {
     floats: Buffer<u8>,
-    rest: Buffer<f32>,
     decoded: Buffer<u8>,
 }
 
@@ -46,8 +46,7 @@ impl Encoder {
         };
         let noise = std::iter::repeat_with(AtomicU64::default).take(chunks).collect();
         let mut encoder = Self { target, type_ex, candidate: None, header: Vec::new(), noise };
-        let budget =
-            if let TensorTarget::Limit(Measure::Bytes, budget) = target { Some(budget) } else { None };
+        let budget = target.budget();
         let stored_len = (layout.byte_len() + 1 + framing_len(chunks)) as f64;
         if layout.is_empty() || budget.is_some_and(|budget| stored_len <= budget) {
             encoder.settle_for(header::STORED, cx);
@@ -61,11 +60,9 @@ impl Encoder {
             literal_len: type_ex.width(),
             bits,
             shrinks: false,
+            bias: 0.0,
         };
-        let candidate = Candidate::new(input, (target, type_ex), config, 0.0, cx)?;
-        let mut candidate =
-            candidate.or_factored(input, target, settings.components, cx)?.or_thinned(input, target, cx)?;
-        candidate.try_signs(cx.isa(), target)?;
+        let candidate = Selection { input, target, config }.best(settings.components, cx)?;
         let patch_bytes = (candidate.search.stats().not_finite * (2 + type_ex.width())) as f64;
         encoder.candidate = Some(candidate);
         match budget.is_some_and(|budget| patch_bytes > budget / 2.0) {
@@ -77,7 +74,7 @@ impl Encoder {
 
     fn drop_candidate(&mut self, cx: &mut PlanCx) {
         if let Some(candidate) = self.candidate.take() {
-            candidate.search.recycle(cx);
+            candidate.recycle(cx);
         }
     }
 
@@ -89,10 +86,10 @@ impl Encoder {
     }
 
     fn publish_candidate(&mut self, cx: &mut PlanCx) {
-        let Some(Candidate { choice, factors, .. }) = &self.candidate else { return };
+        let Some(Candidate { choice, rest, .. }) = &self.candidate else { return };
         self.header.clear();
-        choice.quantiser.write(if factors.is_some() { header::HAS_FACTORS } else { 0 }, &mut self.header);
-        self.header.extend(factors.iter().flat_map(|factors| &factors.stored));
+        choice.quantiser.write(if rest.is_some() { header::HAS_FACTORS } else { 0 }, &mut self.header);
+        self.header.extend(rest.iter().flat_map(|rest| &rest.stored));
         self.publish(cx);
     }
 
@@ -114,22 +111,26 @@ impl Encoder {
         cx: &mut ChunkCx,
     ) -> Result<usize> {
         let (isa, type_ex, range) = (cx.isa, self.type_ex, cx.range());
-        let (quantiser, factors) = (&candidate.choice.quantiser, candidate.factors.as_ref());
+        let (quantiser, rest) = (&candidate.choice.quantiser, candidate.rest.as_ref());
         cx.scratch(|(chunk, stages): &mut (Chunk, Stages), cx| {
-            let conversion = Conversion::keeping_finite(isa, type_ex, TypeEx::Float);
-            let mut values = Values(stages.floats.converted(conversion, elements)?).floats();
             chunk.patches.clear();
-            if let Some(factors) = factors {
-                let rest = grown(&mut stages.rest, range.len())?;
-                factors.subtract(isa, range.start, values, rest, &mut chunk.patches);
-                values = rest;
-            }
+            let values = match rest {
+                Some(rest) => {
+                    chunk.patches.extend_from_slice(&rest.zeros[cx.index()]);
+                    &rest.values()[range]
+                }
+                None => {
+                    let conversion = Conversion::keeping_finite(isa, type_ex, TypeEx::Float);
+                    Values(stages.floats.converted(conversion, elements)?).floats()
+                }
+            };
             chunk.code(isa, (candidate.search.stats(), &candidate.choice), cx.index(), values)?;
-            if !matches!(self.target, TensorTarget::Limit(Measure::Bytes, _)) {
+            if self.target.budget().is_none() {
                 let bound =
                     if let TensorTarget::MaxError(bound) = self.target { bound } else { f64::INFINITY };
                 let decoded = grown(&mut stages.decoded, elements.len())?;
-                format::render(chunk, quantiser, factors.map(|factors| &factors.product), decoded, cx)?;
+                ChunkValues { chunk, quantiser, transform: rest.map(|rest| &rest.transform) }
+                    .write(decoded, cx)?;
                 let noise = quality::compare(isa, type_ex, (elements, decoded), bound, &mut chunk.patches);
                 self.noise[cx.index()].store(noise.to_bits(), Relaxed);
             }
@@ -165,12 +166,12 @@ impl ChunkEncoder for Encoder {
             TensorTarget::Limit(Measure::Bytes, limit) => {
                 let blank =
                     if candidate.search.stats().not_finite > 0 { header::NOT_FINITE } else { header::ZEROS };
-                (candidate.steer(cx.isa(), Measure::Bytes, limit, bytes)?, blank)
+                (candidate.steer(Measure::Bytes, limit, bytes, cx)?, blank)
             }
             _ if encoded_len > input.layout().byte_len() => (Verdict::GiveUp, header::STORED),
             TensorTarget::Limit(Measure::Noise, limit) => {
                 let noise = self.noise.iter().map(|bits| f64::from_bits(bits.load(Relaxed))).sum();
-                (candidate.steer(cx.isa(), Measure::Noise, limit, noise)?, header::STORED)
+                (candidate.steer(Measure::Noise, limit, noise, cx)?, header::STORED)
             }
             TensorTarget::MaxError(_) => (Verdict::Keep, header::STORED),
         };

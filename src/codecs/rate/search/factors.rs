@@ -4,17 +4,16 @@ use half::bf16;
 
 use super::step::StepSearch;
 use super::target::{SearchConfig, SearchTarget};
-use crate::codec::{Domain, PlanCx};
+use crate::codec::PlanCx;
 use crate::codecs::rate::format::factors::{self, MAX_VALUES};
-use crate::codecs::rate::format::{Chunk, RoundingMode, chunk};
-use crate::codecs::rate::kernels::BLOCK;
+use crate::codecs::rate::format::{Chunk, RoundingMode, Transform, chunk};
 use crate::element::TypeEx;
 use crate::error::Result;
 use crate::exec::{Buffer, grown};
-use crate::linalg::product::{Components, Product};
+use crate::linalg::product::Components;
 use crate::linalg::sides::Sides;
-use crate::linalg::subspace;
-use crate::simd::{Isa, reduce};
+use crate::linalg::subspace::Matrix;
+use crate::simd::reduce;
 use crate::tensor::{Layout, TensorView};
 use crate::wire::Reader;
 
@@ -35,17 +34,10 @@ const ENTROPY_FACTOR: f64 = 20.0;
 /// The step grows by this factor until the factors fit.
 const STEP_GROWTH: f64 = 1.05;
 
-pub(super) struct Factors {
-    pub(super) stored: Vec<u8>,
-    pub(super) product: Product,
-}
-
 /// What coding the tensor without factors came to, and what they may take.
 #[derive(Clone, Copy)]
 pub(super) struct Baseline {
     pub(super) step: f32,
-    /// The elements outside blocks of zeros.
-    pub(super) nonzero: usize,
     pub(super) spare_bytes: f64,
 }
 
@@ -54,105 +46,47 @@ pub(super) fn usable_components(layout: &Layout, wanted: usize) -> usize {
     wanted.min((layout.len() / 2).min(MAX_VALUES) / Sides::of(layout).both().max(1))
 }
 
-impl Factors {
-    /// Codes those of the `count` leading components that are worth their bytes, if any are.
-    pub(super) fn fit(
-        values: &[f32],
-        layout: &Layout,
-        count: usize,
-        baseline: Baseline,
-        cx: &mut PlanCx,
-    ) -> Result<Option<Self>> {
-        let (isa, sides) = (cx.isa(), Sides::of(layout));
-        let Components { left, right } = subspace::leading_components(values, sides, count, ITERATIONS, cx)?;
-        let energies: Vec<f64> =
-            right.chunks(sides.columns).map(|v| reduce::sum_of_squares(isa, v)).collect();
-        let nonzero =
-            |vectors: &[f32], len: usize| vectors[..len].iter().filter(|&&value| value != 0.0).count();
-        let values_each = (nonzero(&left, sides.rows) + nonzero(&right, sides.columns)) as f64;
-        let total = reduce::sum_of_squares(isa, values);
-        let mut planned = baseline;
-        for _ in 0..MAX_ATTEMPTS {
-            let (step, least) = choose_step(&energies, total, values_each, planned);
-            let all = left.chunks(sides.rows).zip(right.chunks(sides.columns)).zip(energies.iter().copied());
-            let Some(stored) = write(all.filter(|&(_, energy)| energy > least), sides, step, cx)? else {
-                break;
-            };
-            let overshoot = stored.len() as f64 / baseline.spare_bytes;
-            if overshoot <= MAX_OVERSHOOT {
-                let product = factors::read(isa, &mut Reader::new(&stored, "the factors"), layout)?;
-                return Ok(Some(Self { stored, product }));
-            }
-            planned.spare_bytes /= overshoot;
+/// Codes those of the `count` leading components that are worth their bytes, if any are.
+pub(super) fn fit(
+    matrix: &Matrix,
+    layout: &Layout,
+    count: usize,
+    baseline: Baseline,
+    cx: &mut PlanCx,
+) -> Result<Option<(Transform, Vec<u8>)>> {
+    let (isa, sides) = (cx.isa(), matrix.sides);
+    let Components { left, right } = matrix.leading_components(count, ITERATIONS, cx)?;
+    let energies: Vec<f64> = right.chunks(sides.columns).map(|v| reduce::sum_of_squares(isa, v)).collect();
+    let nonzero = |vectors: &[f32], len: usize| vectors[..len].iter().filter(|&&value| value != 0.0).count();
+    let values_each = (nonzero(&left, sides.rows) + nonzero(&right, sides.columns)) as f64;
+    let mut planned = baseline;
+    for _ in 0..MAX_ATTEMPTS {
+        let (step, least) = choose_step(&energies, matrix, values_each, planned);
+        let all = left.chunks(sides.rows).zip(right.chunks(sides.columns)).zip(energies.iter().copied());
+        let Some(stored) = write(all.filter(|&(_, energy)| energy > least), sides, step, cx)? else {
+            break;
+        };
+        let overshoot = stored.len() as f64 / baseline.spare_bytes;
+        if overshoot <= MAX_OVERSHOOT {
+            let product = factors::read(isa, &mut Reader::new(&stored, "the factors"), layout)?;
+            return Ok(Some((Transform::Factors(product), stored)));
         }
-        Ok(None)
+        planned.spare_bytes /= overshoot;
     }
-
-    /// Writes what the product leaves of `values`, which start at element `start`. Zeros that it would
-    /// disturb leave nothing, and their positions are added to `patches`.
-    pub(super) fn subtract(
-        &self,
-        isa: Isa,
-        start: usize,
-        values: &[f32],
-        rest: &mut [f32],
-        patches: &mut Vec<u32>,
-    ) {
-        rest.copy_from_slice(values);
-        self.product.add_to(isa, -1.0, start, rest);
-        let disturbed = |value: f32, rest: f32| (value == 0.0) & (rest != 0.0);
-        for (first, (values, rest)) in
-            (0..).step_by(BLOCK).zip(values.chunks(BLOCK).zip(rest.chunks_mut(BLOCK)))
-        {
-            if values.iter().zip(&*rest).fold(false, |any, (&value, &rest)| any | disturbed(value, rest)) {
-                for (position, (&value, rest)) in (first..).zip(values.iter().zip(rest)) {
-                    if disturbed(value, *rest) {
-                        *rest = 0.0;
-                        patches.push(position);
-                    }
-                }
-            }
-        }
-    }
-
-    /// Lends `work` what the product leaves of all of `input`, and the number of zeros that need a patch.
-    pub(super) fn with_rest<R>(
-        &self,
-        input: &TensorView,
-        cx: &mut PlanCx,
-        work: impl FnOnce(&TensorView, usize, &mut PlanCx) -> Result<R>,
-    ) -> Result<R> {
-        #[derive(Default)]
-        struct Rest(Buffer<f32>);
-
-        cx.scratch(|Rest(buffer), cx| {
-            let (rest, run_len) = (grown(buffer, input.layout().len())?, cx.chunk_len());
-            let mut zeros = vec![0; rest.len().div_ceil(run_len)];
-            let jobs = rest.chunks_mut(run_len).zip(&mut zeros);
-            cx.zip_chunks(input, Domain::Floats, run_len, jobs, |(rest, zeros), values, cx| {
-                cx.scratch(|Chunk { patches, .. }, cx| {
-                    patches.clear();
-                    self.subtract(cx.isa, cx.range().start, values.floats(), rest, patches);
-                    *zeros = patches.len();
-                });
-                Ok(())
-            })?;
-            work(&TensorView::new(rest, input.layout().shape())?, zeros.iter().sum(), cx)
-        })
-    }
+    Ok(None)
 }
 
 /// The factors' step, and the energy that a component needs to be sent.
 ///
 /// The factors' errors join what is left to code. That costs least when they are about as large as it is,
 /// or, at rates so low that little of it is sent, when a bit buys as much here as there.
-fn choose_step(energies: &[f64], total: f64, values_each: f64, baseline: Baseline) -> (f32, f64) {
-    let mut step = 0.0f64;
+fn choose_step(energies: &[f64], matrix: &Matrix, values_each: f64, baseline: Baseline) -> (f32, f64) {
+    let (total, nonzero, mut step) = (matrix.energy, matrix.nonzero_len(), 0.0f64);
     loop {
         let least = LEAST_SQUARED_STEPS * values_each * step * step;
         let kept = energies.iter().filter(|&&energy| energy > least);
         let rest = (total - kept.clone().sum::<f64>()).max(LEAST_REST * total);
-        let spread = (12.0 * rest / baseline.nonzero as f64).sqrt();
+        let spread = (12.0 * rest / nonzero as f64).sqrt();
         let balanced = spread.max(LOW_RATE_STEP * f64::from(baseline.step) * (rest / total).sqrt());
         let bits_each =
             |energy: &f64| (1.0 + ENTROPY_FACTOR * energy / (values_each * step * step)).log2() / 2.0;
@@ -195,6 +129,7 @@ fn encode(joined: &[f32], sides: Sides, step: f32, cx: &mut PlanCx) -> Result<Ve
         literal_len: 4,
         bits: 2.0,
         shrinks: false,
+        bias: 0.0,
     };
     let mut search = StepSearch::new(&view, config, SearchTarget::Step(step), cx)?;
     let choice = search.choose(isa, SearchTarget::Step(step))?;

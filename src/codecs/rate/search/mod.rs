@@ -3,7 +3,8 @@
 //! 1. [`columns`] and [`block_stats`] measure the magnitude of each column and each block of 64 values. The
 //!    two together pick each value's entropy table.
 //! 2. [`step`] searches for the step, from a [`rate_distortion`] model and then by coding a [`sample`].
-//! 3. With `rank=`, [`candidate`] also plans what [`factors`] leave of the tensor, and keeps the better.
+//! 3. With `rank=`, [`select`] also plans the [`rest`] that [`factors`] leave, and keeps the better [`candidate`].
+//!    Under error feedback, [`hints`] from the last step shorten all this.
 //! 4. [`encode`] writes each [`chunk`], and has the step moved if the result misses its [`target`].
 
 mod block_stats;
@@ -12,13 +13,16 @@ mod chunk;
 mod columns;
 mod encode;
 mod factors;
+mod hints;
 mod log;
 mod model;
 mod quality;
 mod quantise;
 mod rate_distortion;
+mod rest;
 mod rounding;
 mod sample;
+mod select;
 mod step;
 mod target;
 

@@ -85,6 +85,12 @@ impl RateDistortionModel {
         (f64::from(*self.levels.start()) / 2.0, f64::from(*self.levels.end()) / 2.0)
     }
 
+    /// The step `bias` octaves above `log_step`, as far as that makes sense.
+    pub(super) fn biased(&self, log_step: f64, bias: f64) -> f64 {
+        let (finest, coarsest) = self.log_steps();
+        (log_step + bias).clamp(finest, coarsest)
+    }
+
     fn predict(&self, measure: Measure, step_level: i32) -> f64 {
         let curves = curves(self.mode);
         let each = |level: i32| curves[((level - step_level).clamp(-REACH, REACH - 1) + REACH) as usize];

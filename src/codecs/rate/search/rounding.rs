@@ -37,7 +37,7 @@ impl RoundingMode {
     pub(super) fn estimated_bits(self, mean: f64) -> f64 {
         match self {
             Self::Stochastic => (1.0 + 5.3 * mean).log2(),
-            _ => (1.0 + (4.4 * mean).powi(4)).log2() / 4.0,
+            _ => (1.0 + (5.1 * mean).powi(2) / (1.0 + (0.38 / mean).powi(3))).log2() / 2.0,
         }
     }
 

@@ -11,7 +11,7 @@ use super::target::{Measure, SearchConfig, SearchTarget, framing_len};
 use crate::codec::PlanCx;
 use crate::codecs::rate::format::{Profile, QuantiserHeader, RoundingMode, Run, header, runs};
 use crate::codecs::rate::kernels::BLOCK;
-use crate::entropy::context_rans;
+use crate::entropy::context_rans::StreamSize;
 use crate::error::Result;
 use crate::simd::Isa;
 use crate::tensor::TensorView;
@@ -26,6 +26,8 @@ const SIZE_TOLERANCE_EACH: f64 = 0.001;
 const NOISE_TOLERANCE: f64 = 0.01;
 /// Within this many tolerances of the limit, the step can move without another trial.
 const NEAR_TOLERANCES: f64 = 4.0;
+/// The same after one trial, when nothing has tested the model's slope.
+const FIRST_NEAR_TOLERANCES: f64 = 3.0;
 /// Slopes of measured against modelled change at which the model is trusted for such a move.
 const TRUSTED_SLOPES: Range<f64> = 0.75..1.33;
 /// Keeps one odd pair of trials from making the next stride far too long or short.
@@ -77,7 +79,7 @@ pub(super) struct Choice {
     pub(super) quantiser: QuantiserHeader,
     pub(super) rounder: Rounder,
     /// About what a whole chunk's entropy stream takes.
-    pub(super) stream_bytes: usize,
+    pub(super) stream_size: StreamSize,
     pub(super) bytes: f64,
     pub(super) noise: f64,
 }
@@ -105,18 +107,16 @@ impl StepSearch {
         stats.measure(input, &profile, config.chunk_len, cx)?;
         let estimate = RateDistortionModel::new(stats, mode);
         let step = match aim {
-            SearchTarget::Limit(measure, amount) => estimate.solve(measure, amount).exp2() as f32,
+            SearchTarget::Limit(measure, amount) => {
+                estimate.biased(estimate.solve(measure, amount), config.bias).exp2() as f32
+            }
             SearchTarget::Step(step) => step,
         };
         stats.join(mode, step, cx)?;
         sample.pick(stats, &estimate, mode, step, sample_len(config.bits));
         sample.gather(input, &profile, cx)?;
 
-        let mut stored = Vec::new();
-        if !profile.is_flat() {
-            profile.write(&mut stored);
-        }
-        let fixed_bytes = header::SHORTEST_LEN + stored.len() + framing_len(stats.chunk_count());
+        let fixed_bytes = header::SHORTEST_LEN + profile.stored_len() + framing_len(stats.chunk_count());
         Ok(Self { config, profile, estimate, fixed_bytes: fixed_bytes as f64, anchor: None, buffers })
     }
 
@@ -154,16 +154,27 @@ impl StepSearch {
         (DEVIATIONS * variance.sqrt()).min(bytes / 3.0) + BIAS * len / 8.0 * bits.min(1.0)
     }
 
-    /// A whole chunk's share of `stream_bits`.
-    fn stream_bytes(&self, stream_bits: f64) -> usize {
-        (stream_bits / 8.0 * self.stats().chunk_len as f64 / self.stats().len as f64) as usize
+    /// The octaves by which the step of `choice` lies above the one at which the model gives its amount.
+    pub(super) fn bias(&self, measure: Measure, choice: &Choice) -> f64 {
+        let amount = if measure == Measure::Bytes { choice.bytes - self.fixed_bytes } else { choice.noise };
+        f64::from(choice.rounder.step).log2() - self.estimate.solve(measure, amount)
+    }
+
+    /// A whole chunk's share of `cost`.
+    fn stream_size(&self, cost: &Cost) -> StreamSize {
+        let share = self.stats().chunk_len as f64 / self.stats().len as f64;
+        StreamSize {
+            bytes: (share * cost.stream_bits / 8.0) as usize,
+            blocks: (share * cost.blocks) as usize,
+        }
     }
 
     pub(super) fn choose(&mut self, isa: Isa, aim: SearchTarget) -> Result<Choice> {
-        let Trial { rounder, step, cost: Cost { model, stream_bits, .. }, bytes } = match aim {
+        let Trial { rounder, step, cost, bytes } = match aim {
             SearchTarget::Limit(measure, amount) => self.search(isa, measure, amount)?,
             SearchTarget::Step(step) => self.try_step(isa, step)?,
         };
+        let stream_size = self.stream_size(&cost);
         let (centroid, noise) = self.buffers.sample.errors(isa, rounder)?;
         let (stored, noise) = match self.config.shrinks {
             true => self.sample().best_step(rounder),
@@ -174,10 +185,9 @@ impl StepSearch {
             step: stored,
             centroid,
             profile: self.profile.clone(),
-            model,
+            model: cost.model,
         };
-        let (rounder, stream_bytes) = (Rounder { step, ..rounder }, self.stream_bytes(stream_bits));
-        Ok(Choice { quantiser, rounder, stream_bytes, bytes, noise })
+        Ok(Choice { quantiser, rounder: Rounder { step, ..rounder }, stream_size, bytes, noise })
     }
 
     /// The step that comes closest to `limit` from below, or else the safest that was tried.
@@ -194,7 +204,7 @@ impl StepSearch {
         // Each amount is mapped to the step at which the model gives it. That is nearly linear in the true
         // step, so the secant method converges in few trials.
         let target = self.estimate.solve(measure, limit - tolerance / 2.0 - fixed);
-        let (mut log_step, mut last) = (target, None::<(f64, f64)>);
+        let (mut log_step, mut last) = (self.estimate.biased(target, self.config.bias), None::<(f64, f64)>);
         // The latest trials on each side of the limit, with their anchors, and the closest within it.
         let (mut within, mut beyond, mut best) = (None, None, None);
         for count in 1..=MAX_TRIALS {
@@ -210,9 +220,10 @@ impl StepSearch {
             let seen = self.estimate.solve(measure, amount - fixed);
             let slope =
                 last.map_or(1.0, |(last_step, last_seen)| (seen - last_seen) / (log_step - last_step));
-            // Where the model predicted the last stride well, a short one needs no trial.
-            let is_near = (amount - limit).abs() < NEAR_TOLERANCES * tolerance && tolerance > 8.0;
-            if measure == Measure::Bytes && count > 1 && is_near && TRUSTED_SLOPES.contains(&slope) {
+            // A short stride needs no trial, unless the model has just predicted one badly.
+            let near = if count == 1 { FIRST_NEAR_TOLERANCES } else { NEAR_TOLERANCES };
+            let is_near = (amount - (limit - tolerance / 2.0)).abs() < near * tolerance && tolerance > 8.0;
+            if measure == Measure::Bytes && is_near && TRUSTED_SLOPES.contains(&slope) {
                 let step = (log_step + (target - seen) / slope).clamp(finest, coarsest).exp2() as f32;
                 return Ok(Trial { step, bytes: limit - tolerance / 2.0, ..trial });
             }
@@ -266,7 +277,7 @@ impl StepSearch {
         self.buffers.sample.quantise(isa, rounder)?;
         let cost = self.buffers.sample.cost(isa, mode);
         let streams = if cost.stream_bits > 0.0 { self.stats().chunk_count() as f64 } else { 0.0 };
-        let overhead = streams * context_rans::overhead(self.stream_bytes(cost.stream_bits));
+        let overhead = streams * self.stream_size(&cost).overhead();
         let patches = cost.overflows * (2 + self.config.literal_len) as f64;
         let coded = (cost.stream_bits + cost.plane_bits) / 8.0;
         let bytes =

@@ -80,6 +80,12 @@ pub(super) enum TensorTarget {
     MaxError(f64),
 }
 
+impl TensorTarget {
+    pub(super) fn budget(self) -> Option<f64> {
+        if let Self::Limit(Measure::Bytes, budget) = self { Some(budget) } else { None }
+    }
+}
+
 /// What a search aims for.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum SearchTarget {
@@ -101,4 +107,6 @@ pub(super) struct SearchConfig {
     /// Whether the stored step is shrunk to give the least error. Stochastic rounding then sends a random
     /// share of the values, at about their true size.
     pub(super) shrinks: bool,
+    /// The octaves by which the step is expected to lie above the model's.
+    pub(super) bias: f64,
 }

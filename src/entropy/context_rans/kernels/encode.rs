@@ -239,12 +239,9 @@ fn step_vector<S: Narrow, const TWO: bool>(
         let is_full = s.greater(s.shr(s.shl_each(s.shr(*first, 16), width), 16), s.splat(0));
         *first = s.or(s.shl_each(window.push(s, *first, is_full), width), details);
 
-        let (counts, starts) = (s.load(&steps.counts), halves(s, s.load(&steps.starts)));
-        let (low, high) = (halves(s, s.low_of_u16(counts)), halves(s, s.high_of_u16(counts)));
         upcoming.fetch_line(s);
-        *second = encode_pairs(s, *second, [low[1], high[1]], starts[1], &mut window);
+        states.now = encode_pairs(s, [*first, *second], steps, &mut window);
         upcoming.fetch_line(s);
-        *first = encode_pairs(s, *first, [low[0], high[0]], starts[0], &mut window);
         at -= window.written;
     }
     states.store(saved);
@@ -267,30 +264,49 @@ impl Window<'_> {
     }
 }
 
-/// Codes 16 pairs of symbols, from the slot counts of each and the two bytes of their first slots.
+/// Codes a block's 32 pairs of symbols.
+///
+/// Each operation waits for the last, so it is done for both halves of the states before the next.
 #[inline(always)]
 fn encode_pairs<S: Narrow>(
     s: S,
-    states: S::Vector,
-    [low_count, high_count]: [S::Vector; 2],
-    starts: S::Vector,
+    states: [S::Vector; 2],
+    steps: &Steps,
     window: &mut Window,
-) -> S::Vector {
-    let count = s.mul_u16(low_count, high_count);
-    let rest = window.push(s, states, s.greater(s.shr(states, 16), s.sub(count, s.splat(1))));
+) -> [S::Vector; 2] {
+    macro_rules! both {
+        (|$($operand:ident),+| $value:expr) => {
+            [{ $(let $operand = $operand[0];)+ $value }, { $(let $operand = $operand[1];)+ $value }]
+        };
+    }
+    let counts = s.load(&steps.counts);
+    let (low_counts, high_counts) = (s.low_of_u16(counts), s.high_of_u16(counts));
+    let count = halves(s, s.mul_u16(low_counts, high_counts));
+    let is_full = both!(|states, count| s.greater(s.shr(states, 16), s.sub(count, s.splat(1))));
+    let second = window.push(s, states[1], is_full[1]);
+    let rest = [window.push(s, states[0], is_full[0]), second];
 
     // The quotient is below 2^16, so a reciprocal that errs low gives it or one less. Halving keeps the
     // state a positive `i32`, and the quarter makes up for its lost bit where the count is 1.
-    let twice_reciprocal = s.div_f32(s.splat_f32(2.0 - 8.0 * f32::EPSILON), s.i32_to_f32(count));
-    let half = s.add_f32(s.i32_to_f32(s.shr(rest, 1)), s.splat_f32(0.25));
-    let above = s.add(s.truncate_to_i32(s.mul_f32(half, twice_reciprocal)), s.splat(1));
-    let remainder = s.sub(rest, s.mul(above, count));
-    let too_high = s.shr_signed(remainder, 31);
-    let (quotient, remainder) = (s.add(above, too_high), s.add(remainder, s.and(count, too_high)));
+    let twice_reciprocal =
+        both!(|count| s.div_f32(s.splat_f32(2.0 - 8.0 * f32::EPSILON), s.i32_to_f32(count)));
+    let half = both!(|rest| s.add_f32(s.i32_to_f32(s.shr(rest, 1)), s.splat_f32(0.25)));
+    let above = both!(
+        |half, twice_reciprocal| s.add(s.truncate_to_i32(s.mul_f32(half, twice_reciprocal)), s.splat(1))
+    );
+    let remainder = both!(|rest, above, count| s.sub(rest, s.mul(above, count)));
+    let quotient = both!(|above, remainder| s.add(above, s.shr_signed(remainder, 31)));
+    let remainder = both!(|remainder, count| s.add(remainder, s.and(count, s.shr_signed(remainder, 31))));
 
     // This quotient is below 256, and half a unit more keeps it far from any rounding.
-    let centred = s.add_f32(s.i32_to_f32(remainder), s.splat_f32(0.5));
-    let high = s.truncate_to_i32(s.mul_f32(centred, s.mul_f32(s.i32_to_f32(high_count), twice_reciprocal)));
-    let spread = s.mul_u16(s.shr(high, 1), s.sub(s.splat(256), low_count));
-    s.add(s.add(s.or(s.shl(quotient, 16), starts), remainder), spread)
+    let (centred, high_count) =
+        (both!(|remainder| s.add_f32(s.i32_to_f32(remainder), s.splat_f32(0.5))), halves(s, high_counts));
+    let high = both!(|centred, high_count, twice_reciprocal| {
+        s.truncate_to_i32(s.mul_f32(centred, s.mul_f32(s.i32_to_f32(high_count), twice_reciprocal)))
+    });
+    // The rest stays below 2^16, so both halves share a vector. `high` is twice the quotient, or one more.
+    let high = s.and(s.shr(s.or(high[0], s.shl(high[1], 16)), 1), s.splat(0x00FF_00FF));
+    let spread = s.mul_u16(high, s.sub(s.splat(0x0100_0100), low_counts));
+    let slots = halves(s, s.add(spread, s.load(&steps.starts)));
+    both!(|quotient, remainder, slots| s.add(s.or(s.shl(quotient, 16), slots), remainder))
 }

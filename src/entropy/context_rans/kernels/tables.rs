@@ -95,6 +95,14 @@ impl Tables {
                 s.select_u8($turn, pivots!($symbol + $stride; $($later)*), pivots!($symbol; $($later)*))
             };
         }
+        // At low rates most blocks have small symbols alone, which need half the look-ups.
+        if !BY_SLOT && s.byte_mask_bits(s.greater_i8(keys, s.splat_u8(7))) == 0 {
+            found.last = pivots!(7;);
+            let four = found.halve::<BY_SLOT>(s, keys, 2, pivots!(3;));
+            let two = found.halve::<BY_SLOT>(s, keys, 1, pivots!(1; four 4));
+            found.halve::<BY_SLOT>(s, keys, 0, pivots!(0; two 2 four 4));
+            return found;
+        }
         let eight = found.halve::<BY_SLOT>(s, keys, 3, pivots!(7;));
         let four = found.halve::<BY_SLOT>(s, keys, 2, pivots!(3; eight 8));
         let two = found.halve::<BY_SLOT>(s, keys, 1, pivots!(1; four 4 eight 8));
