@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use minijinja::{Value, context};
-use plotters::coord::ranged1d::{AsRangedCoord, ValueFormatter};
+use plotters::coord::ranged1d::{AsRangedCoord, BoldPoints, ValueFormatter};
 use plotters::prelude::*;
 
 use super::link::{ERROR_LEVELS, quickest, transfer_seconds};
@@ -19,6 +19,9 @@ const LEFT_GUTTER: i32 = 70;
 const BOTTOM_GUTTER: i32 = 40;
 /// The room that a label takes at the page's 10 px monospace.
 const LABEL_CHAR_WIDTH: i32 = 6;
+/// The room that a digit takes on an axis, where labels that would touch are left out.
+const TICK_CHAR_WIDTH: i32 = 8;
+const MOST_TICKS: usize = 9;
 const LABEL_HEIGHT: i32 = 11;
 const MARK_RADIUS: i32 = 4;
 
@@ -175,6 +178,17 @@ where
         .y_label_area_size(LEFT_GUTTER)
         .build_cartesian_2d(x.range, y.range)
         .map_err(Failure::new)?;
+    let (spec, mut free_from) = (chart.as_coord_spec(), i32::MIN);
+    let mut labelled = spec.x_spec().key_points(BoldPoints(MOST_TICKS));
+    labelled.retain(|tick| {
+        let (centre, reach) = (
+            spec.translate(&(*tick, spec.y_spec().range().start)).0,
+            TICK_CHAR_WIDTH * (1 + (x.format)(tick).len() as i32) / 2,
+        );
+        let fits = centre - reach >= free_from;
+        free_from = if fits { centre + reach } else { free_from };
+        fits
+    });
     chart
         .configure_mesh()
         .max_light_lines(0)
@@ -183,9 +197,9 @@ where
         .label_style(("sans-serif", 15).into_font().color(&INK))
         .x_desc(x.title)
         .y_desc(y.title)
-        .x_labels(9)
-        .y_labels(9)
-        .x_label_formatter(x.format)
+        .x_labels(MOST_TICKS)
+        .y_labels(MOST_TICKS)
+        .x_label_formatter(&|tick| if labelled.contains(tick) { (x.format)(tick) } else { String::new() })
         .y_label_formatter(y.format)
         .draw()
         .map_err(Failure::new)?;

@@ -15,7 +15,7 @@ use crate::model::{Model, Options, Rules};
 /// Copying, encoding and decoding take turns of this length, so that all three meet the same machine.
 const TURN: Duration = Duration::from_millis(25);
 /// No round of turns starts after this much time on one codec.
-const TIME_PER_CODEC: Duration = Duration::from_millis(600);
+const TIME_PER_CODEC: Duration = Duration::from_millis(250);
 /// A small input has given its fastest time long before its turn is over.
 const MAX_RUNS_PER_TURN: usize = 50;
 const MAX_ROUNDS: usize = 10;

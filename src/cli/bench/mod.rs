@@ -7,7 +7,9 @@ mod link;
 mod measure;
 mod report;
 mod sample;
+mod selection;
 
+use std::cmp::Reverse;
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -17,7 +19,7 @@ use crate::cli::escape::printable;
 use crate::cli::failure::{About, Failure, Result};
 use crate::cli::input::{Input, is_standard_stream};
 use crate::cli::output::Output;
-use crate::cli::{REGISTRY, Resources, quantity, terminal};
+use crate::cli::{Resources, quantity, terminal};
 use measure::Rig;
 use report::{FileReport, Report};
 use sample::Sample;
@@ -27,9 +29,12 @@ pub struct Options {
     /// Tensor files [default: a synthetic gradient]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// A codec to measure; repeat for several [default: the examples in `gradpack codecs`]
+    /// A codec to measure; repeat for several [default: the usual ones, and the best for each level of error]
     #[arg(short, long = "codec", value_name = "DESC", value_parser = crate::cli::parse_codec)]
     codecs: Vec<Compressor>,
+    /// Also measure every example in `gradpack codecs`
+    #[arg(long, conflicts_with = "codecs")]
+    all: bool,
     /// Add the time across a link, such as 1Gbit or 125MB/s, and recommend codecs for it
     #[arg(long, value_name = "SPEED", value_parser = quantity::parse_link)]
     link: Option<f64>,
@@ -53,7 +58,6 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let (mut cx, threads) = (Context::new()?, options.resources.threads.unwrap_or(1));
     cx.set_threads(threads.into())?;
-    let codecs = if options.codecs.is_empty() { example_codecs()? } else { options.codecs.clone() };
     // Every file is opened first, so that a bad one does not cost the whole run.
     let max_inflated_bytes = options.resources.max_inflated_bytes();
     let inputs = options.files.iter().map(|path| Input::open(path)).collect::<Result<Vec<_>>>()?;
@@ -68,10 +72,10 @@ pub fn run(options: &Options) -> Result<()> {
     cx.set_max_bytes(u64::MAX);
     let mut files = Vec::new();
     if inputs.is_empty() {
-        files.push(measure_sample(Sample::synthetic()?, &codecs, &mut cx)?);
+        files.push(measure_sample(Sample::synthetic()?, options, &mut cx)?);
     }
     for input in &inputs {
-        files.push(measure_sample(Sample::load(input, max_inflated_bytes)?, &codecs, &mut cx)?);
+        files.push(measure_sample(Sample::load(input, max_inflated_bytes)?, options, &mut cx)?);
     }
     let report = Report { simd: cx.simd().to_string(), threads, link: options.link, files };
 
@@ -86,21 +90,27 @@ pub fn run(options: &Options) -> Result<()> {
     })
 }
 
-fn example_codecs() -> crate::Result<Vec<Compressor>> {
-    REGISTRY.codecs().flat_map(|info| info.examples()).map(|example| REGISTRY.compressor(example)).collect()
-}
-
-fn measure_sample(sample: Sample, codecs: &[Compressor], cx: &mut Context) -> Result<FileReport> {
+fn measure_sample(sample: Sample, options: &Options, cx: &mut Context) -> Result<FileReport> {
     let (mut measurements, mut refusals) = (Vec::new(), Vec::new());
     let mut rig = Rig::new(&sample).about(&sample.name)?;
-    let progress = terminal::progress(codecs.len() as u64, "{pos} of {len}, {wide_msg}");
-    for codec in codecs {
-        progress.set_message(printable(&format!("{codec} on {}", sample.name)));
-        match rig.measure(codec, cx).about(codec).about(&sample.name)? {
-            Ok(measurement) => measurements.push(measurement),
-            Err(refusal) => refusals.push((codec.to_string(), refusal.to_string())),
+    let mut measure = |codecs: &[Compressor], measurements: &mut Vec<_>| {
+        let progress = terminal::progress(codecs.len() as u64, "{pos} of {len}, {wide_msg}");
+        for codec in codecs {
+            progress.set_message(printable(&format!("{codec} on {}", sample.name)));
+            match rig.measure(codec, cx).about(codec).about(&sample.name)? {
+                Ok(measurement) => measurements.push(measurement),
+                Err(refusal) => refusals.push((codec.to_string(), refusal.to_string())),
+            }
+            progress.inc(1);
         }
-        progress.inc(1);
+        Result::<()>::Ok(())
+    };
+    if options.codecs.is_empty() {
+        measure(&selection::first(options.all)?, &mut measurements)?;
+        measure(&selection::solved(&measurements)?, &mut measurements)?;
+        measurements.sort_by_key(|measurement| Reverse(measurement.total.encoded_bytes));
+    } else {
+        measure(&options.codecs, &mut measurements)?;
     }
     drop(rig);
     Ok(FileReport { name: sample.name, tensors: sample.entries, measurements, refusals })

@@ -31,7 +31,8 @@ impl Report {
     pub fn conditions(&self) -> String {
         let plural = if self.threads == 1 { "" } else { "s" };
         format!(
-            "{}, {} thread{plural}. Speeds are GB/s of uncompressed bytes, with framing and checksums.",
+            "{}, {} thread{plural}. Speeds are GB/s of uncompressed bytes, with framing and checksums.\n\
+             The error is that of one round trip. It does not predict training, where feedback sends later what a step drops.",
             self.simd, self.threads
         )
     }

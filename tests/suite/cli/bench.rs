@@ -66,16 +66,22 @@ fn link_figures_follow_from_the_speeds() {
 }
 
 #[test]
-fn the_defaults_are_every_example_and_a_synthetic_sample() {
+fn the_defaults_are_few_sorted_and_solved_for_each_level_of_error() {
     let sandbox = Sandbox::new();
-    let report = sandbox.json("bench model.safetensors");
-    let examples: usize = Registry::new().codecs().map(|info| info.examples().len()).sum();
-    assert_eq!(
-        report["results"].as_array().unwrap().len() + report["skipped"].as_array().unwrap().len(),
-        examples
+    let results = |arguments| sandbox.json(arguments)["results"].as_array().unwrap().clone();
+    let (usual, all) = (results("bench model.safetensors"), results("bench model.safetensors --all"));
+    let has = |results: &[Value], codec: &str| results.iter().any(|result| result["codec"] == codec);
+    assert!(usual.len() <= 16 && usual.is_sorted_by_key(|result| number(result, "ratio")));
+    assert!(
+        ["EXACT", "RATE:bits=1.5", "RATE:bits=0.5", "RATE:bits=0.3"].iter().all(|codec| has(&usual, codec))
     );
+    for db in [60.0, 40.0, 20.0, 10.5, 1.0] {
+        let solved = usual.iter().find(|result| result["codec"] == format!("RATE:snr={db}")).unwrap();
+        assert!(number(solved, "snr_db") >= db, "{solved}");
+    }
+    assert!(Registry::new().codecs().all(|info| has(&all, &info.examples()[0])));
     let text = sandbox.run("bench -c BFLOAT16");
-    assert!(text.contains("synthetic: 8 tensors") && text.contains("1.998"), "{text}");
+    assert!(text.contains("synthetic: 8 tensors") && text.contains("does not predict training"), "{text}");
 }
 
 #[test]
@@ -95,4 +101,27 @@ fn the_page_is_self_contained_and_names_stay_text() {
         assert!(!page.contains(forbidden), "{forbidden}");
     }
     assert_eq!(page.matches("<figure>").count(), 6);
+}
+
+#[test]
+fn the_labels_of_a_horizontal_axis_do_not_touch() {
+    let sandbox = Sandbox::new();
+    sandbox.run("bench model.safetensors -c NOOP -c GZIP:level=9 -c RATE:bits=1 --html page.html");
+    let (page, mut pairs) = (String::from_utf8(sandbox.read("page.html")).unwrap(), 0);
+    for figure in page.split("<figure>").skip(1) {
+        let label = |element: &str| {
+            let (attributes, rest) = element.split_once('>')?;
+            let x: f64 = attributes.split('"').nth(1)?.parse().ok()?;
+            let text = rest.split_once('<')?.0.trim();
+            let is_tick =
+                attributes.contains("middle") && text.starts_with(|first: char| first.is_ascii_digit());
+            is_tick.then_some((x, 3.5 * text.len() as f64))
+        };
+        let labels: Vec<_> = figure.split("<text ").skip(1).filter_map(label).collect();
+        for pair in labels.windows(2) {
+            assert!(pair[0].0 + pair[0].1 < pair[1].0 - pair[1].1, "{labels:?}");
+            pairs += 1;
+        }
+    }
+    assert!(pairs >= 5);
 }

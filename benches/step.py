@@ -1,0 +1,93 @@
+"""Times a whole step of `Reducer.all_reduce` beside Gloo's plain all-reduce, on two ranks over loopback.
+
+python benches/step.py GRADIENTS.safetensors [-c DESC]...
+
+Each rank has one thread. The methods take turns, and the figures are medians over the slower rank's steps.
+"""
+
+import argparse
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from itertools import count
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from safetensors.torch import load_file
+from torch import Tensor
+from torch.multiprocessing.spawn import start_processes
+
+import gradpack.torch
+
+RANKS = 2
+CODECS = ["RATE:bits=1.5", "RATE:bits=0.3", "QUANT:bits=8,block=256"]
+# Until then, residuals are first touched and warm starts are cold.
+WARM_UP_STEPS = 5
+VARIANTS = 4
+
+
+def batches(gradients: list[Tensor]) -> Iterator[Tensor]:
+    """The gradients end to end, each time with other noise of half their size and at another scale."""
+    joined = torch.cat([gradient.flatten() for gradient in gradients])
+    variants = [joined * (1 + 0.5 * torch.randn_like(joined)) for _ in range(VARIANTS)]
+    return (variants[step % VARIANTS] * (0.7 + 0.6 * torch.rand(())) for step in count())
+
+
+def run(rank: int, file: Path, codecs: list[str], steps: int, store: str) -> None:
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    torch.manual_seed(rank)
+    dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=RANKS)
+    gradients = list(load_file(file).values())
+    fresh = batches(gradients)
+    flat = next(fresh)
+    parts = flat.split([gradient.numel() for gradient in gradients])
+    tensors = [part.view(gradient.shape) for part, gradient in zip(parts, gradients, strict=True)]
+    reducers = {codec: gradpack.torch.Reducer(tensors, codec) for codec in codecs}
+
+    def timed(step: Callable[..., object], *arguments: object) -> float:
+        dist.barrier()
+        start = time.perf_counter()
+        step(*arguments)
+        return time.perf_counter() - start
+
+    seconds = torch.zeros(steps, 1 + len(codecs), dtype=torch.float64)
+    for step in range(-WARM_UP_STEPS, steps):
+        batch = next(fresh)
+        seconds[step, 0] = timed(dist.all_reduce, flat.copy_(batch))
+        mean = flat / RANKS
+        for column, reducer in enumerate(reducers.values(), 1):
+            flat.copy_(batch)
+            seconds[step, column] = timed(reducer.all_reduce, tensors)
+            if not torch.cosine_similarity(flat, mean, dim=0) > 0.3:
+                raise SystemExit(f"the result of {codecs[column - 1]} is unlike the mean")
+    dist.all_reduce(seconds, dist.ReduceOp.MAX)
+    if rank == 0:
+        plain, *medians = (statistics.median(column) for column in seconds.T.tolist())
+        print(f"Gloo's all-reduce of {flat.nbytes / 1e6:.1f} MB: {1e3 * plain:.1f} ms")
+        for (codec, reducer), median in zip(reducers.items(), medians, strict=True):
+            stats = reducer.stats()
+            coding = stats["coding_seconds"] / (stats["coding_seconds"] + stats["waiting_seconds"])
+            print(
+                f"{codec:26} {1e3 * median:6.1f} ms, {median / plain:.2f} times Gloo's; {coding:.0%} of it coding;"
+                f" {stats['gradient_bytes'] / stats['sent_bytes']:.1f} times fewer bytes"
+            )
+    dist.destroy_process_group()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("file", type=Path)
+    parser.add_argument("-c", "--codec", action="append")
+    parser.add_argument("--steps", type=int, default=25)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = (args.file, args.codec or CODECS, args.steps, f"{folder}/store")
+        start_processes(run, arguments, RANKS, start_method="fork")
+
+
+if __name__ == "__main__":
+    main()
