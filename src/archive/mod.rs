@@ -2,6 +2,7 @@
 //! `docs/format/archive.md` has the layout.
 
 pub(crate) mod fields;
+#[cfg_attr(not(feature = "formats"), allow(dead_code))]
 pub(crate) mod files;
 pub(crate) mod index;
 mod reader;

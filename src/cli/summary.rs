@@ -1,5 +1,7 @@
 //! What `compress` says after a lossy codec: the size, the error, and what it spared.
 
+use std::cmp::Reverse;
+
 use indicatif::BinaryBytes;
 
 use super::table::count_tensors;
@@ -42,14 +44,28 @@ pub fn lines(name: &str, files: &Files, report: &Report) -> Vec<String> {
     for (reason, words) in REASONS {
         let spared: Vec<_> = tensors().filter(|(_, outcome)| outcome.spared == Some(reason)).collect();
         let bytes = spared.iter().map(|(_, outcome)| outcome.frame_bytes as u64).sum();
-        let mut names: Vec<_> = spared.iter().take(EXAMPLES).map(|((name, _), _)| *name).collect();
-        names.extend((spared.len() > EXAMPLES).then_some("..."));
         if !spared.is_empty() {
-            let (count, names) = (count_tensors(spared.len()), names.join(", "));
+            let (count, names) =
+                (count_tensors(spared.len()), examples(spared.iter().map(|((name, _), _)| *name)));
             lines.push(format!("spared, kept exact ({words}): {count} in {}: {names}", BinaryBytes(bytes)));
         }
     }
+    let mut others: Vec<_> = files.others().collect();
+    others.sort_by_key(|&(_, len)| Reverse(len));
+    if !others.is_empty() {
+        let bytes = BinaryBytes(others.iter().map(|(_, len)| len).sum());
+        let paths = examples(others.iter().map(|(path, _)| *path));
+        lines.push(format!(
+            "not read as tensors, kept exact: {} of the files, with {bytes}: {paths}",
+            others.len()
+        ));
+    }
     lines
+}
+
+fn examples<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
+    let more = (names.len() > EXAMPLES).then_some("...");
+    names.take(EXAMPLES).chain(more).collect::<Vec<_>>().join(", ")
 }
 
 /// With two significant digits or more.

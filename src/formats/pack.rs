@@ -183,6 +183,12 @@ impl<'a> Files<'a> {
         self.inputs.iter().map(|it| (&*it.listed.path, it.listed.source.as_ref().map_or(0, Source::size)))
     }
 
+    /// The path and length of each file that is carried as bytes, which no codec changes.
+    pub fn others(&self) -> impl Iterator<Item = (&str, u64)> {
+        let others = self.inputs.iter().filter(|input| input.opened.is_none());
+        others.filter_map(|Input { listed, .. }| Some((&*listed.path, listed.source.as_ref()?.size())))
+    }
+
     /// Why files of the folder that are named like tensor files are carried as bytes.
     pub fn unread(&self) -> &[Error] {
         &self.unread

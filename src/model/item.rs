@@ -16,6 +16,7 @@ pub(crate) enum Kind {
     /// The bytes of a tensor of an [`OpaqueType`](crate::model::OpaqueType).
     Opaque,
     /// What lies between the tensors of a file. It counts against their bit budget.
+    #[cfg_attr(not(feature = "formats"), allow(dead_code))]
     Framing,
     /// Part of a file that has no tensors.
     Other,

@@ -60,6 +60,7 @@ fn a_lossy_codec_changes_only_tensors() {
     sandbox.write("m/pointer.safetensors", "version https://git-lfs.github.com/spec/v1\n");
     let said = sandbox.said("compress m -c BFLOAT16");
     assert!(said.contains("warning: pointer.safetensors: this is not a tensor file"), "{said}");
+    assert!(said.contains("3 of the files, with 1.14 MiB: config.json, pointer.safetensors"), "{said}");
     sandbox.run("decompress m.gpk -o back");
     let is_same = |name| sandbox.read(&format!("m/{name}")) == sandbox.read(&format!("back/{name}"));
     assert!(is_same("config.json") && is_same("pointer.safetensors") && !is_same("2.safetensors"));
