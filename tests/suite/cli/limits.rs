@@ -116,7 +116,7 @@ fn bombs_are_refused_within_a_second_and_256_mebibytes() {
         sandbox.refuse_command(&mut capped, 1, cause);
     };
     refuse("decompress", "tebibyte.gpk", &tebibyte_frame(), "1099511627776 bytes, past the limit");
-    refuse("decompress --max-bytes 2TiB", "tebibyte.gpk", &tebibyte_frame(), "memory");
+    refuse("decompress --max-bytes 2TiB", "tebibyte.gpk", &tebibyte_frame(), "cut short");
     stage_bombs().iter().for_each(|(bomb, cause)| refuse("decompress", "stage.gpk", bomb, cause));
 
     for (gibibytes, cause) in [(3, "memory"), (5, "inflates to")] {
