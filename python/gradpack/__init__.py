@@ -1,10 +1,11 @@
 """SIMD codecs that shrink gradients and other tensors before they cross a network.
 
-`gradpack.torch` holds the DDP hook; nothing else needs torch.
+`gradpack.torch` holds what trainers use; nothing else needs torch.
 """
 
 import typing as _typing
 
+from gradpack._codecs import CodecInfo, codecs
 from gradpack._feedback import ErrorFeedback, FeedbackStats
 from gradpack._frames import (
     FrameInfo,
@@ -16,19 +17,26 @@ from gradpack._frames import (
     mean,
 )
 from gradpack._native import Error, __version__
+from gradpack._trees import dumps, load, loads, save
 
 __all__ = [
+    "CodecInfo",
     "Error",
     "ErrorFeedback",
     "FeedbackStats",
     "FrameInfo",
     "__version__",
+    "codecs",
     "compress",
     "compress_into",
     "decompress",
+    "dumps",
     "inspect",
+    "load",
+    "loads",
     "max_compressed_size",
     "mean",
+    "save",
 ]
 
 # `import gradpack` is enough to reach gradpack.torch, yet does not import torch.

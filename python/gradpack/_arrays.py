@@ -54,9 +54,14 @@ def is_torch(x: object) -> "TypeGuard[torch.Tensor]":
 
 
 @functools.cache
+def dtype_name(dtype: object) -> str:
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+
+
+@functools.cache
 def type_name(dtype: object) -> str:
     """The library's name for a numpy or torch dtype."""
-    name = dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+    name = dtype_name(dtype)
     if name not in TYPE_NAMES:
         raise Error(f"cannot handle elements of type {name}; the types are {', '.join(TYPE_NAMES)}")
     return TYPE_NAMES[name]
@@ -161,25 +166,44 @@ def byte_buffer(data: Bytes) -> Any:
     return elements(data)[0]
 
 
-def fill(out: Array, write: Callable[[Elements], None]) -> None:
-    """Hands `write` packed elements: those of `out` if it is packed in host memory, else a stand-in."""
-    if is_torch(out):
-        shard, torch = local(out), sys.modules["torch"]
-        direct = shard.is_cpu and shard.is_contiguous() and not shard.is_neg()
-        tensor = shard if direct else torch.zeros(shard.shape, dtype=shard.dtype, device="cpu")
-        write(elements(tensor))
-        if not direct:
-            shard.detach().copy_(tensor)
-        # Lets autograd notice that a tensor it saved has changed.
-        torch.autograd.graph.increment_version(out)
-    elif isinstance(out, np.ndarray):
-        out = unmasked(out)
+def is_packed(out: Array) -> bool:
+    """Whether a plain tensor or array can be written where it lies. One that cannot be written is refused."""
+    if isinstance(out, np.ndarray):
         if not out.flags.writeable:
             raise Error("out is read-only")
-        direct = out.flags.c_contiguous and out.dtype.isnative
-        array = out if direct else np.zeros(out.shape, numpy_dtype(type_name(out.dtype)))
-        write(elements(array))
-        if not direct:
-            out[...] = array
+        return out.flags.c_contiguous and out.dtype.isnative
+    if out.is_contiguous():
+        return out.is_cpu and not (out.is_neg() or out.is_conj())
+    if any(step == 0 and length > 1 for length, step in zip(out.shape, out.stride(), strict=True)):
+        raise Error("out is expanded, so its elements share memory")
+    return False
+
+
+def assign(out: Array, values: Any) -> None:
+    if is_torch(out):
+        out.detach().copy_(values)
     else:
+        out[...] = values
+
+
+def mark_changed(out: Array) -> None:
+    """Lets autograd notice that a tensor it saved has changed."""
+    if is_torch(out):
+        sys.modules["torch"].autograd.graph.increment_version(out)
+
+
+def fill(out: Array, write: Callable[[Elements], None]) -> None:
+    """Hands `write` packed elements: those of `out` if it is packed in host memory, else a stand-in."""
+    if not (is_torch(out) or isinstance(out, np.ndarray)):
         raise TypeError(f"out must be a numpy array or a torch tensor, not {type(out).__name__}")
+    target = local(out) if is_torch(out) else unmasked(out)
+    if is_packed(target):
+        write(elements(target))
+    else:
+        if is_torch(target):
+            stand_in = sys.modules["torch"].zeros(target.shape, dtype=target.dtype, device="cpu")
+        else:
+            stand_in = np.zeros(target.shape, numpy_dtype(type_name(target.dtype)))
+        write(elements(stand_in))
+        assign(target, stand_in)
+    mark_changed(out)

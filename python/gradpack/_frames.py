@@ -1,7 +1,7 @@
 """Tensors to frames and back."""
 
 from collections.abc import Iterable
-from typing import Any, TypedDict, TypeVar, overload
+from typing import Any, SupportsFloat, TypedDict, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from gradpack import _native
 from gradpack._arrays import (
     DTYPE_NAMES,
+    ML_DTYPE_NAMES,
     Array,
     Bytes,
     Input,
@@ -24,6 +25,8 @@ from gradpack._arrays import (
 )
 
 Out = TypeVar("Out", bound=Array)
+# The types whose mean is taken in float32.
+NARROW_FLOATS = {"FLOAT", "FLOAT16", *ML_DTYPE_NAMES}
 
 
 class FrameInfo(TypedDict):
@@ -38,7 +41,7 @@ class FrameInfo(TypedDict):
 
 
 def compress(x: Input, codec: str, *, threads: int = 1, seed: int | None = None) -> bytearray:
-    """Encodes `x` as one frame. Codecs that draw random numbers use `seed`; None is a fixed default."""
+    """Encodes `x` as one frame. Codecs that draw random numbers use `seed`; None draws afresh."""
     return _native.compress(elements(x), codec, threads, seed)
 
 
@@ -107,16 +110,34 @@ def kept(frame: Bytes) -> Bytes:
 
 @overload
 def mean(
-    frames: Iterable[Bytes], out: None = None, *, max_bytes: int | None = None, threads: int = 1
-) -> NDArray[np.float32]: ...
+    frames: Iterable[Bytes],
+    out: None = None,
+    weights: Iterable[SupportsFloat] | None = None,
+    *,
+    max_bytes: int | None = None,
+    threads: int = 1,
+) -> NDArray[np.floating[Any]]: ...
 @overload
-def mean(frames: Iterable[Bytes], out: Out, *, max_bytes: int | None = None, threads: int = 1) -> Out: ...
 def mean(
-    frames: Iterable[Bytes], out: "Array | None" = None, *, max_bytes: int | None = None, threads: int = 1
+    frames: Iterable[Bytes],
+    out: Out,
+    weights: Iterable[SupportsFloat] | None = None,
+    *,
+    max_bytes: int | None = None,
+    threads: int = 1,
+) -> Out: ...
+def mean(
+    frames: Iterable[Bytes],
+    out: "Array | None" = None,
+    weights: Iterable[SupportsFloat] | None = None,
+    *,
+    max_bytes: int | None = None,
+    threads: int = 1,
 ) -> Array:
-    """Decodes frames of one shape and averages them in float32, in the order given.
+    """Decodes frames of one shape and averages them in the order given, with a weight for each if given.
 
-    The result is a new float32 array, or `out`, which has that shape and any float type.
+    The result is `out`, which has that shape and any float type, or else a new array: of float64 if a frame
+    holds doubles or integers, and otherwise of float32.
     """
     if isinstance(frames, bytes | bytearray | memoryview):
         raise TypeError("mean takes a list of frames, not one frame")
@@ -126,7 +147,10 @@ def mean(
     ]
     if not data:
         raise _native.Error("the mean of no frames is undefined")
+    shares = [1.0] * len(data) if weights is None else list(weights)
     if out is None:
-        out = np.zeros(_native.checked_layout(data[0], max_bytes)[1], np.float32)
-    fill(out, lambda target: _native.mean(data, target, max_bytes, threads))
+        layouts = [_native.checked_layout(frame, max_bytes) for frame in data]
+        is_narrow = all(name in NARROW_FLOATS for name, _ in layouts)
+        out = np.zeros(layouts[0][1], np.float32 if is_narrow else np.float64)
+    fill(out, lambda target: _native.mean(data, shares, target, max_bytes, threads))
     return out

@@ -1,20 +1,26 @@
 from collections.abc import Sequence
-from typing import Any, Protocol, Self, TypeAlias, final, type_check_only
+from typing import Any, Protocol, Self, SupportsFloat, TypeAlias, final, type_check_only
 
 from gradpack._arrays import Elements
+from gradpack._codecs import CodecInfo
+from gradpack._stored import Opaque
 
 __all__ = [
+    "Archive",
     "Error",
     "Feedback",
     "Reducer",
     "__version__",
     "checked_layout",
+    "codecs",
     "compress",
     "compress_into",
     "decompress_into",
     "inspect",
     "max_compressed_size",
     "mean",
+    "run_command",
+    "save",
 ]
 
 __version__: str
@@ -27,7 +33,36 @@ def max_compressed_size(type_name: str, shape: Sequence[int], codec: str) -> int
 def inspect(frame: object) -> tuple[str, bool, str, list[int], int, int]: ...
 def checked_layout(frame: object, max_bytes: int | None) -> tuple[str, list[int]]: ...
 def decompress_into(frame: object, out: Elements, max_bytes: int | None, threads: int) -> None: ...
-def mean(frames: Sequence[object], out: Elements, max_bytes: int | None, threads: int) -> None: ...
+def mean(
+    frames: Sequence[object],
+    weights: Sequence[SupportsFloat],
+    out: Elements,
+    max_bytes: int | None,
+    threads: int,
+) -> None: ...
+def codecs() -> list[CodecInfo]: ...
+def run_command(arguments: Sequence[str]) -> int: ...
+def save(
+    path: str | None,
+    source: tuple[str, bytes],
+    tensors: Sequence[tuple[str, Elements, Opaque | None]],
+    rules: Sequence[tuple[str, str]],
+    threads: int | None,
+    seed: int | None,
+) -> bytes: ...
+
+@final
+class Archive:
+    @staticmethod
+    def open(path: str, max_bytes: int | None, threads: int | None) -> Archive: ...
+    @staticmethod
+    def of_bytes(data: object, max_bytes: int | None, threads: int | None) -> Archive: ...
+    def source(self) -> tuple[str, bytes]: ...
+    def names(self) -> list[str]: ...
+    def is_lossy(self, position: int) -> bool: ...
+    def layouts(self, positions: Sequence[int]) -> list[tuple[str, list[int], Opaque | None]]: ...
+    def verify(self, positions: Sequence[int]) -> None: ...
+    def load_into(self, targets: Sequence[tuple[int, Elements]]) -> None: ...
 
 @final
 class Feedback:

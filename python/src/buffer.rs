@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod dlpack;
+mod loader;
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -16,6 +17,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyCapsule};
 
 use crate::error::{Raise, invalid};
+pub use loader::OwnedLoader;
 
 /// What keeps a [`Memory`] alive.
 #[allow(dead_code, reason = "it is held only to be dropped")]
@@ -194,13 +196,31 @@ impl Elements {
 }
 
 /// The packed elements of each array, all writable at once.
-pub fn write_all(arrays: &mut [Elements]) -> Result<Vec<&mut [u8]>> {
-    let mut spans: Vec<_> = arrays.iter().map(Elements::span).filter(|span| !span.0.is_empty()).collect();
+pub fn write_all<'a>(arrays: impl IntoIterator<Item = &'a mut Elements>) -> Result<Vec<&'a mut [u8]>> {
+    let arrays: Vec<_> = arrays.into_iter().collect();
+    let mut spans: Vec<_> =
+        arrays.iter().map(|array| array.span()).filter(|span| !span.0.is_empty()).collect();
     spans.sort_by_key(|span| span.0.start);
     if spans.windows(2).any(|pair| pair[0].overlaps(&pair[1])) {
         return Err(invalid("two outputs share memory"));
     }
-    arrays.iter_mut().map(|array| array.write([])).collect()
+    arrays.into_iter().map(|array| array.write([])).collect()
+}
+
+/// Moves to the back the items that overlap one before them in memory, and counts the others.
+pub fn separate<T>(items: &mut Vec<T>, span: impl Fn(&T) -> Span) -> usize {
+    items.sort_by_cached_key(|item| span(item).0.start);
+    let mut end = 0;
+    let overlaps = |item: &mut T| {
+        let Span(span) = span(item);
+        let overlaps = span.start < end;
+        end = if overlaps { end } else { span.end };
+        overlaps
+    };
+    let overlapping: Vec<_> = items.extract_if(.., overlaps).collect();
+    let apart = items.len();
+    items.extend(overlapping);
+    apart
 }
 
 pub fn layout(type_name: &str, shape: &[usize]) -> Result<Layout> {

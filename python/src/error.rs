@@ -1,7 +1,7 @@
-//! The library's errors as `gradpack.Error`.
+//! The library's errors as `gradpack.Error`, or as `OSError` where a file failed.
 
 use gradpack::ErrorKind;
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
 
 pyo3::create_exception!(gradpack, Error, PyValueError, "A failure, with a message that names its cause.");
@@ -12,7 +12,10 @@ pub trait Raise<T> {
 
 impl<T> Raise<T> for gradpack::Result<T> {
     fn raise(self) -> PyResult<T> {
-        self.map_err(|error| Error::new_err(error.to_string()))
+        self.map_err(|error| match error.kind() {
+            ErrorKind::Io => PyOSError::new_err(error.to_string()),
+            _ => Error::new_err(error.to_string()),
+        })
     }
 }
 

@@ -6,7 +6,6 @@ use pyo3::types::PyByteArray;
 
 use crate::buffer::{Bytes, Elements, layout, new_bytearray};
 use crate::error::{Raise, invalid};
-use crate::floats::Floats;
 use crate::runtime::{Call, REGISTRY};
 
 #[pyfunction]
@@ -94,6 +93,7 @@ pub fn decompress_into(
 pub fn mean(
     py: Python<'_>,
     frames: Vec<Bytes>,
+    weights: Vec<f64>,
     mut out: Elements,
     max_bytes: Option<i128>,
     threads: i128,
@@ -106,9 +106,8 @@ pub fn mean(
             return Err(invalid(format!("out must hold floats, not {type_ex}")));
         }
         check_fit(header.layout().shape() == out.layout().shape(), header.layout(), out.layout())?;
-        Floats::default().write(out.write(frames.iter().map(Bytes::span))?, type_ex, |out| {
-            Call::decoding(threads, max_bytes).run(|cx| REGISTRY.mean(&bytes, out, cx))
-        })
+        let out = (out.write(frames.iter().map(Bytes::span))?, type_ex);
+        Call::decoding(threads, max_bytes).run(|cx| REGISTRY.weighted_mean(&bytes, &weights, out, cx))
     })
     .raise()
 }

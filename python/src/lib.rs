@@ -1,9 +1,11 @@
 //! The extension module behind the `gradpack` Python package, which adapts arrays and moves the bytes.
 
+mod archive;
 mod buffer;
+mod codecs;
+mod command;
 mod error;
 mod feedback;
-mod floats;
 mod frames;
 mod reducer;
 mod runtime;
@@ -11,6 +13,12 @@ mod transport;
 
 #[pyo3::pymodule]
 mod _native {
+    #[pymodule_export]
+    use crate::archive::{Archive, save};
+    #[pymodule_export]
+    use crate::codecs::codecs;
+    #[pymodule_export]
+    use crate::command::run_command;
     #[pymodule_export]
     use crate::error::Error;
     #[pymodule_export]

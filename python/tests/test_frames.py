@@ -86,9 +86,9 @@ def test_bf16_travels_at_two_bytes_a_value():
 @pytest.mark.parametrize("wrap", [np.asarray, np.transpose, torch.from_numpy])
 def test_neither_input_nor_output_is_copied(wrap):
     x, out = wrap(noise(1000, 1000)), np.empty((1000, 1000), np.float32)
-    buffer = bytearray(gradpack.max_compressed_size(x, "FLOAT16"))
+    buffer = bytearray(gradpack.max_compressed_size(x, "FLOAT16:scale=none"))
     tracemalloc.start()
-    length = gradpack.compress_into(x, "FLOAT16", buffer)
+    length = gradpack.compress_into(x, "FLOAT16:scale=none", buffer)
     gradpack.decompress(memoryview(buffer)[:length], out)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
@@ -124,6 +124,25 @@ def test_mean_sums_in_f32_into_any_float_type():
     )
     for out in (np.empty((2, 3), np.float16), np.empty((3, 2)).T, torch.empty(2, 3)):
         assert gradpack.mean(frames, out) is out and (out == 44_000).all()
+
+
+@pytest.mark.parametrize("x", [np.float64([1 + 1e-12, 1e-60, 1e100]), np.int32([2**24 + 1, -3])], ids=str)
+def test_the_mean_of_doubles_or_integers_is_taken_in_doubles(x):
+    frames = [gradpack.compress(x, "EXACT")] * 2
+    np.testing.assert_array_equal(gradpack.mean(frames), x.astype(np.float64), strict=True)
+    zeros = gradpack.compress(np.zeros(len(x), np.float32), "EXACT")
+    np.testing.assert_array_equal(gradpack.mean([zeros, frames[0]]), x / 2, strict=True)
+
+
+def test_a_weighted_mean_is_numpy_s():
+    x = noise(3, 50)
+    frames = [gradpack.compress(row, "EXACT") for row in x]
+    for weights in ([600, 0, 150], np.array([600, 0, 150]), torch.tensor([0.8, 0, 0.2])):
+        mean = gradpack.mean(frames, weights=weights)
+        np.testing.assert_allclose(mean, np.average(x, 0, [4, 0, 1]), atol=1e-6)
+    for weights in ([1, 2], [0, 0, 0], [1, -1, 1], [1, np.nan, 1]):
+        with pytest.raises(gradpack.Error, match="weights"):
+            gradpack.mean(frames, weights=weights)
 
 
 def test_seeds_repeat_and_threads_do_not_matter():

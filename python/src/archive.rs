@@ -1,0 +1,185 @@
+//! Named tensors to an archive and back. `gradpack._trees` turns trees into those.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use gradpack::model::{Model, OpaqueType, Options, OutputFile, Rules, Source};
+use gradpack::{ErrorKind, Result};
+use pyo3::exceptions::PyOSError;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+use crate::buffer::{Bytes, Elements, OwnedLoader, separate, write_all};
+use crate::error::{Raise, count, invalid};
+use crate::runtime::REGISTRY;
+
+/// Taking the GIL to look for Ctrl-C can wait milliseconds for another thread, so it is not done for each tensor.
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// The name and shape of an [`OpaqueType`].
+type Opaque = (String, Vec<usize>);
+
+/// The keyword arguments of a call. What is `None` has the library's default.
+#[derive(Clone, Copy)]
+struct Settings {
+    threads: Option<i128>,
+    seed: Option<i128>,
+    max_bytes: Option<i128>,
+}
+
+impl Settings {
+    /// Runs `work` without the GIL, until a signal's handler raises an exception.
+    fn run<T: Send>(self, py: Python<'_>, work: impl FnOnce(&Options) -> Result<T> + Send) -> PyResult<T> {
+        py.detach(|| {
+            let (checked, raised) = (Cell::new(Instant::now()), Cell::new(None));
+            let check_signals = |_| {
+                if checked.get().elapsed() < SIGNAL_INTERVAL {
+                    return Ok(());
+                }
+                let handled = Python::attach(|py| py.check_signals());
+                checked.set(Instant::now());
+                handled.map_err(|exception| {
+                    raised.set(Some(exception));
+                    invalid("interrupted")
+                })
+            };
+            let mut options = self.options().raise()?;
+            options.progress = &check_signals;
+            let result = work(&options);
+            raised.take().map_or_else(|| result.raise(), Err)
+        })
+    }
+
+    fn options<'a>(self) -> Result<Options<'a>> {
+        let mut options = Options::default();
+        options.threads = self.threads.map_or(Ok(options.threads), |it| count("threads", it))?;
+        options.max_bytes = self.max_bytes.map_or(Ok(options.max_bytes), |it| count("max_bytes", it))?;
+        options.seed = self.seed.map(|it| count("seed", it)).transpose()?;
+        Ok(options)
+    }
+}
+
+/// Writes an archive to `path`, whole or not at all. Without a path it returns the archive.
+#[pyfunction]
+pub fn save<'py>(
+    py: Python<'py>,
+    path: Option<PathBuf>,
+    source: (String, Bytes),
+    tensors: Vec<(String, Elements, Option<Opaque>)>,
+    rules: Vec<(String, String)>,
+    threads: Option<i128>,
+    seed: Option<i128>,
+) -> PyResult<Bound<'py, PyBytes>> {
+    let archive = Settings { threads, seed, max_bytes: None }.run(py, |options| {
+        let rules = rules.iter().map(|(pattern, codec)| Ok((pattern, REGISTRY.compressor(codec)?)));
+        let rules = Rules::new(&REGISTRY, rules.collect::<Result<Vec<_>>>()?)?;
+        let (mut model, mut archive) = (Model::new(&source.0, source.1.read()), Vec::new());
+        for (name, elements, opaque) in &tensors {
+            let view = elements.view()?;
+            match opaque.clone() {
+                None => model.add(name, view),
+                Some((type_name, shape)) => {
+                    let bytes = view.as_bytes().ok_or_else(|| invalid("opaque elements must be packed"))?;
+                    model.add_opaque(name, OpaqueType { name: type_name, shape }, bytes);
+                }
+            }
+        }
+        let write = |path: &Path| {
+            let mut file = OutputFile::create(path, true)?;
+            model.save(&mut file, &rules, options)?;
+            file.commit()
+        };
+        match &path {
+            Some(path) => write(path).map_err(|error| error.about(path.display()))?,
+            None => _ = model.save(&mut archive, &rules, options)?,
+        }
+        Ok(archive)
+    })?;
+    Ok(PyBytes::new(py, &archive))
+}
+
+/// An open archive. Its calls take positions in the list of names.
+#[pyclass(frozen, module = "gradpack._native")]
+pub struct Archive {
+    loader: OwnedLoader,
+    settings: Settings,
+}
+
+#[pymethods]
+impl Archive {
+    #[staticmethod]
+    fn open(py: Python<'_>, path: PathBuf, max_bytes: Option<i128>, threads: Option<i128>) -> PyResult<Self> {
+        let file = py.detach(|| File::open(&path)).map_err(|cause| {
+            PyOSError::new_err((
+                cause.raw_os_error(),
+                cause.kind().to_string(),
+                path.clone().into_os_string(),
+            ))
+        })?;
+        let loader = py.detach(|| OwnedLoader::of_file(Source::file(file)?, &REGISTRY));
+        let loader = loader.map_err(|error| error.about(path.display())).raise()?;
+        Ok(Self { loader, settings: Settings { threads, seed: None, max_bytes } })
+    }
+
+    #[staticmethod]
+    fn of_bytes(data: Bytes, max_bytes: Option<i128>, threads: Option<i128>) -> PyResult<Self> {
+        let loader = OwnedLoader::of_bytes(data, &REGISTRY).raise()?;
+        Ok(Self { loader, settings: Settings { threads, seed: None, max_bytes } })
+    }
+
+    /// The source format and its metadata.
+    fn source(&self) -> (&str, &[u8]) {
+        (self.loader.get().source_format(), self.loader.get().metadata())
+    }
+
+    fn names(&self) -> Vec<&str> {
+        self.loader.get().names().collect()
+    }
+
+    fn is_lossy(&self, position: usize) -> PyResult<bool> {
+        Ok(self.loader.get().header(position).raise()?.is_lossy())
+    }
+
+    /// The element type, shape and opaque type of tensors, if all together are within the size limit.
+    #[allow(clippy::type_complexity)]
+    fn layouts(
+        &self,
+        py: Python<'_>,
+        positions: Vec<usize>,
+    ) -> PyResult<Vec<(&'static str, Vec<usize>, Option<Opaque>)>> {
+        let loader = self.loader.get();
+        self.settings.run(py, |options| {
+            let layouts = loader.layouts(&positions, options).map_err(|error| match error.kind() {
+                ErrorKind::Limit => invalid(format!("{error}; raise it with max_bytes")),
+                _ => error,
+            })?;
+            let spelled = positions.iter().zip(layouts).map(|(&position, layout)| {
+                let opaque = loader.opaque_type(position).map(|it| (it.name.clone(), it.shape.clone()));
+                (layout.type_ex().name(), layout.shape().to_vec(), opaque)
+            });
+            Ok(spelled.collect())
+        })
+    }
+
+    fn verify(&self, py: Python<'_>, positions: Vec<usize>) -> PyResult<()> {
+        self.settings.run(py, |options| self.loader.get().verify(&positions, options))
+    }
+
+    /// Decodes each tensor into packed elements of its length. Those may be views of one another.
+    fn load_into(&self, py: Python<'_>, mut targets: Vec<(usize, Elements)>) -> PyResult<()> {
+        self.settings.run(py, |options| {
+            if targets.iter().any(|(_, out)| self.loader.overlaps(&out.span())) {
+                return Err(invalid("the output shares memory with the archive"));
+            }
+            let apart = separate(&mut targets, |(_, out)| out.span());
+            let (together, alone) = targets.split_at_mut(apart);
+            std::iter::once(together).chain(alone.chunks_mut(1)).try_for_each(|targets| {
+                let positions: Vec<_> = targets.iter().map(|target| target.0).collect();
+                let outs = write_all(targets.iter_mut().map(|target| &mut target.1))?;
+                self.loader.get().load_into(positions.into_iter().zip(outs), options)
+            })
+        })
+    }
+}
