@@ -25,6 +25,8 @@ pub(crate) struct Settings {
     pub(super) control: Option<ThresholdControl>,
     /// Whether the first threshold follows from the first gradient.
     pub(super) starts_from_gradient: bool,
+    /// Whether nobody chose the threshold, so that it may rise with the gradients.
+    pub(super) has_open_threshold: bool,
     pub(super) residual_clip: Option<(f32, u64)>,
 }
 
@@ -97,7 +99,9 @@ impl FeedbackOptions {
                 "residual clipping needs a multiple and a frequency of at least 1, not {multiple} and {frequency}"
             );
         }
+        let mut has_open_threshold = false;
         if let Some(key) = compressor.policy().threshold_key {
+            has_open_threshold = control.is_none() && !compressor.chain.params.is_given(key);
             let twice = control.is_some() && compressor.chain.params.is_given(key);
             ensure!(!twice, InvalidInput, "both {compressor} and the threshold control set the threshold");
             let fixed = ThresholdControl::fixed(compressor.chain.params.number(key).unwrap_or_default())?;
@@ -110,6 +114,14 @@ impl FeedbackOptions {
                 "threshold control and residual clipping need THRESHOLD, not {compressor}"
             );
         }
-        Ok(Settings { decay, momentum, clip, control, starts_from_gradient, residual_clip })
+        Ok(Settings {
+            decay,
+            momentum,
+            clip,
+            control,
+            starts_from_gradient,
+            has_open_threshold,
+            residual_clip,
+        })
     }
 }

@@ -12,6 +12,8 @@ use crate::tensor::TensorView;
 
 /// A first threshold in root-mean-square values. It sends about 5% of a normal gradient.
 const FIRST_THRESHOLD: f64 = 2.0;
+/// A threshold sends itself at most, so gradients this many times as large would only pile up in the residual.
+const OUTGROWN: f64 = 4.0;
 
 /// What all of a sender's tensors have in common.
 #[derive(Clone, Copy, Debug)]
@@ -97,9 +99,14 @@ impl Tracker {
         // The gradient's norm comes out of that pass for free, and seldom says that it must be run again.
         let norm = begun.stats.gradient_squares.sqrt();
         let factor = scale_guard::shrink_factor(old, norm, after_overflow);
+        let root_mean_square =
+            Some(norm / (len as f64).sqrt()).filter(|size| size.is_normal()).unwrap_or(0.0);
         let moved = match threshold {
-            Some(_) if settings.starts_from_gradient && !is_remembered && norm.is_normal() => {
-                Some(FIRST_THRESHOLD * norm / (len as f64).sqrt())
+            Some(_) if settings.starts_from_gradient && !is_remembered && root_mean_square > 0.0 => {
+                Some(FIRST_THRESHOLD * root_mean_square)
+            }
+            Some(threshold) if settings.has_open_threshold && root_mean_square > OUTGROWN * threshold => {
+                Some(root_mean_square)
             }
             Some(threshold) if is_remembered && after_overflow => Some(threshold * factor),
             _ => threshold,

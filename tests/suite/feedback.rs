@@ -364,3 +364,16 @@ fn with_no_seed_every_call_draws_anew() {
     cx.set_seed(None);
     assert!(frame(&mut cx) != frame(&mut cx));
 }
+
+#[test]
+fn a_threshold_that_nobody_chose_keeps_up_with_any_loss_scale() {
+    for scale in [1e-3, 1.0, 65536.0] {
+        let (mut feedback, gradient) = (feedback("THRESHOLD", options()), |seed| gaussian(seed, 3000, scale));
+        let sent = (0..50).map(|seed| step(&mut feedback, &gradient(seed))).last().unwrap();
+        let size = norm(gradient(0).into_iter());
+        assert!(
+            norm(sent.into_iter()) > 0.5 * size && feedback.stats().residual_norm() < 2.0 * size,
+            "at {scale}"
+        );
+    }
+}
