@@ -3,32 +3,48 @@
 import multiprocessing
 import os
 import pickle
+import re
+import signal
+import sys
 import tempfile
 import time
 import traceback
 from datetime import timedelta
 from pathlib import Path
 
+import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.fsdp import FSDPModule
 from torch.nn.parallel import DistributedDataParallel
 
 import gradpack.torch
 
 DEADLINE_SECONDS = 240
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+GUIDE = Path(__file__).parents[2] / "docs/pytorch.md"
+
+needs_fsdp2 = pytest.mark.skipif(
+    not hasattr(FSDPModule, "set_custom_reduce_scatter"), reason="torch is too old"
+)
+needs_hsdp = pytest.mark.skipif(not hasattr(FSDPModule, "set_custom_all_reduce"), reason="torch is too old")
 
 
-def run_ranks(size, function, *, timeout=60, backend="gloo"):
+def run_ranks(size, function, *, timeout=60, backend="gloo", killed=False):
     """Each rank's result of `function(rank)`. A rank that leaves by `os._exit(0)` gives None."""
 
     def run(rank, folder):
         try:
-            os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+            os.environ["GLOO_SOCKET_IFNAME"] = LOOPBACK
+            # As a launcher sets them, for the trainers.
+            os.environ.update(dict.fromkeys(["RANK", "LOCAL_RANK"], str(rank)))
+            os.environ.update(dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], str(size)))
+            os.environ["MASTER_ADDR"] = "127.0.0.1"
             meeting = {"init_method": f"file://{folder}/store", "timeout": timedelta(seconds=timeout)}
             dist.init_process_group(backend, rank=rank, world_size=size, **meeting)
             # Gloo fails a rank that is still connecting when another has finished and gone.
-            store = dist.group.WORLD.get_group_store()
+            store = dist.distributed_c10d._get_default_store()
             store.set(f"connected/{rank}", "")
             store.wait([f"connected/{peer}" for peer in range(size)])
             outcome = function(rank), None
@@ -49,8 +65,22 @@ def run_ranks(size, function, *, timeout=60, backend="gloo"):
         outcomes = [pickle.loads(file.read_bytes()) if file.exists() else (None, None) for file in files]
     failures = [failure for _, failure in outcomes if failure]
     assert not failures, "\n".join(failures)
-    assert [process.exitcode for process in processes] == [0] * size, "a rank hung or crashed"
+    status = -signal.SIGKILL if killed else 0
+    assert [process.exitcode for process in processes] == [status] * size, "a rank hung or crashed"
     return [result for result, _ in outcomes]
+
+
+def kill_job():
+    dist.barrier()
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def documented(kind, /, **names):
+    """Runs the guide's opening lines for this kind of trainer, and gives the `state` that they make."""
+    opening = GUIDE.read_text().split("```")[1]
+    (lines,) = re.findall(rf"^# {kind}\b.*\n((?:.+\n)+)", opening, re.MULTILINE)
+    exec(lines, names := names | {"gradpack": gradpack})
+    return names["state"]
 
 
 def network(width=64, layers=3):
@@ -92,7 +122,8 @@ def descend(model, rate=0.2):
 
 
 def flat(tensors):
-    return torch.cat([tensor.detach().to_dense().flatten().double().cpu() for tensor in tensors])
+    whole = [tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor for tensor in tensors]
+    return torch.cat([tensor.detach().to_dense().flatten().double().cpu() for tensor in whole])
 
 
 def weights(model):

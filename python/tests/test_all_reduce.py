@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from ranks import assert_identical, flat, relative_error, run_ranks
+from torch.distributed.tensor import DTensor, Shard, init_device_mesh
 
 import gradpack
 from gradpack.torch import Reducer, all_reduce
@@ -184,3 +185,43 @@ def test_balancing_lets_quiet_rows_and_columns_through():
 
     ((balanced, plain),) = run_ranks(1, lambda _: (error_of_quiet_corner(True), error_of_quiet_corner(False)))
     assert balanced < 0.7 * plain
+
+
+def test_a_bare_tensor_is_a_list_of_one():
+    def rank(number):
+        listed, bare = noise(number, 200, 200), noise(number, 200, 200)
+        Reducer([listed], "RATE:bits=2").all_reduce([listed])
+        Reducer(bare, "RATE:bits=2").all_reduce(bare)
+        assert torch.equal(listed, bare)
+
+    run_ranks(2, rank)
+
+
+def test_host_tensors_are_averaged_where_they_lie_and_stay_resizable():
+    def rank(number):
+        tensors = [torch.full((50, 50), float(number)), torch.full((7,), number * (1 + 2j))]
+        reducer = Reducer(tensors, "EXACT")
+        reducer.all_reduce(tensors)
+        assert (tensors[0] == 0.5).all() and (tensors[1] == 0.5 + 1j).all() and tensors[0]._version > 0
+        assert len(reducer._exchange.staging.buffer) == 0
+        tensors[0].untyped_storage().resize_(0)
+        with pytest.raises(gradpack.Error, match="freed"):
+            reducer.all_reduce(tensors)
+
+    run_ranks(2, rank)
+
+
+def test_dtensors_are_averaged_by_local_shard_but_not_across_shards():
+    def rank(number):
+        mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("outer", "shard"))
+        first, second = (
+            DTensor.from_local(torch.full((4, 4), float(number)), mesh["shard"], [Shard(0)]) for _ in range(2)
+        )
+        for call in (all_reduce, Reducer):
+            with pytest.raises(gradpack.Error, match="different shards"):
+                call(first, "EXACT")
+        all_reduce(first, "EXACT", mesh.get_group("outer"))
+        Reducer([second], "EXACT", mesh.get_group("outer")).all_reduce([second])
+        return flat([first.to_local(), second.to_local()]).unique().item()
+
+    assert run_ranks(4, rank) == [1, 2, 1, 2]

@@ -2,6 +2,7 @@
 
 import os
 import time
+from datetime import timedelta
 
 import pytest
 import torch
@@ -37,17 +38,21 @@ def test_wrong_arguments_fail_at_register_and_leave_the_model_usable():
     run_ranks(2, rank)
 
 
-def test_a_parameter_frozen_between_ddp_and_register_is_named_as_the_cause():
-    def rank(_):
-        ddp, _ = hooked(network(), None, {"find_unused_parameters": True})
-        ddp.module[0].weight.requires_grad_(False)
-        state = gradpack.torch.register(ddp, "SIGN")
-        with pytest.raises(gradpack.Error, match="DDP drives"):
+def test_a_ddp_model_that_can_take_no_hook_is_refused_at_register():
+    def rank(number):
+        ddp, state = hooked(network(), "SIGN")
+        with pytest.raises(gradpack.Error, match="hook already"):
+            gradpack.torch.register(ddp, "SIGN")
+        with pytest.raises(gradpack.Error, match="trainer drives"):
             state.all_reduce(ddp.parameters())
-        with pytest.raises(gradpack.Error, match="frozen when register"):
-            train(ddp, range(1))
+        with torch._dynamo.config.patch(optimize_ddp="python_reducer" if number else True):
+            other, _ = hooked(network(), None)
+        with pytest.raises(gradpack.Error, match="python_reducer"):
+            gradpack.torch.register(other, "SIGN")
+        train(ddp, range(2))
+        assert state.stats()["steps"] == 2
 
-    run_ranks(1, rank)
+    run_ranks(2, rank)
 
 
 def test_a_tensor_that_cannot_be_averaged_leaves_the_group_usable():
@@ -91,24 +96,25 @@ def test_a_dead_peer_raises_from_backward(exchange):
         if number == 2:
             os._exit(0)
         loss = loss_on_batch(ddp, 3)
-        with pytest.raises((RuntimeError, gradpack.Error), match=r"(?i)connection|peer|pipe"):
+        with pytest.raises((RuntimeError, gradpack.Error), match=r"(?i)connection|peer|pipe|failed on rank"):
             loss.backward()
 
     run_ranks(3, rank)
 
 
-def test_a_silent_peer_raises_after_the_group_s_own_timeout(tmp_path):
+def test_a_silent_peer_raises_after_the_group_s_timeout_as_it_is_now(tmp_path):
     def rank(number):
         ddp, _ = hooked(network(), "SIGN")
         train(ddp, range(3))
+        (getattr(dist, "set_timeout", None) or dist.distributed_c10d._set_pg_timeout)(timedelta(seconds=1))
         if number == 0:
-            with pytest.raises((RuntimeError, gradpack.Error), match="Timed out waiting 5000ms"):
+            with pytest.raises((RuntimeError, gradpack.Error), match="Timed out waiting 1000ms"):
                 loss_on_batch(ddp, 3).backward()
             (tmp_path / "raised").touch()
         while not (tmp_path / "raised").exists():
             time.sleep(0.05)
 
-    run_ranks(2, rank, timeout=5)
+    run_ranks(2, rank)
 
 
 @pytest.mark.parametrize("exchange", ["gather", "scatter"])
@@ -117,16 +123,15 @@ def test_a_damaged_frame_raises_from_backward_on_every_rank(place, exchange, tmp
     def rank(number):
         ddp, _ = hooked(network(), "SIGN", exchange=exchange)
         train(ddp, range(3))
-        send = Channel.send
+        start = Channel.start
 
-        def damage(channel, message, peer, tag):
-            if len(message):
-                message = message.clone()
+        def damage(channel, outgoing, incoming):
+            for _, message in outgoing:
                 message[place] ^= 1
-            return send(channel, message, peer, tag)
+            return start(channel, outgoing, incoming)
 
         if number == 1:
-            Channel.send = damage
+            Channel.start = damage
         with pytest.raises((RuntimeError, gradpack.Error)) as caught:
             train(ddp, range(3, 5))
         # Both stay alive, so it is not a process's exit that tells the other.

@@ -10,6 +10,8 @@ import torch.distributed as dist
 from ranks import (
     assert_identical,
     descend,
+    documented,
+    flat,
     gradients,
     hooked,
     loss_on_batch,
@@ -99,9 +101,9 @@ def test_backward_runs_on_while_a_bucket_travels():
         ddp, _ = hooked(network(), LOSSY)
         train(ddp, range(2))
         # The first bucket cannot leave until backward has reached the first layer.
-        reached, waits, average = threading.Event(), [], Exchange.average_bucket
+        reached, waits, average = threading.Event(), [], Exchange.average
         ddp.module[0].weight.register_hook(lambda _: reached.set())
-        Exchange.average_bucket = lambda *args: (waits.append(reached.wait(20)), average(*args))
+        Exchange.average = lambda *args: (waits.append(reached.wait(20)), average(*args))
         train(ddp, [2])
         assert len(waits) > 2 and all(waits)
 
@@ -171,10 +173,11 @@ def test_steps_end_even_if_ddp_skips_the_last_bucket():
 
 
 @ROUTES
-def test_join_with_uneven_inputs(exchange):
+@pytest.mark.parametrize("divide_by_initial_world_size", [True, False])
+def test_join_with_uneven_inputs(divide_by_initial_world_size, exchange):
     def uneven(codec):
         ddp, _ = hooked(network(), codec, exchange=exchange)
-        with ddp.join():
+        with ddp.join(divide_by_initial_world_size):
             train(ddp, range(2 + 2 * dist.get_rank()))
         # The ranks that finished early must have kept in step with the others' state.
         train(ddp, range(2))
@@ -259,6 +262,71 @@ def test_frozen_and_tied_parameters():
     run_ranks(2, lambda _: torch.testing.assert_close(step("NOOP"), step(None)))
 
 
+@pytest.mark.parametrize("sparse", [False, True])
+def test_parameters_frozen_and_thawed_after_ddp_was_built(sparse):
+    def step(codec):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Embedding(9, 64, sparse=sparse), network())
+        model[1][4].weight.requires_grad_(False)
+        ddp, _ = hooked(model, None, {"find_unused_parameters": True})
+        model[1][0].weight.requires_grad_(False)
+        if codec:
+            gradpack.torch.register(ddp, codec)
+        for step in range(4):
+            model[1][0].weight.requires_grad_(step > 1)
+            ddp.zero_grad()
+            ddp(torch.tensor([step, dist.get_rank()])).square().sum().backward()
+            descend(ddp, 0.01)
+        return weights(ddp)
+
+    run_ranks(2, lambda _: torch.testing.assert_close(step("NOOP"), step(None)))
+
+
+def test_ignored_parameters_and_a_tied_one_that_is_ignored_under_one_name():
+    def step(codec):
+        model = network()
+        model[4].weight = model[2].weight
+        model._ddp_params_and_buffers_to_ignore = ["0.weight", "2.weight"]
+        ddp, _ = hooked(model, codec)
+        train(ddp, range(3))
+        return weights(ddp)
+
+    run_ranks(2, lambda _: torch.testing.assert_close(step("NOOP"), step(None)))
+
+
+def test_complex_parameters():
+    def gradient(codec, ranks):
+        torch.manual_seed(0)
+        model = nn.Linear(64, 48, dtype=torch.cfloat)
+        ddp = hooked(model, codec)[0] if codec else model
+        for rank in ranks:
+            inputs = torch.randn(32, 64, dtype=torch.cfloat, generator=torch.Generator().manual_seed(rank))
+            (ddp(inputs).abs().square().mean() / len(ranks)).backward()
+        return flat(torch.view_as_real(parameter.grad) for parameter in model.parameters())
+
+    def rank(number):
+        try:
+            hooked(nn.Linear(2, 2, dtype=torch.cfloat), None)
+        except RuntimeError:
+            return None
+        expected = gradient(None, [0, 1])
+        return [relative_error(gradient(codec, [number]), expected) for codec in ("EXACT", "QUANT:bits=8")]
+
+    errors = run_ranks(2, rank)[0] or pytest.skip("plain DDP takes no complex parameters in this torch")
+    assert errors[0] < 1e-6 < errors[1] < 0.03
+
+
+def test_the_guide_s_line_sends_20_times_less():
+    def rank(_):
+        ddp, _ = hooked(network(256), None, {"bucket_cap_mb": 25})
+        state = documented("DistributedDataParallel", model=ddp)
+        losses, stats = train(ddp, [0] * 10), state.stats()
+        assert losses[-1] < 0.8 * losses[0] and stats["gradient_bytes"] > 20 * stats["sent_bytes"]
+        assert stats["coding_seconds"] > 0 and stats["waiting_seconds"] > 0
+
+    run_ranks(2, rank)
+
+
 def test_models_on_separate_subgroups():
     def rank(number):
         group, _ = dist.new_subgroups(2)
@@ -312,7 +380,7 @@ def test_the_mean_lands_in_the_bucket_with_no_staging_copy():
             descend(ddp, 1e-4)
             places.append(ddp.module.weight.grad.data_ptr())
         assert places[1] == places[2] == places[3]
-        assert state._exchange._staging._host.take(0).untyped_storage().nbytes() == 0
+        assert len(state._exchange.staging.buffer) == 0
 
     run_ranks(2, rank)
 

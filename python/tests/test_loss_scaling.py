@@ -48,7 +48,9 @@ def test_one_inf_on_one_rank_costs_one_step(exchange):
 @pytest.mark.parametrize("value", [torch.inf, torch.nan])
 def test_overflow_in_the_last_bucket_voids_the_earlier_ones_too(value, exchange):
     def rank(number):
-        (ddp, _), (clean, _) = (hooked(network(), "RATE:bits=2", exchange=exchange) for _ in range(2))
+        # With no scaler given, the reducer would allow for a loss scale that has halved.
+        options = {"exchange": exchange, "scaler": torch.amp.GradScaler("cpu", enabled=False)}
+        (ddp, _), (clean, _) = (hooked(network(), "RATE:bits=2", **options) for _ in range(2))
         train(ddp, range(3))
         handle = spoil(ddp.module[0].weight, value if number == 0 else 0)
         loss_on_batch(ddp, 99).backward()

@@ -1,23 +1,26 @@
 """Averages a fixed set of tensors over the ranks, step after step, carrying the coding error forward."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import zip_longest
 from threading import Lock
-from typing import Any, TypedDict, Unpack, cast
+from typing import Any, NoReturn, TypedDict, Unpack, cast
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from gradpack import _native
 from gradpack._native import Error
 from gradpack.torch import _state
-from gradpack.torch._exchange import Exchange, dense_layout
+from gradpack.torch._exchange import Exchange, build
+from gradpack.torch._group import resolve
 from gradpack.torch._options import Options
+from gradpack.torch._plan import Plan, averaged_part, device_of, layout_of, listed, plan_of
 from gradpack.torch._staging import Ready, mark_ready
 
 
 class Stats(TypedDict):
-    """One rank's figures. Bytes are those of the frames, without Gloo's and TCP's headers."""
+    """One rank's figures. Bytes are those of the frames, without the transport's headers."""
 
     exchange: str
     steps: int
@@ -27,79 +30,101 @@ class Stats(TypedDict):
     last_step_sent_bytes: int
     density: float
     residual_norm: float
-
-
-def resolve(group: dist.ProcessGroup | None) -> dist.ProcessGroup:
-    group = dist.group.WORLD if group is None else group
-    if not isinstance(group, dist.ProcessGroup):
-        raise Error("this rank is in no such group; has torch.distributed.init_process_group been called?")
-    return group
+    coding_seconds: float
+    waiting_seconds: float
 
 
 class Reducer:
     """Averages tensors with the shapes and types of `tensors`. Every rank of `group` builds one.
 
-    `register` returns one that DDP drives. Other loops call `all_reduce` once a step.
+    `register` returns one that the trainer drives. Other loops call `all_reduce` once a step.
     """
+
+    _gradients = False
 
     def __init__(
         self,
-        tensors: Iterable[Tensor],
+        tensors: Tensor | Iterable[Tensor],
         codec: str,
         group: dist.ProcessGroup | None = None,
         **options: Unpack[Options],
     ) -> None:
-        tensors = list(tensors)
-        self._exchange = Exchange(resolve(group))
-        self._native = self._exchange.agreed_reducer(tensors, codec, options)
-        self._layouts = [dense_layout(tensor) for tensor in tensors]
-        self._scaler = options.get("scaler")
-        self._lock = Lock()
-        self._sent_before_step = self._last_step_sent_bytes = 0
+        given = listed(tensors)
+        self._open(resolve(group), device_of(given), lambda: plan_of(given), codec, options)
+        if group is None:
+            self._exchange.check_same_shards(given)
 
-    def all_reduce(self, tensors: Iterable[Tensor]) -> None:
+    def all_reduce(self, tensors: Tensor | Iterable[Tensor]) -> None:
         """Replaces each tensor by its mean over the ranks. They come in the order given at construction."""
-        tensors = list(tensors)
-        for number, (given, planned) in enumerate(zip_longest(map(dense_layout, tensors), self._layouts)):
+        tensors = listed(tensors)
+        parts = [averaged_part(tensor) for tensor in tensors]
+        for number, (given, planned) in enumerate(zip_longest(map(layout_of, parts), self._plan.layouts)):
             if given != planned:
                 raise Error(
                     f"tensor {number} is {given or 'missing'}, but the reducer was built for {planned}"
                 )
-        # One exchange for each type. Devices need not match across ranks, so they cannot split it further.
-        by_type: dict[torch.dtype, dict[int, Tensor]] = {}
-        for number, tensor in enumerate(tensors):
-            by_type.setdefault(tensor.dtype, {})[number] = tensor
-        if len({tensor.device for tensor in tensors}) > 1:
-            raise Error("the tensors must all be on one device")
         with self._lock:
-            for same_type in by_type.values():
-                first = next(iter(same_type.values()))
-                self._follow(self._loss_scale(first.device), None)
-                self._exchange.average(self._native, same_type, mark_ready(first))
+            device = device_of(parts)
+            self._follow(self._loss_scale(device), mark_ready(device))
+            self._exchange.average_tensors(self._native, parts)
             self._end_step()
+        # Lets autograd notice that a tensor it saved has changed.
+        torch.autograd.graph.increment_version(tensors)
 
     def stats(self) -> Stats:
         """Counts since this reducer was built, except `steps`, which `load_state_dict` restores."""
         with self._lock:
-            stats = self._native.stats() | {"sent_bytes": self._sent_bytes()}
+            stats = self._native.stats() | {"steps": self._steps(), "sent_bytes": self._sent_bytes()}
             return cast(Stats, stats | {"last_step_sent_bytes": self._last_step_sent_bytes})
 
     def state_dict(self) -> dict[str, Any]:
         """This rank's own state, as values that weights-only `torch.load` accepts. Save it between steps."""
-        with self._lock:
-            return _state.save(self._native)
+        return _state.as_dict(self._entry())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Continues from what the same rank saved under the same settings. A refusal changes nothing."""
+        """Continues from any rank's state, as far as it applies. A refusal changes nothing."""
         with self._lock:
-            _state.load(self._native, state)
+            steps = _state.load(self._native, self._plan, state, self._fresh)
+            self._earlier_steps = steps - self._native.stats()["steps"]
+
+    def _open(
+        self,
+        group: dist.ProcessGroup,
+        device: torch.device,
+        make_plan: Callable[[], Plan],
+        codec: str,
+        options: Options,
+    ) -> None:
+        self._exchange = Exchange(group, device)
+        self._settings = codec, options, device, self._gradients
+        self._scaler = options.get("scaler")
+        self._lock = Lock()
+        # Steps that were taken under another plan.
+        self._earlier_steps = 0
+        self._adopt(make_plan)
+
+    def _adopt(self, make_plan: Callable[[], Plan]) -> None:
+        self._plan, self._native = self._exchange.agreed(make_plan, *self._settings)
+        self._sent_before_step = self._last_step_sent_bytes = 0
+
+    def _entry(self) -> _state.Entry | None:
+        with self._lock:
+            return _state.save(self._native, self._plan, self._steps())
+
+    def _fresh(self) -> _native.Reducer:
+        return build(self._plan, *self._settings, self._exchange.channel.rank, self._exchange.channel.size)
+
+    def _steps(self) -> int:
+        return self._earlier_steps + self._native.stats()["steps"]
 
     def _sent_bytes(self) -> int:
         return self._native.stats()["sent_bytes"] + self._exchange.sparse_bytes
 
     def _loss_scale(self, device: torch.device) -> Tensor | None:
+        if self._scaler is None:
+            return None
         # Unlike get_scale(), this does not wait for the GPU.
-        return None if self._scaler is None else self._scaler.scale(torch.ones((), device=device))
+        return self._scaler.scale(torch.ones((), device=device))
 
     def _follow(self, loss_scale: Tensor | None, ready: Ready) -> None:
         if loss_scale is not None:
@@ -107,5 +132,23 @@ class Reducer:
 
     def _end_step(self) -> None:
         self._native.end_step()
-        self._last_step_sent_bytes = self._sent_bytes() - self._sent_before_step
-        self._sent_before_step = self._sent_bytes()
+        sent = self._sent_bytes()
+        self._last_step_sent_bytes, self._sent_before_step = sent - self._sent_before_step, sent
+
+
+class GradientReducer(Reducer):
+    """One that a trainer drives."""
+
+    _gradients = True
+
+    def all_reduce(self, tensors: Tensor | Iterable[Tensor]) -> NoReturn:
+        raise Error("the trainer drives this reducer; build another Reducer for other tensors")
+
+
+def in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def after_backward(callback: Callable[[], object]) -> None:
+    """Has `backward` call this last, after the callbacks that were queued before it."""
+    torch.autograd.Variable._execution_engine.queue_callback(callback)  # type: ignore[arg-type]

@@ -1,49 +1,60 @@
-"""Host memory that is reused from step to step, and the copies between it and a GPU."""
+"""Brings tensors that the codecs cannot use where they lie to packed host memory, and back."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
+from itertools import accumulate
 
 import torch
 from torch import Tensor
 
-# The point in a GPU's queue after which a tensor is complete; None on the host.
+# The point in a GPU's queue after which a tensor is complete; None where it is complete already.
 Ready = torch.cuda.Event | None
+ALIGNMENT = 64
 
 
-class HostBuffer:
-    """Bytes that grow to the largest request and are never cleared."""
-
-    def __init__(self) -> None:
-        self._bytes = torch.empty(0, dtype=torch.uint8, device="cpu")
-        self._pinned = False
-
-    def take(self, size: int, pinned: bool = False) -> Tensor:
-        if size > len(self._bytes) or (pinned and not self._pinned):
-            self._pinned |= pinned
-            # A tensor made in inference mode could not be written outside it later.
-            with torch.inference_mode(False):
-                self._bytes = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=self._pinned)
-        return self._bytes[:size]
+def mark_ready(device: torch.device) -> Ready:
+    """Marks the end of the work queued so far. Call it on the thread that queued that work."""
+    if device.type == "cuda":
+        return torch.cuda.current_stream(device).record_event()
+    synchronize(device)
+    return None
 
 
-def mark_ready(tensor: Tensor) -> Ready:
-    """Marks the end of the GPU work queued so far. Call it on the thread that produced `tensor`."""
-    return torch.cuda.current_stream(tensor.device).record_event() if tensor.is_cuda else None
+def synchronize(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.get_device_module(device).synchronize()
+
+
+def is_usable(tensor: Tensor) -> bool:
+    return tensor.is_cpu and tensor.is_contiguous() and not tensor.is_neg()
+
+
+def to_stage(tensors: Sequence[Tensor]) -> list[int]:
+    """The places of those that are strided, on an accelerator, or overlap one that is used in place."""
+    staged, end = [], 0
+    for start, place in sorted((tensor.data_ptr(), place) for place, tensor in enumerate(tensors)):
+        if start >= end and is_usable(tensors[place]):
+            end = start + tensors[place].nbytes
+        else:
+            staged.append(place)
+    return staged
 
 
 class Staging:
-    """Brings tensors to the host, on a stream of its own so that `backward` runs on meanwhile."""
+    """One host buffer, as large as the largest bucket's staged tensors, and a CUDA stream for the copies."""
 
     def __init__(self) -> None:
-        self._host = HostBuffer()
+        self.buffer = torch.empty(0, dtype=torch.uint8, device="cpu")
         self._streams: dict[torch.device, torch.cuda.Stream] = {}
 
     @contextmanager
     def copies(self, device: torch.device, ready: Ready) -> Iterator[None]:
-        """GPU work in this block starts after `ready`, and is complete when the block ends."""
+        """Work on `device` in this block starts after `ready`, and is complete when the block ends."""
         if ready is None:
             yield
+            synchronize(device)
             return
+        # A stream of its own lets `backward` run on meanwhile.
         if device not in self._streams:
             self._streams[device] = torch.cuda.Stream(device)
         stream = self._streams[device]
@@ -55,21 +66,32 @@ class Staging:
                 stream.synchronize()
 
     @contextmanager
-    def on_host(self, tensors: Sequence[Tensor], ready: Ready) -> Iterator[Tensor]:
-        """Yields tensors of one type and device end to end, and copies them back unless the block fails."""
-        first, counts = tensors[0], [tensor.numel() for tensor in tensors]
-        flat = self._host.take(sum(counts) * first.element_size(), pinned=first.is_cuda).view(first.dtype)
-        pairs = [
-            (t.detach(), part.view(t.shape)) for t, part in zip(tensors, flat.split(counts), strict=True)
-        ]
-        with self.copies(first.device, ready):
-            for tensor, host in pairs:
-                host.copy_(tensor, non_blocking=True)
-        yield flat
-        with self.copies(first.device, ready):
-            for tensor, host in pairs:
-                tensor.copy_(host, non_blocking=True)
+    def on_host(
+        self, tensors: Sequence[Tensor], ready: Ready, copy_back: bool = True
+    ) -> Iterator[list[Tensor]]:
+        """Yields tensors of one device, or stand-ins that are copied back unless the block fails."""
+        hosts, staged = list(tensors), to_stage(tensors)
+        if not staged:
+            yield hosts
+            return
+        device = tensors[0].device
+        starts = [0, *accumulate(-(-tensors[place].nbytes // ALIGNMENT) * ALIGNMENT for place in staged)]
+        self._reserve(starts[-1], pinned=device.type == "cuda")
+        with self.copies(device, ready):
+            for place, start in zip(staged, starts, strict=False):
+                tensor = tensors[place].detach()
+                hosts[place] = (
+                    self.buffer[start : start + tensor.nbytes].view(tensor.dtype).view(tensor.shape)
+                )
+                hosts[place].copy_(tensor, non_blocking=True)
+        yield hosts
+        if copy_back:
+            with self.copies(device, ready):
+                for place in staged:
+                    tensors[place].detach().copy_(hosts[place], non_blocking=True)
 
-    def reach(self, flat: Tensor, ready: Ready) -> AbstractContextManager[Tensor]:
-        """A packed tensor where the codecs can read and write it: in place, if it is on the host."""
-        return nullcontext(flat) if flat.is_cpu else self.on_host([flat], ready)
+    def _reserve(self, size: int, pinned: bool) -> None:
+        if size > len(self.buffer) or (pinned and not self.buffer.is_pinned()):
+            # A tensor made in inference mode could not be written outside it later.
+            with torch.inference_mode(False):
+                self.buffer = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=pinned)
