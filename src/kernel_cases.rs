@@ -16,6 +16,7 @@ pub(crate) fn all() -> KernelCases {
     entropy::byte_rans::kernels::kernel_cases(&mut cases);
     entropy::context_rans::kernels::kernel_cases(&mut cases);
     entropy::prefix_code::kernels::kernel_cases(&mut cases);
+    entropy::unary::kernel_cases(&mut cases);
     linalg::kernel_cases(&mut cases);
     codecs::exact::kernels::kernel_cases(&mut cases);
     codecs::quantise::kernels::kernel_cases(&mut cases);

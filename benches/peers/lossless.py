@@ -1,14 +1,18 @@
 """Lossless peers, each set up as its makers advise for floats. All of them allocate their output."""
 
+import tempfile
+from pathlib import Path
 from unittest import mock
 
 import blosc2
+import lmz
 import lz4.block
 import openzl.ext as zl
 import torch
 import zstandard
 from method import Coder, Method, bytes_of
 from pcodec import ChunkConfig, standalone
+from safetensors.torch import save
 
 # ZipNN decorates helpers that its byte interface never calls with this, which torch has dropped.
 with mock.patch("torch.jit.script", lambda function: function, create=True):
@@ -51,6 +55,27 @@ def pcodec(x: torch.Tensor, threads: int) -> Coder:
     return Coder(lambda: standalone.simple_compress(numbers, config), standalone.simple_decompress)
 
 
+def lmzip_file(tensors: dict[str, torch.Tensor], threads: int) -> Coder:
+    """It works on files, so its times include writing and reading them. It decodes to safetensors."""
+    folder = tempfile.TemporaryDirectory()
+    Path(folder.name, "in.safetensors").write_bytes(save(tensors))
+
+    def encode() -> Path:
+        lmz.compress(f"{folder.name}/in.safetensors", f"{folder.name}/packed.lmz", workers=threads)
+        return Path(folder.name, "packed.lmz")
+
+    def decode(archive: Path) -> bytes:
+        lmz.decompress(str(archive), f"{folder.name}/out.safetensors", workers=threads, overwrite=True)
+        return Path(folder.name, "out.safetensors").read_bytes()
+
+    return Coder(encode, decode, lambda archive: archive.stat().st_size)
+
+
+def lmzip(x: torch.Tensor, threads: int) -> Coder:
+    coder = lmzip_file({"x": x}, threads)
+    return Coder(coder.encode, lambda archive: memoryview(coder.decode(archive))[-x.nbytes :], coder.size)
+
+
 def blosc(x: torch.Tensor, threads: int) -> Coder:
     data, width = bytes_of(x), x.element_size()
     encoding = blosc2.CParams(codec=blosc2.Codec.ZSTD, clevel=1, typesize=width, nthreads=threads)
@@ -74,6 +99,7 @@ def lz4_block(x: torch.Tensor, threads: int) -> Coder:
 PEERS: dict[str, Method] = {
     "ZipNN": zipnn,
     "OpenZL": openzl,
+    "lmzip": lmzip,
     "pcodec": pcodec,
     "Blosc2 with zstd": blosc,
     "zstd": zstd,

@@ -1,6 +1,7 @@
 """Lossy peers: casts, quantisers and top-k."""
 
 import functools
+import tempfile
 from typing import Any
 
 import gguf
@@ -94,3 +95,14 @@ def torch_topk(x: torch.Tensor, threads: int) -> Coder:
         return indices, flat[indices]
 
     return Coder(encode, lambda kept: torch.zeros_like(flat).scatter_(0, *kept), lambda _: 8 * count)
+
+
+def nncodec(x: torch.Tensor, threads: int) -> Coder:
+    """The reference software of ISO/IEC 15938-17, at a step that spends about four bits a value."""
+    # It loads data sets and models as it is imported, which the other contests need not wait for.
+    from nncodec.tensor import decode, encode
+
+    folder, values = tempfile.TemporaryDirectory(), x.numpy()
+    # Its step doubles for every four of `qp`.
+    qp = round(4 * np.log2(max(float(x.square().mean().sqrt()), 1e-9) / 8))
+    return Coder(lambda: encode(values, {"qp": qp, "results": folder.name}), decode)

@@ -55,6 +55,7 @@ CONTESTS = [
     Contest("QUANT:bits=8,block=256", {"pi-quant": lossy.pi_quant}, True),
     Contest("QUANT:bits=8,block=32", {"gguf Q8_0": lossy.gguf_blocks("Q8_0")}),
     Contest("QUANT:bits=4,block=32", {"gguf Q4_0": lossy.gguf_blocks("Q4_0")}),
+    Contest("RATE:bits=4", {"NNCodec": lossy.nncodec}),
     Contest("TOPK:ratio=0.01", {"torch.topk": lossy.torch_topk}),
 ]
 

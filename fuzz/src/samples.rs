@@ -5,7 +5,7 @@ use gradpack::{CodecInfo, Layout, Registry, Tensor, TypeEx};
 use crate::{chosen_codecs, context};
 
 /// How many patterns [`tensor`] has.
-pub const PATTERNS: u8 = 13;
+pub const PATTERNS: u8 = 14;
 
 /// A gradient of some pattern, the same on every run.
 pub fn tensor(layout: Layout, pattern: u8, seed: u8) -> Tensor {
@@ -31,6 +31,7 @@ pub fn tensor(layout: Layout, pattern: u8, seed: u8) -> Tensor {
             9 => (noise * 3.0).round().exp(),
             10 => (column as f32).sqrt(),
             11 => f32::from(seed),
+            13 => (noise + f32::sin(1e4 * noise) + f32::sin(index as f32)) / 64.0,
             _ => 1.0 + (8.0 * noise.powi(16)).floor(),
         }
     };
@@ -81,6 +82,10 @@ pub fn cases(registry: &Registry) -> Vec<Case> {
             // An entropy stream gets more states as it grows, and each count has its own vector kernel.
             if !info.is_lossy() && info.types().contains(&TypeEx::Uint8) {
                 (16..=18).for_each(|log_len| add(example, TypeEx::Uint8, &[1 << log_len], 12));
+            }
+            // Enough plain noise for a joint code to pay, in a frame that is still short.
+            if !info.is_lossy() && info.types().contains(&TypeEx::Bfloat16) {
+                add(example, TypeEx::Bfloat16, &[40, 550], 13);
             }
             for shape in [&[][..], &[0], &[11], &[70], &[4, 3, 3, 2], &[3, 45]] {
                 add(example, usual, shape, 0);

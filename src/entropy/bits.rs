@@ -46,13 +46,15 @@ pub(crate) struct BitWriter<'a> {
 }
 
 impl<'a> BitWriter<'a> {
+    pub(crate) const MAX_WIDTH: u32 = 56;
+
     pub(crate) fn new(out: &'a mut [u8]) -> Self {
         Self { out, whole_bytes: 0, pending: 0, pending_bits: 0 }
     }
 
-    /// `value` fits in `width` bits, of which there are at most 56.
+    /// `value` fits in `width` bits, of which there are at most [`Self::MAX_WIDTH`].
     #[inline]
-    fn put_wide(&mut self, value: u64, width: u32) {
+    pub(crate) fn put_wide(&mut self, value: u64, width: u32) {
         self.pending |= value << self.pending_bits;
         self.pending_bits += width;
         self.out[self.whole_bytes..][..SLACK].copy_from_slice(&self.pending.to_le_bytes());

@@ -14,6 +14,7 @@ pub(crate) mod context_rans;
 pub(crate) mod elias_fano;
 mod histogram;
 pub(crate) mod prefix_code;
+pub(crate) mod unary;
 
 pub(crate) use bitmap::Bitmap;
 pub(crate) use histogram::Histogram;

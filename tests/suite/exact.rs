@@ -131,6 +131,61 @@ fn floats_cost_little_more_than_their_entropy() {
 }
 
 #[test]
+fn weights_cost_less_than_their_exponents_and_raw_mantissas() {
+    // Those take 10.55 bits of a normal deviate under an ideal coder, and over 10.6 under a prefix code.
+    let shape = [300, 1001];
+    for (scale, mean, most) in
+        [(0.02, 0.0, 10.53), (0.025, 0.0, 10.53), (0.03, 0.0, 10.53), (0.02, 0.015, 10.3)]
+    {
+        let values: Vec<f32> = gaussian(1, 300_300, scale).iter().map(|value| value + mean).collect();
+        for (type_ex, more) in [(TypeEx::Bfloat16, 0.0), (TypeEx::Float16, 3.0), (TypeEx::Float, 16.0)] {
+            assert_bits_below(most + more, &tensor(&values, type_ex, &shape));
+        }
+    }
+}
+
+#[test]
+fn zeros_constants_and_odd_bits_among_weights_come_back() {
+    let mut values = gaussian(1, 200_000, 0.02);
+    values[20_000..45_000].fill(1.0);
+    values[60_000..70_000].fill(0.0);
+    for (index, word) in random_words(2).take(20_000).enumerate() {
+        values[100_000 + index] *= f32::from(word % 3 > 0);
+        values[word as usize % 300 * 661] = f32::from_bits(word);
+    }
+    for shape in [&[200, 1000][..], &[2500, 80], &[200_000]] {
+        assert_bits_below(11.0, &tensor(&values, TypeEx::Bfloat16, shape));
+    }
+}
+
+#[test]
+fn no_byte_stage_beats_it_on_repeats() {
+    let (noise, len) = (gaussian(1, 160_000, 1.0), 160_000);
+    let picks: Vec<usize> = random_words(2).take(400).map(|word| word as usize % 300).collect();
+    let sources: [&dyn Fn(usize) -> f32; 6] = [
+        &|i| if i < len / 2 { noise[i % 400] } else { 0.0 },
+        &|i| if i < len / 2 { 0.0 } else { noise[i % 400] },
+        &|i| if i < len / 3 { noise[i % 400] } else { noise[i] },
+        &|i| noise[i % 20_011],
+        &|i| noise[picks[i / 400] * 400 + i % 400],
+        &|i| noise[i / 800 * 400 + i % 400],
+    ];
+    for (index, source) in sources.iter().enumerate() {
+        let values: Vec<f32> = (0..len).map(|i| 50.0 * source(i)).collect();
+        for type_ex in [TypeEx::Float, TypeEx::Bfloat16, TypeEx::Int16] {
+            let input = tensor(&values, type_ex, &[400, 400]);
+            let size =
+                |descriptor| compressor(descriptor).compress(&input.view(), &mut context()).unwrap().len();
+            let (own, other) = (checked_frame("EXACT", &input).len(), size("ZSTD").min(size("LZ4")));
+            assert!(
+                own < other + other / 100 + 32,
+                "source {index} of {type_ex} takes {own} bytes against {other}"
+            );
+        }
+    }
+}
+
+#[test]
 fn zeros_and_constants_cost_next_to_nothing() {
     let values = gaussian(1, 200_000, 1.0);
     let keeping = |kept: &dyn Fn(usize, u32) -> bool| {
@@ -280,6 +335,7 @@ fn varied_frames() -> Vec<Vec<u8>> {
     let inputs = [
         tensor(&values[..300], TypeEx::Float16, &[300]),
         tensor(&values, TypeEx::Bfloat16, &[40, 64]),
+        tensor(&gaussian(1, 20_001, 1.0), TypeEx::Bfloat16, &[20_001]),
         tensor(&values, TypeEx::Int8, &[2560]),
         from_words(noise(1, 900).map(|word| if word % 50 == 0 { word >> 48 } else { 1 }), TypeEx::Uint16),
         from_words(0..2000, TypeEx::Int32),
@@ -295,7 +351,7 @@ fn damaged_tables_and_streams_are_refused_or_read_alike_at_every_level() {
         assert!(forged(&frame, 0, |_| ()) == frame);
         for (index, range) in payloads(&frame).into_iter().enumerate() {
             let mut refused = 0;
-            for at in (0..range.len()).filter(|at| *at < 150 || at % 7 == 0) {
+            for at in (0..range.len()).filter(|at| *at < 150 || at % (range.len() / 500).max(7) == 0) {
                 let damaged = forged(&frame, index, |payload| payload[at] ^= [1, 0x12, 0x80, 0xFF][at % 4]);
                 let outcomes = SimdLevel::available().map(|level| {
                     cx.set_simd(level).unwrap();

@@ -21,13 +21,13 @@ pub(super) struct Exact(CodecInfo);
 
 impl Exact {
     pub(super) fn new() -> Self {
-        let help = "small takes the slower coder wherever it saves bytes, and fast only where it saves 2%";
+        let help = "small samples more, and takes the slower coders wherever they save bytes";
         let info = CodecInfo::lossless(
             "EXACT",
             "Every bit back: exponents predicted and entropy-coded, zeros left out",
         )
         .with_parameter(Parameter::choice("mode", &["fast", "small"], help).with_default("fast"));
-        Self(info.with_example("EXACT").with_example("EXACT:mode=small"))
+        Self(info.with_payload_version(2).with_example("EXACT").with_example("EXACT:mode=small"))
     }
 }
 
@@ -50,8 +50,6 @@ impl Codec for Exact {
     }
 
     fn open<'a>(&self, cx: &DecodeCx<'a>) -> Result<Box<dyn ChunkDecoder + 'a>> {
-        let scheme =
-            Scheme::read(Scheme::field_layout(cx.layout().type_ex()), cx.layout().len(), cx.side_info())?;
-        Ok(Box::new(Decoder::new(scheme)))
+        Ok(Box::new(Decoder::new(Scheme::read(cx)?)))
     }
 }

@@ -112,7 +112,7 @@ pub(crate) fn decode(
     planes: &[Plane],
     passed: &[u8],
     groups: &mut [Group],
-    prefetch: &mut Prefetcher,
+    prefetch: &mut [Prefetcher; 2],
 ) -> usize {
     let planes = &planes[..groups.len() * stage.width];
     dispatch_compress_expand!(isa, decode_scalar(stage, planes, passed, groups), |m| {
@@ -141,11 +141,12 @@ fn decode_vector<M: CompressExpand, const WIDTH: usize>(
     planes: &[Plane],
     passed: &[u8],
     groups: &mut [Group],
-    prefetch: &mut Prefetcher,
+    prefetch: &mut [Prefetcher; 2],
 ) -> usize {
-    let (s, mut count, mut fetch) = (m.simd(), 0, *prefetch);
+    let (s, mut count, [mut input, mut output]) = (m.simd(), 0, *prefetch);
     for (group, planes) in groups.iter_mut().zip(planes.as_chunks::<WIDTH>().0) {
-        fetch.step(s);
+        input.step(s);
+        output.step(s);
         let mut digits = s.splat(0);
         for (bit, &plane) in planes.iter().enumerate() {
             digits = s.or(digits, spread_plane(s, plane, bit));
@@ -156,7 +157,7 @@ fn decode_vector<M: CompressExpand, const WIDTH: usize>(
         s.store(group, s.or(s.look_up_bytes(stage.symbols, digits), others));
         count += pass.count_ones() as usize;
     }
-    *prefetch = fetch;
+    *prefetch = [input, output];
     count
 }
 
@@ -187,7 +188,7 @@ pub(crate) fn kernel_cases(cases: &mut crate::simd::kernel_case::KernelCases) {
                 planes,
                 input.bytes,
                 out.bytes.as_chunks_mut().0,
-                &mut Prefetcher::default(),
+                &mut [Prefetcher::default(); 2],
             );
             out.word = (count + count_named(isa, planes, width)) as u64;
         });

@@ -158,7 +158,7 @@ impl PrefixCode {
         mut len: usize,
         symbols: &mut [u8],
         spare: &mut [u8],
-        prefetch: &mut Prefetcher,
+        prefetch: &mut [Prefetcher; 2],
     ) -> Result<()> {
         let mut stored_stages = [Stored::default(); MAX_STAGES];
         for (stage, stored) in self.stages.iter().zip(&mut stored_stages) {
@@ -236,7 +236,8 @@ mod tests {
                         &mut [Prefetcher::default(); 2],
                     );
                     let ([symbols, spare], mut reader) = (&mut spares, Reader::new(&out[..used], "test"));
-                    code.decode(isa, &mut reader, len, symbols, spare, &mut Prefetcher::default()).unwrap();
+                    code.decode(isa, &mut reader, len, symbols, spare, &mut [Prefetcher::default(); 2])
+                        .unwrap();
                     assert!(symbols[..len] == source[..len] && reader.rest().is_empty());
                     out[..used].to_vec()
                 };

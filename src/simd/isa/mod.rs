@@ -4,6 +4,7 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod bit_moves;
 mod byte_ops;
 mod narrow;
 #[cfg(target_arch = "aarch64")]
@@ -13,6 +14,7 @@ mod neon;
 pub(crate) use avx2::Avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use avx512::Avx512;
+pub(crate) use bit_moves::BitMoves;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use byte_ops::Vbmi2;
 pub(crate) use byte_ops::{BYTES, ByteOps, CompressExpand};

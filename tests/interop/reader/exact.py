@@ -7,6 +7,7 @@ import numpy as np
 from . import stages
 from .cursor import Bits, Cursor, ceil_div, unfold
 from .entropy import RansModel, read_bitmap, read_packed, read_prefix_coded, read_prefix_stages
+from .exact_joint import JointCode
 
 TILE = 8192
 DEFAULT_STAGES = [[1, 0, 2], [-1, 3, -2], [-3, 4, -4], [-5, 5, -6, -7, -8, 6, -9]]
@@ -33,10 +34,10 @@ def read_sections(bits, size):
     return sections
 
 
-def read_coder(bits):
+def read_coder(bits, may_be_joint):
     coder = bits.take(2)
-    assert coder != 3
-    return (read_prefix_stages if coder == 1 else RansModel)(bits) if coder else None
+    assert coder != 3 or may_be_joint
+    return (read_prefix_stages, RansModel, JointCode)[coder - 1](bits) if coder else None
 
 
 def read_field(source, mode, count, coder):
@@ -55,16 +56,21 @@ def read_field(source, mode, count, coder):
     return symbols
 
 
-def read_predictions(bits, section, start, count):
-    first_column = (start - section.start) % section.row_length
-    rows, columns = np.divmod(first_column + np.arange(count), section.row_length)
-    dropped = 2 if section.column_scales is None else 0
+def read_row_scales(bits, section, start, count, joint):
+    """The scale of each element's row."""
+    rows = ((start - section.start) % section.row_length + np.arange(count)) // section.row_length
+    dropped = 2 if section.column_scales is None and not joint else 0
     steps = [bits.take(10 - dropped)]
     if rows[-1]:
         order = bits.take(3)
         steps += [bits.folded(order) for _ in range(rows[-1])]
-    row_scales = (np.cumsum(steps) << dropped) % 1024
-    return (row_scales[rows] + (0 if dropped else section.column_scales[columns])) >> 2
+    return (np.cumsum(steps) << dropped)[rows] % 1024
+
+
+def column_scales(section, start, count):
+    if section.column_scales is None:
+        return np.zeros(count, "i8")
+    return section.column_scales[(start - section.start + np.arange(count)) % section.row_length]
 
 
 def join(fields, kind):
@@ -96,11 +102,19 @@ def read_tile(source, kind, coders, sections, start, count):
     negative = read_bitmap(source, count) if header & 1 and kind in SIGN_BITS else None
     fields = np.zeros((len(coders), count), "u1")
     if kept.any():
+        section = [None, *(it for it in sections if it.start <= start)][-1]
+        joint = isinstance(coders[-1], JointCode)
         for i, coder in enumerate(coders):
-            fields[i, kept] = read_field(source, header >> (1 + 2 * i) & 3, int(kept.sum()), coder)
-        if sections:
-            section = [it for it in sections if it.start <= start][-1]
-            fields[-1, kept] += read_predictions(Bits(source), section, start, count)[kept].astype("u1")
+            mode = header >> (1 + 2 * i) & 3
+            if mode == 1 and isinstance(coder, JointCode):
+                firsts = np.flatnonzero(kept)[::64]
+                scales = read_row_scales(Bits(source), section, start, count, joint)[firsts - firsts % 64]
+                fields[-2:, kept] = coder.read(source, fields[-2, kept], scales.repeat(64)[: kept.sum()])
+            else:
+                fields[i, kept] = read_field(source, mode, int(kept.sum()), coder)
+        if section:
+            scales = 0 if joint else read_row_scales(Bits(source), section, start, count, joint)
+            fields[-1, kept] += ((scales + column_scales(section, start, count)) >> 2)[kept].astype("u1")
     if negative is not None:
         fields[-2, negative] = SIGN_BITS[kind]
     return join(fields, kind)
@@ -137,7 +151,8 @@ def decoder(frame, side):
     if side.left:
         bits = Bits(side)
         sections = read_sections(bits, frame.size)
-        coders = [read_coder(bits) for _ in range(field_count)]
+        may_be_joint = frame.version > 1 and frame.kind in SIGN_BITS and len(sections) > 0
+        coders = [read_coder(bits, may_be_joint and i == field_count - 1) for i in range(field_count)]
     elif frame.kind in SIGN_BITS:
         sections, coders[-1] = [Section(0, 128, None)], DEFAULT_STAGES
 

@@ -38,6 +38,10 @@ pub enum Values {
     Uniform,
     /// All zeros.
     Silent,
+    /// Normal, with rows that differ a little, and a few outliers.
+    Weights,
+    /// Normal about 1, with one large column in eight, and a quarter of zeros.
+    Pruned,
 }
 
 use TypeEx::*;
@@ -94,6 +98,9 @@ const MODES: &[(&str, TypeEx, &[usize], Values)] = &[
     ("EXACT:mode=small", Bfloat16, &[1 << 19], Bucket),
     ("EXACT:mode=small", Uint8, &[1 << 16], Skewed),
     ("EXACT:mode=small", Uint8, &[1 << 18], Skewed),
+    ("EXACT", Bfloat16, &[110, 601], Weights),
+    ("EXACT:mode=small", Float, &[30, 700], Weights),
+    ("EXACT:mode=small", Float16, &[60, 500], Pruned),
     ("RATE:bits=4", Float, &[128, 100], Gradient),
     ("RATE:bits=12", Float, MATRIX, Large),
     ("RATE:bits=3", Float, &[100, 90], Palette),
@@ -208,6 +215,10 @@ impl Case {
             Wide => normal.clamp(-1.9, 1.9) * f32::from_bits((index as u32 * 37 % 255) << 23),
             Uniform => (index * 7919 % 1001) as f32 / 500.0 - 1.0,
             Silent => 0.0,
+            Weights if index % 5000 == 7 => 1e9,
+            Weights => normal * (1.0 + (index / columns % 8) as f32 / 8.0),
+            Pruned if index * 7919 % 1001 < 250 => 0.0,
+            Pruned => (1.0 + normal) * if index % columns % 8 == 0 { 4.0 } else { 1.0 },
         };
         tensor(&normals.iter().copied().enumerate().map(value).collect::<Vec<_>>(), self.type_ex, self.shape)
     }

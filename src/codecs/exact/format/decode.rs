@@ -1,9 +1,12 @@
 //! Reading chunks.
 
+use super::joint::JointCode;
 use super::patterns;
+use super::rows::RowScales;
 use super::scheme::{FieldCoder, Scheme};
 use super::tile::{Mode, TILE_LEN, ThreadMemory, TileBuffers, TileHeader, Zeros};
 use crate::codec::{ChunkCx, ChunkDecoder, Domain, ValuesMut};
+use crate::codecs::exact::kernels::exponents::Direction;
 use crate::entropy::byte_rans::{self, DecodeTable};
 use crate::entropy::{Bitmap, PrefixCode, bit_planes, bitmap};
 use crate::error::{Result, ensure, error};
@@ -70,10 +73,13 @@ impl Decoder {
             buffers: TileBuffers::new(&mut memory.buffers, field_layout, range.len())?,
             streams: streams.map(|stream| Reader::new(stream, "a stream of symbols")),
             tiles: Reader::new(tiles, "the payload"),
-            prefetcher: Prefetcher::after(
-                payload,
-                PrefixCode::steps(range.len()) + out.len() / byte_split::BYTES_PER_STEP,
-            ),
+            prefetchers: [
+                Prefetcher::after(
+                    payload,
+                    PrefixCode::steps(range.len()) + out.len() / byte_split::BYTES_PER_STEP,
+                ),
+                Prefetcher::default(),
+            ],
         };
         for (start, out) in range.step_by(TILE_LEN).zip(out.chunks_mut(TILE_LEN * field_layout.width())) {
             reader.read(start, out, cx.store)?;
@@ -110,8 +116,8 @@ struct TileReader<'a> {
     buffers: TileBuffers<'a>,
     streams: [Reader<'a>; MAX_FIELDS],
     tiles: Reader<'a>,
-    /// Fetches the bytes after this payload, which are likely to be the next.
-    prefetcher: Prefetcher,
+    /// For the bytes after this payload, which are likely to be the next, and for the tile's output.
+    prefetchers: [Prefetcher; 2],
 }
 
 impl<'a> TileReader<'a> {
@@ -129,32 +135,73 @@ impl<'a> TileReader<'a> {
         let kept = zeros.as_ref().map(|zeros| zeros.all.inverted());
         let count = kept.as_ref().map_or(len, |kept| kept.count(isa));
 
+        let (joint, rows) =
+            (self.scheme.joint_code(), self.scheme.sections.find(start).filter(|_| count > 0));
+        // Decoding the fields hides the wait for the memory that they are then joined into.
+        let steps = if joint.is_some() { len / 32 } else { PrefixCode::steps(len) };
+        self.prefetchers[1] = Prefetcher::over(if store == Store::Cached { out } else { &[] }, steps);
         // A field that needs no work is read where it lies.
         let mut in_place = [None; MAX_FIELDS];
-        for (field, bytes) in in_place.iter_mut().enumerate().take(top + 1) {
-            *bytes =
-                if count > 0 { self.read_field(field, header.mode(field), count)? } else { Some(&[][..]) };
-            if let Some(kept) = &kept {
+        for field in 0..=top {
+            match (joint, rows) {
+                _ if count == 0 => in_place[field] = Some(&[][..]),
+                (Some(code), Some((rows, start))) if field == top && header.mode(top) == Mode::Coded => {
+                    let scales = rows.read_scales((start, len), true, &mut self.tiles)?;
+                    self.read_joint(code, (&scales, kept.as_ref(), count), in_place[top - 1].take())?;
+                }
+                _ => in_place[field] = self.read_field(field, header.mode(field), count)?,
+            }
+        }
+        if let Some(kept) = &kept {
+            for (field, bytes) in in_place.iter_mut().enumerate().take(top + 1) {
                 let TileBuffers { fields, spares } = &mut self.buffers;
                 bitmap::expand(isa, bytes.take().unwrap_or(fields[field]), kept.words(), spares[0]);
                 self.buffers.adopt_spare(field);
             }
         }
-        if let Some((rows, start)) = self.scheme.sections.find(start).filter(|_| count > 0) {
+        if let Some((rows, start)) = rows {
             let TileBuffers { fields, spares } = &mut self.buffers;
             if let Some(bytes) = in_place[top].take() {
                 fields[top][..len].copy_from_slice(bytes);
             }
-            rows.add(isa, (start, len), &mut self.tiles, fields[top], spares[0])?;
-            zeros.iter().for_each(|zeros| bitmap::fill(isa, zeros.all.words(), 0, spares[0]));
-            self.buffers.adopt_spare(top);
+            let scales = joint
+                .is_none()
+                .then(|| rows.read_scales((start, len), false, &mut self.tiles))
+                .transpose()?;
+            if rows.predict(isa, (start, len), scales.as_ref(), Direction::Add, (fields[top], spares[0])) {
+                zeros.iter().for_each(|zeros| bitmap::fill(isa, zeros.all.words(), 0, spares[0]));
+                self.buffers.adopt_spare(top);
+            }
         }
         if let (Some(Zeros { negative: Some(negative), .. }), Some(sign)) = (&zeros, field_layout.sign_bit())
         {
             bitmap::fill(isa, negative.words(), sign, self.buffers.fields[top - 1]);
         }
         let sources = std::array::from_fn(|field| in_place[field].unwrap_or(self.buffers.fields[field]));
-        byte_split::join(isa, field_layout, &sources, out, store, &mut self.prefetcher);
+        byte_split::join(isa, field_layout, &sources, out, store, &mut self.prefetchers[0]);
+        Ok(())
+    }
+
+    /// Decodes the top field, and restores the one below, which may lie `in_place`.
+    fn read_joint(
+        &mut self,
+        code: &JointCode,
+        elements @ (_, _, count): (&RowScales, Option<&Bitmap>, usize),
+        in_place: Option<&[u8]>,
+    ) -> Result<()> {
+        let top = self.scheme.field_layout.field_count() - 1;
+        let TileBuffers { fields, spares: [restored, spare] } = &mut self.buffers;
+        let (lower, exponents) = fields.split_at_mut(top);
+        let below = match in_place {
+            Some(bytes) if count.is_multiple_of(64) => bytes,
+            unpadded => {
+                unpadded.iter().for_each(|bytes| lower[top - 1][..count].copy_from_slice(bytes));
+                &*lower[top - 1]
+            }
+        };
+        let outputs = [&mut *exponents[0], restored, spare];
+        code.decode(self.isa, elements, (&mut self.tiles, below), outputs, &mut self.prefetchers)?;
+        self.buffers.adopt_spare(top - 1);
         Ok(())
     }
 
@@ -172,9 +219,9 @@ impl<'a> TileReader<'a> {
             (Mode::Raw, _) => return reader.take(len).map(Some),
             (Mode::Coded, FieldCoder::Rans(_)) => return self.streams[field].take(len).map(Some),
             (Mode::Coded, FieldCoder::PrefixCode(code)) => {
-                code.decode(isa, reader, len, buffer, self.buffers.spares[0], &mut self.prefetcher)?
+                code.decode(isa, reader, len, buffer, self.buffers.spares[0], &mut self.prefetchers)?
             }
-            (Mode::Coded, FieldCoder::None) => {
+            (Mode::Coded, FieldCoder::None | FieldCoder::Joint(_)) => {
                 return Err(error!(Corrupt, "field {field} is coded, but has no coder"));
             }
             (Mode::Packed, _) => bit_planes::unpack(isa, reader, len, buffer)?,

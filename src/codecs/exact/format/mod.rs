@@ -1,6 +1,7 @@
 //! What a frame holds and how it is read. This is frozen, and `docs/format/exact.md` describes it.
 
 pub(super) mod decode;
+pub(super) mod joint;
 pub(super) mod patterns;
 pub(super) mod rows;
 pub(super) mod scheme;

@@ -2,8 +2,9 @@
 
 use super::tile::TILE_LEN;
 use crate::codecs::exact::kernels::exponents::{self, Direction, RowSum, Run};
-use crate::entropy::PADDING;
+use crate::codecs::exact::kernels::joint::MAX_GROUPS;
 use crate::entropy::bits::{self, BitReader, BitWriter, fold_sign, order_for, unfold_sign};
+use crate::entropy::{Bitmap, PADDING};
 use crate::error::{Result, ensure};
 use crate::simd::Isa;
 use crate::wire::Reader;
@@ -53,9 +54,8 @@ impl Rows {
     pub(crate) fn write(&self, writer: &mut BitWriter) {
         writer.put_number((self.len - MIN_ROW_LEN) as u32, 9);
         writer.put(self.columns.is_some().into(), 1);
-        if let Some(columns) = &self.columns {
-            let folded =
-                columns[..self.len].iter().map(|&scale| fold_sign(i32::from(scale) - AVERAGE_COLUMN));
+        if let Some(offsets) = self.column_offsets() {
+            let folded = offsets.map(fold_sign);
             let order = order_for(folded.clone().sum::<u32>() as usize, self.len);
             writer.put(order, 3);
             folded.for_each(|number| writer.put_number(number, order));
@@ -81,68 +81,134 @@ impl Rows {
         Run { len, first_column: start % self.len, row_len: self.len, columns: self.columns.as_deref() }
     }
 
-    /// Without columns to add it to, a scale's fraction would change nothing, so it is not stored.
-    fn dropped_bits(&self) -> u32 {
-        if self.columns.is_some() { 0 } else { 2 }
+    /// How far each column's scale is from the average, in quarters of an octave.
+    pub(crate) fn column_offsets(&self) -> Option<impl ExactSizeIterator<Item = i32> + Clone> {
+        Some(self.columns.as_ref()?[..self.len].iter().map(|&scale| i32::from(scale) - AVERAGE_COLUMN))
     }
 
-    /// Turns the `len` padded `exponents` from element `start` on into `residuals`, and writes their rows'
-    /// scales to `out`. Counts the bytes written.
-    pub(crate) fn subtract(
+    /// Scales of 0 for the rows of `len` elements from the `start`th on. A `joint` code tells quarters of an
+    /// octave apart. Otherwise they matter only beside columns, and are not stored without.
+    fn zero_scales(&self, (start, len): (usize, usize), joint: bool) -> RowScales {
+        let (run, dropped) = (self.run(start, len), if joint || self.columns.is_some() { 0 } else { 2 });
+        RowScales {
+            scales: [0; _],
+            count: run.row_count(),
+            first_column: run.first_column,
+            row_len: self.len,
+            dropped,
+        }
+    }
+
+    /// The scales of the rows that the `len` padded `exponents` from element `start` on lie in.
+    pub(crate) fn measure(
         &self,
         isa: Isa,
         (start, len): (usize, usize),
+        joint: bool,
         exponents: &[u8],
-        residuals: &mut [u8],
-        out: &mut [u8],
-    ) -> usize {
-        let (run, dropped) = (self.run(start, len), self.dropped_bits());
-        let sums = &mut [RowSum::default(); MAX_ROWS_IN_TILE][..run.row_count()];
-        exponents::sum_rows(isa, run, exponents, sums);
+    ) -> RowScales {
+        let mut scales = self.zero_scales((start, len), joint);
+        let sums = &mut [RowSum::default(); MAX_ROWS_IN_TILE][..scales.count];
+        exponents::sum_rows(isa, self.run(start, len), exponents, sums);
 
+        // A joint code takes off only the whole octaves of a column, so the row makes up the rest.
+        let rest = if joint && self.columns.is_some() { AVERAGE_COLUMN % 4 } else { 0 };
         // Rounding down puts the commonest three exponents of a bell curve near a quarter each, which is
         // what a prefix code likes. A row of zeros repeats its neighbour's scale, which costs least.
-        let mean = |row: &RowSum| (row.count > 0).then(|| row.sum.div_euclid(row.count as i32) >> dropped);
-        let first = sums.iter().find_map(mean).unwrap_or(0);
-        let (scales, steps) =
-            (&mut [0; MAX_ROWS_IN_TILE][..sums.len()], &mut [0; MAX_ROWS_IN_TILE][..sums.len()]);
-        let mut previous = first;
-        for ((row, scale), step) in sums.iter().zip(&mut *scales).zip(&mut *steps) {
-            let current = mean(row).unwrap_or(previous);
-            (*scale, *step, previous) = (wrap(current << dropped), fold_sign(current - previous), current);
+        let mean = |row: &RowSum| (row.count > 0).then(|| row.sum.div_euclid(row.count as i32) + rest);
+        let mut current = sums.iter().find_map(mean).unwrap_or(0);
+        for (row, scale) in sums.iter().zip(&mut scales.scales) {
+            current = mean(row).unwrap_or(current);
+            *scale = current >> scales.dropped;
         }
-        exponents::predict(isa, run, scales, Direction::Subtract, exponents, residuals);
+        scales
+    }
 
+    /// Undoes [`RowScales::write`].
+    pub(crate) fn read_scales(
+        &self,
+        place: (usize, usize),
+        joint: bool,
+        reader: &mut Reader,
+    ) -> Result<RowScales> {
+        let (mut read, mut bits) = (self.zero_scales(place, joint), BitReader::new(reader.rest()));
+        read.scales[0] = bits.get(SCALE_BITS - read.dropped) as i32;
+        let order = if read.count > 1 { bits.get(3) } else { 0 };
+        for row in 1..read.count {
+            read.scales[row] = wrap(read.scales[row - 1] + unfold_sign(bits.get_number(order))).into();
+        }
+        bits.finish_in(reader, "a list of row scales")?;
+        Ok(read)
+    }
+
+    /// Takes what the columns and any row `scales` predict off the padded `from`, or adds it. Says whether
+    /// there was anything, and so whether it wrote `to`.
+    pub(crate) fn predict(
+        &self,
+        isa: Isa,
+        (start, len): (usize, usize),
+        scales: Option<&RowScales>,
+        direction: Direction,
+        (from, to): (&[u8], &mut [u8]),
+    ) -> bool {
+        let mut quarters = [0; MAX_ROWS_IN_TILE];
+        match scales {
+            Some(scales) => (0..scales.count).for_each(|row| quarters[row] = scales.quarters(row)),
+            None if self.columns.is_none() => return false,
+            None => {}
+        }
+        let run = self.run(start, len);
+        exponents::predict(isa, run, &quarters[..run.row_count()], direction, from, to);
+        true
+    }
+}
+
+/// The scales of the rows that one tile touches.
+pub(crate) struct RowScales {
+    /// Each without its `dropped` lowest bits.
+    scales: [i32; MAX_ROWS_IN_TILE],
+    count: usize,
+    dropped: u32,
+    first_column: usize,
+    row_len: usize,
+}
+
+impl RowScales {
+    fn quarters(&self, row: usize) -> u16 {
+        wrap(self.scales[row] << self.dropped)
+    }
+
+    /// Counts the bytes.
+    pub(crate) fn write(&self, out: &mut [u8]) -> usize {
         let mut writer = BitWriter::new(out);
-        writer.put(u32::from(scales[0]) >> dropped, SCALE_BITS - dropped);
-        if let steps @ [_, ..] = &steps[1..] {
-            let order = order_for(steps.iter().sum::<u32>() as usize, steps.len());
+        writer.put(u32::from(self.quarters(0)) >> self.dropped, SCALE_BITS - self.dropped);
+        if self.count > 1 {
+            let steps = self.scales[..self.count].windows(2).map(|pair| fold_sign(pair[1] - pair[0]));
+            let order = order_for(steps.clone().sum::<u32>() as usize, steps.len());
             writer.put(order, 3);
-            steps.iter().for_each(|&step| writer.put_number(step, order));
+            steps.for_each(|step| writer.put_number(step, order));
         }
         writer.len()
     }
 
-    /// Undoes [`Self::subtract`], with the scales that come next in `reader`.
-    pub(crate) fn add(
-        &self,
-        isa: Isa,
-        (start, len): (usize, usize),
-        reader: &mut Reader,
-        residuals: &[u8],
-        exponents: &mut [u8],
-    ) -> Result<()> {
-        let (run, dropped, mut bits) =
-            (self.run(start, len), self.dropped_bits(), BitReader::new(reader.rest()));
-        let scales = &mut [0; MAX_ROWS_IN_TILE][..run.row_count()];
-        scales[0] = (bits.get(SCALE_BITS - dropped) << dropped) as u16;
-        let order = if scales.len() > 1 { bits.get(3) } else { 0 };
-        for row in 1..scales.len() {
-            scales[row] = wrap(i32::from(scales[row - 1]) + (unfold_sign(bits.get_number(order)) << dropped));
+    /// A scale for each 64 of the elements that are `kept`: that of the row in which the tile's group of 64
+    /// that holds their first begins.
+    pub(crate) fn of_groups(&self, kept: Option<&Bitmap>) -> [u16; MAX_GROUPS] {
+        let (mut scales, mut filled) = ([0; MAX_GROUPS], 0);
+        for row in 0..self.count {
+            let end = ((row + 1) * self.row_len - self.first_column).div_ceil(64).min(MAX_GROUPS);
+            scales[filled..end].fill(self.quarters(row));
+            filled = end;
         }
-        bits.finish_in(reader, "a list of row scales")?;
-        exponents::predict(isa, run, scales, Direction::Add, residuals, exponents);
-        Ok(())
+        if let Some(kept) = kept {
+            let mut earlier = 0usize;
+            for (group, word) in kept.words().iter().enumerate() {
+                // Unless one of its elements starts that group of kept ones, a later group writes here again.
+                scales[earlier.div_ceil(64)] = scales[group];
+                earlier += word.count_ones() as usize;
+            }
+        }
+        scales
     }
 }
 

@@ -1,7 +1,9 @@
 //! What is decided once for a tensor, and its stored form.
 
+use super::joint::JointCode;
 use super::rows::Rows;
 use super::sections::Sections;
+use crate::codec::DecodeCx;
 use crate::element::TypeEx;
 use crate::entropy::PrefixCode;
 use crate::entropy::bits::{self, BitReader, BitWriter};
@@ -15,6 +17,8 @@ pub(crate) enum FieldCoder {
     None,
     PrefixCode(PrefixCode),
     Rans(Model),
+    /// For the top field of floats that have sections.
+    Joint(Box<JointCode>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -67,9 +71,14 @@ impl Scheme {
         self.coders.iter().map(|coder| if let FieldCoder::Rans(model) = coder { Some(model) } else { None })
     }
 
+    pub(crate) fn joint_code(&self) -> Option<&JointCode> {
+        if let Some(FieldCoder::Joint(code)) = self.coders.last() { Some(code) } else { None }
+    }
+
     /// Replaces the contents of `out`.
     pub(crate) fn write(&self, out: &mut Vec<u8>) {
-        let coder_room = 1 + PrefixCode::MAX_STORED_LEN.max(Model::MAX_STORED_LEN);
+        let coder_room =
+            1 + PrefixCode::MAX_STORED_LEN.max(JointCode::MAX_STORED_LEN).max(Model::MAX_STORED_LEN);
         out.resize(self.sections.room() + self.coders.len() * coder_room + bits::SLACK, 0);
         let mut writer = BitWriter::new(out);
         self.sections.write(&mut writer);
@@ -84,22 +93,32 @@ impl Scheme {
                     writer.put(2, 2);
                     model.write(&mut writer);
                 }
+                FieldCoder::Joint(code) => {
+                    writer.put(3, 2);
+                    code.write(&mut writer);
+                }
             }
         }
         let len = writer.len();
         out.truncate(len);
     }
 
-    pub(crate) fn read(field_layout: FieldLayout, element_count: usize, side_info: &[u8]) -> Result<Self> {
+    pub(crate) fn read(cx: &DecodeCx) -> Result<Self> {
+        let (field_layout, side_info) = (Self::field_layout(cx.layout().type_ex()), cx.side_info());
         if side_info.is_empty() {
             return Ok(Self::standard(field_layout));
         }
         let mut reader = BitReader::new(side_info);
-        let sections = Sections::read(&mut reader, element_count)?;
-        let coders = (0..field_layout.field_count()).map(|_| match reader.get(2) {
+        let sections = Sections::read(&mut reader, cx.layout().len())?;
+        let may_be_joint =
+            cx.payload_version() > 1 && field_layout.has_exponent() && sections.find(0).is_some();
+        let coders = (0..field_layout.field_count()).map(|field| match reader.get(2) {
             0 => Ok(FieldCoder::None),
             1 => Ok(FieldCoder::PrefixCode(PrefixCode::read(&mut reader))),
             2 => Model::read(&mut reader).map(FieldCoder::Rans),
+            _ if may_be_joint && field + 1 == field_layout.field_count() => {
+                JointCode::read(&mut reader).map(|code| FieldCoder::Joint(Box::new(code)))
+            }
             _ => Err(error!(Corrupt, "the side information names an unknown coder")),
         });
         let coders = coders.collect::<Result<_>>()?;

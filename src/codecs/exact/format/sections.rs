@@ -47,6 +47,11 @@ impl Sections {
         Some((rows, index - start))
     }
 
+    /// The same sections with other rows.
+    pub(crate) fn map(&self, change: impl Fn(&Rows) -> Rows) -> Self {
+        Self(self.0.iter().map(|(start, rows)| (*start, change(rows))).collect())
+    }
+
     /// More than [`Self::write`] takes.
     pub(crate) fn room(&self) -> usize {
         8 + self.0.iter().map(|(_, rows)| 9 + rows.room()).sum::<usize>()

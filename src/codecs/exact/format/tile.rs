@@ -2,6 +2,7 @@
 
 use std::mem::swap;
 
+use crate::codecs::exact::kernels::joint::Parts;
 use crate::entropy::{Bitmap, PADDING, bitmap};
 use crate::error::Result;
 use crate::exec::{Buffer, grown};
@@ -53,6 +54,7 @@ pub(crate) struct ThreadMemory {
     /// The symbols of each field that rANS codes, for a whole chunk.
     pub(crate) streams: Buffer<u8>,
     pub(crate) rans: Buffer<u8>,
+    pub(crate) parts: Option<Box<Parts>>,
 }
 
 /// Padded buffers for one tile. A step that cannot work in place fills a spare, and the two trade places.

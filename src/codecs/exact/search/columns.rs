@@ -142,3 +142,19 @@ fn scales(ColumnTotals { sums, counts }: &ColumnTotals, taken: usize, row_count:
     (saved_bits > BITS_PER_COLUMN && explained > MIN_EXPLAINED)
         .then(|| Rows::with_columns(columns.map(shrunk)))
 }
+
+/// `rows`, of a tensor of `len`, with its columns' scales rounded to whole octaves, as a joint code takes
+/// them. They are left out if they then no longer pay.
+pub(super) fn in_octaves(rows: &Rows, len: usize) -> Rows {
+    let rounded = |offset: i32| (offset.abs() + 1) / 4 * 4 * offset.signum();
+    let worthwhile = rows.column_offsets().filter(|offsets| {
+        let explained = offsets
+            .clone()
+            .map(|offset| offset.pow(2) - (offset - rounded(offset)).pow(2))
+            .map(i64::from)
+            .sum::<i64>();
+        let explained = explained as f32 / rows.len() as f32 - MIN_EXPLAINED;
+        BITS_PER_VARIANCE * explained * (len / rows.len()) as f32 > BITS_PER_COLUMN
+    });
+    worthwhile.map_or(Rows::plain(rows.len()), |offsets| Rows::with_columns(offsets.map(rounded)))
+}

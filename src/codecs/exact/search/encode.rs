@@ -1,20 +1,32 @@
 //! Writing chunks.
 
-use crate::codec::{ChunkCx, ChunkEncoder, Domain, Values};
+use super::repeats;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::codec::{ChunkCx, ChunkEncoder, Domain, PlanCx, Values};
+use crate::codecs::exact::format::joint::JointCode;
 use crate::codecs::exact::format::patterns::{self, Pattern};
 use crate::codecs::exact::format::rows::Rows;
 use crate::codecs::exact::format::scheme::{FieldCoder, Scheme};
 use crate::codecs::exact::format::tile::{Mode, TILE_LEN, ThreadMemory, TileBuffers, TileHeader, Zeros};
+use crate::codecs::exact::kernels::exponents::Direction;
+use crate::codecs::exact::kernels::joint::Parts;
 use crate::entropy::byte_rans::{self, EncodeTable};
 use crate::entropy::{Bitmap, PADDING, PrefixCode, bit_planes, bitmap};
 use crate::error::Result;
 use crate::exec::grown;
-use crate::simd::byte_split::{self, MAX_FIELDS};
+use crate::simd::byte_split::{self, FieldLayout, MAX_FIELDS};
 use crate::simd::{Isa, Prefetcher};
+use crate::tensor::TensorView;
 use crate::wire::write_varint;
 
 /// Leaving zeros out takes several passes, which pay once one element in so many is a zero.
 const ELEMENTS_PER_ZERO: usize = 1024;
+
+/// A scheme that is less than one byte in so many of a frame is not worth a second round to drop.
+const BYTES_PER_SCHEME_BYTE: usize = 256;
+/// What the standard scheme spends on an exponent.
+const STANDARD_EXPONENT_BITS: f32 = 2.7;
 
 /// A scheme, and what guides an encoder in using it.
 pub(super) struct EncoderPlan {
@@ -25,18 +37,27 @@ pub(super) struct EncoderPlan {
     pub(super) coded_bits: [f32; MAX_FIELDS],
 }
 
+impl EncoderPlan {
+    pub(super) fn standard(field_layout: FieldLayout) -> Self {
+        let (scheme, coded_bits) = (Scheme::standard(field_layout), [STANDARD_EXPONENT_BITS; MAX_FIELDS]);
+        Self { scheme, omits_zeros: field_layout.has_exponent(), coded_bits }
+    }
+}
+
 pub(crate) struct Encoder {
     plan: EncoderPlan,
     /// For each field that rANS codes.
     tables: Vec<Option<EncodeTable>>,
     /// What each chunk is tried as, besides tiles.
-    pub(super) pattern: Option<Pattern>,
+    pub(super) patterns: Vec<Pattern>,
+    /// The bytes of the chunks so far that needed the scheme.
+    pub(super) tile_bytes: AtomicUsize,
 }
 
 impl Encoder {
     pub(super) fn new(plan: EncoderPlan) -> Self {
         let tables = plan.scheme.models().map(|model| model.map(EncodeTable::new)).collect();
-        Self { plan, tables, pattern: None }
+        Self { plan, tables, patterns: Vec::new(), tile_bytes: AtomicUsize::new(0) }
     }
 
     pub(super) fn scheme(&self) -> &Scheme {
@@ -67,6 +88,7 @@ impl Encoder {
                 .take_while(|&&bits| bits == 8.0)
                 .count(),
             prefetcher: Prefetcher::default(),
+            parts: &mut memory.parts,
         };
         let mut at = if stream_count > 0 { size_of::<u32>() } else { 0 };
         for (start, tile) in range.step_by(TILE_LEN).zip(elements.chunks(TILE_LEN * field_layout.width())) {
@@ -108,7 +130,7 @@ impl ChunkEncoder for Encoder {
         let (field_layout, tile) = (self.scheme().field_layout, len.min(TILE_LEN));
         let last_tile = field_layout.field_count() * tile
             + 2 * Bitmap::room(tile)
-            + PrefixCode::room(tile)
+            + PrefixCode::room(tile).max(JointCode::room(tile))
             + Rows::SCALES_ROOM;
         len * field_layout.width() + last_tile + 2 * PADDING
     }
@@ -119,13 +141,31 @@ impl ChunkEncoder for Encoder {
         let coded =
             cx.scratch(|memory: &mut ThreadMemory, cx| self.try_encode(elements, &mut out[1..], memory, cx))?;
         let mut len = coded.map_or(elements.len(), |len| 1 + len);
-        if let Some(pattern) = self.pattern {
+        let repeats =
+            if repeats::would_pay(elements, len, cx.layout()) { &repeats::PATTERNS[..] } else { &[] };
+        for pattern in repeats.iter().filter(|pattern| !self.patterns.contains(pattern)).chain(&self.patterns)
+        {
             len = pattern.encode_if_shorter(elements, &mut out[..len], cx)?;
         }
         if len == elements.len() {
             out[..len].copy_from_slice(elements);
+        } else if out[0] == patterns::TILES {
+            self.tile_bytes.fetch_add(len, Ordering::Relaxed);
         }
         Ok(len)
+    }
+
+    /// Drops the scheme if patterns took its place, and it is then a fair part of the frame.
+    fn revise(&mut self, encoded_len: usize, _: &TensorView, cx: &mut PlanCx) -> Result<bool> {
+        let (scheme_len, tile_bytes) = (cx.side_info().len(), *self.tile_bytes.get_mut());
+        let has_patterns = encoded_len > 2 * tile_bytes + scheme_len;
+        if !has_patterns || tile_bytes >= scheme_len || scheme_len * BYTES_PER_SCHEME_BYTE < encoded_len {
+            return Ok(false);
+        }
+        cx.side_info().clear();
+        let standard = Self::new(EncoderPlan::standard(self.scheme().field_layout));
+        *self = Self { patterns: std::mem::take(&mut self.patterns), ..standard };
+        Ok(true)
     }
 }
 
@@ -140,6 +180,7 @@ struct TileWriter<'a> {
     direct: usize,
     /// Fetches the next tile.
     prefetcher: Prefetcher,
+    parts: &'a mut Option<Box<Parts>>,
 }
 
 impl TileWriter<'_> {
@@ -156,13 +197,17 @@ impl TileWriter<'_> {
             .take(self.direct)
             .for_each(|(target, place)| *target = place);
         byte_split::split(isa, field_layout, elements, &mut targets);
-        self.prefetcher = Prefetcher::after(elements, PrefixCode::steps(len));
+        let joint = self.plan.scheme.joint_code();
+        let steps = if joint.is_some() { len / 64 } else { PrefixCode::steps(len) };
+        self.prefetcher = Prefetcher::after(elements, steps);
 
         let enough = len / ELEMENTS_PER_ZERO + 1;
         let may_have_zeros =
             self.plan.omits_zeros && self.buffers.count_zero_exponents(isa, field_layout, len) >= enough;
         let placed = out.chunks_exact(len).take(self.direct);
-        if may_have_zeros || !placed.clone().all(|bytes| is_noise(isa, bytes)) {
+        // A joint code rewrites a field in whole groups.
+        let needs_padding = joint.is_some() && !len.is_multiple_of(64);
+        if may_have_zeros || needs_padding || !placed.clone().all(|bytes| is_noise(isa, bytes)) {
             for (field, bytes) in self.buffers.fields.iter_mut().zip(placed) {
                 field[..len].copy_from_slice(bytes);
             }
@@ -181,22 +226,43 @@ impl TileWriter<'_> {
         }
 
         if count > 0 {
-            let mut scales = ([0; Rows::SCALES_ROOM], 0);
+            let (mut scales, mut is_joint) = (None, false);
             if let Some((rows, start)) = self.plan.scheme.sections.find(start) {
                 let TileBuffers { fields, spares } = &mut self.buffers;
-                scales.1 = rows.subtract(isa, (start, len), fields[top], spares[0], &mut scales.0);
-                self.buffers.adopt_spare(top);
-            }
-            for field in self.direct..=top {
-                if let Some(kept) = kept {
-                    self.buffers.keep(isa, field, kept);
+                let measured = scales.insert(rows.measure(isa, (start, len), joint.is_some(), fields[top]));
+                let predicting = joint.is_none().then_some(&*measured);
+                if rows.predict(isa, (start, len), predicting, Direction::Subtract, (fields[top], spares[0]))
+                {
+                    self.buffers.adopt_spare(top);
                 }
+            }
+            if let Some(kept) = kept {
+                (self.direct..=top).for_each(|field| self.buffers.keep(isa, field, kept));
+            }
+            if let (Some(code), Some(scales)) = (joint, &scales)
+                && !is_constant(isa, &self.buffers.fields[top][..count])
+            {
+                let mut prefetch = prefetchers(&out[at..], elements.len(), steps, &mut self.prefetcher);
+                let TileBuffers { fields, spares } = &mut self.buffers;
+                let (lower, exponents) = fields.split_at_mut(top);
+                let below = if self.direct == top { &mut out[at - len..at] } else { &mut *lower[top - 1] };
+                let (buffers, parts) = ([below, exponents[0], spares[0]], self.parts.get_or_insert_default());
+                code.split(isa, (scales, kept, count), buffers, parts, &mut prefetch);
+                self.buffers.adopt_spare(top);
+                is_joint = true;
+            }
+            for field in self.direct..top + usize::from(!is_joint) {
                 let (mode, written) = self.write_field(field, count, &mut out[at..]);
                 header.set_mode(field, mode);
                 at += written;
             }
-            out[at..][..scales.1].copy_from_slice(&scales.0[..scales.1]);
-            at += scales.1;
+            if let Some(scales) = scales.filter(|_| joint.is_none() || is_joint) {
+                at += scales.write(&mut out[at..]);
+            }
+            if let Some(parts) = self.parts.as_deref().filter(|_| is_joint) {
+                header.set_mode(top, Mode::Coded);
+                at += JointCode::write_parts(isa, parts, count, self.buffers.fields[top], &mut out[at..]);
+            }
         }
         let stays_raw = |&field: &usize| {
             header.mode(field) == Mode::Raw && matches!(self.plan.scheme.coders[field], FieldCoder::None)
@@ -234,11 +300,12 @@ impl TileWriter<'_> {
                 return (Mode::Coded, 0);
             }
             FieldCoder::PrefixCode(code) if varying != 0 => {
-                let next_output = &out[..out.len().min(self.plan.scheme.field_layout.width() * len)];
-                let prefetcher = &mut [
-                    Prefetcher::over(next_output, PrefixCode::steps(len)),
-                    std::mem::take(&mut self.prefetcher),
-                ];
+                let prefetcher = &mut prefetchers(
+                    out,
+                    len * self.plan.scheme.field_layout.width(),
+                    PrefixCode::steps(len),
+                    &mut self.prefetcher,
+                );
                 let written = code.encode(isa, padded, len, [spare, other], out, prefetcher);
                 if written < plain_len {
                     return (Mode::Coded, written);
@@ -252,6 +319,15 @@ impl TileWriter<'_> {
         out[..len].copy_from_slice(bytes);
         (Mode::Raw, len)
     }
+}
+
+/// For the `bytes` of output that the next tile may take, and for its input.
+fn prefetchers(out: &[u8], bytes: usize, steps: usize, input: &mut Prefetcher) -> [Prefetcher; 2] {
+    [Prefetcher::over(&out[..out.len().min(bytes)], steps), std::mem::take(input)]
+}
+
+fn is_constant(isa: Isa, bytes: &[u8]) -> bool {
+    bytes.iter().take(8).all(|&byte| byte == bytes[0]) && bit_planes::varying_bits(isa, bytes) == 0
 }
 
 /// Whether a look at a few places finds eight zeros in a row.

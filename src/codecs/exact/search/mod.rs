@@ -2,9 +2,11 @@
 
 mod columns;
 mod encode;
+mod joint;
 mod patterns;
 mod periods;
 mod planner;
+mod repeats;
 mod sample;
 
 pub(super) use planner::{Effort, max_side_info_len, plan};

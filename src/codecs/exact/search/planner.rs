@@ -3,8 +3,9 @@
 use super::columns::{self, Matrix};
 use super::encode::{Encoder, EncoderPlan};
 use super::sample::{Sample, SampleConfig, Sampler};
-use super::{patterns, periods};
+use super::{joint, patterns, periods};
 use crate::codec::{PlanCx, RECORD_OVERHEAD};
+use crate::codecs::exact::format::joint::JointCode;
 use crate::codecs::exact::format::rows::Rows;
 use crate::codecs::exact::format::scheme::{FieldCoder, Scheme};
 use crate::codecs::exact::format::sections::Sections;
@@ -18,8 +19,6 @@ use crate::tensor::{Layout, TensorView};
 /// Floats that are fewer than this gain less from a scheme of their own than it takes to store one.
 const MIN_PLANNED_FLOATS: usize = 2048;
 const MIN_PLANNED_OTHERS: usize = 64;
-/// What the standard scheme spends on an exponent.
-const STANDARD_EXPONENT_BITS: f32 = 2.7;
 /// The fast effort samples one element in so many, within bounds that keep planning to a tenth of the time.
 const ELEMENTS_PER_SAMPLED: usize = 64;
 const FAST_SAMPLE_LENS: (usize, usize) = (1 << 11, 1 << 14);
@@ -30,6 +29,19 @@ const WITHOUT_ZEROS_SHARE: f64 = 0.99;
 const BIAS_BITS_PER_SYMBOL: f64 = 0.72;
 /// What the states of rANS streams add to each symbol.
 const RANS_STATE_BITS: f64 = 0.01;
+/// In shorter tensors a pattern saves too little to be looked for.
+const MIN_PATTERN_LEN: usize = 256;
+/// What a coder of whole elements gains over one of their exponents, on a bell curve and after its tables.
+const MANTISSA_GAIN_BITS: f64 = 0.08;
+/// About what a joint code's tables take, and what a row's scale takes under it.
+const JOINT_TABLE_BITS: f64 = 700.0;
+const JOINT_ROW_BITS: f64 = 3.0;
+/// With fewer elements, fitting a joint code takes too large a share of the fast effort's time.
+const MIN_FAST_JOINT_LEN: usize = 1 << 16;
+/// A joint code has more symbols to order, so its sample is so many times larger.
+const JOINT_SAMPLE_FACTOR: usize = 2;
+/// What a joint code must save over a prefix code, which is quicker, and may lose to rANS, which is slower.
+const FAST_JOINT_MARGIN_BITS: f64 = 0.03;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Effort {
@@ -61,7 +73,8 @@ pub(crate) fn plan(input: &TensorView, effort: Effort, cx: &mut PlanCx) -> Resul
                 .map(|sampler| Planner { sampler, layout, field_layout, effort }.fit(sections))
         })?;
         let mut encoder = Encoder::new(plan);
-        encoder.pattern = patterns::find(input, &encoder, cx)?;
+        encoder.patterns = patterns::find(input, &encoder, cx)?;
+        *encoder.tile_bytes.get_mut() = 0;
         if encoder.scheme().is_standard() {
             return Ok(encoder);
         }
@@ -71,16 +84,11 @@ pub(crate) fn plan(input: &TensorView, effort: Effort, cx: &mut PlanCx) -> Resul
         }
         cx.side_info().clear();
     }
-    Ok(Encoder::new(standard(field_layout)))
-}
-
-fn standard(field_layout: FieldLayout) -> EncoderPlan {
-    let coded_bits = [STANDARD_EXPONENT_BITS; MAX_FIELDS];
-    EncoderPlan {
-        scheme: Scheme::standard(field_layout),
-        omits_zeros: field_layout.has_exponent(),
-        coded_bits,
+    let mut encoder = Encoder::new(EncoderPlan::standard(field_layout));
+    if layout.len() >= MIN_PATTERN_LEN {
+        encoder.patterns = patterns::find(input, &encoder, cx)?;
     }
+    Ok(encoder)
 }
 
 fn fit_sections(input: &TensorView, cx: &mut PlanCx) -> Result<Sections> {
@@ -144,15 +152,17 @@ impl Planner<'_> {
         };
         let Sample { mut fields, residuals, seen, kept } = self.sampler.sample(config);
         if kept == 0 {
-            return (EncoderPlan { omits_zeros, ..standard(self.field_layout) }, 0.0);
+            return (EncoderPlan { omits_zeros, ..EncoderPlan::standard(self.field_layout) }, 0.0);
         }
+        let top = self.field_layout.field_count() - 1;
+        let (exponent_bits, mut row_bits, mut unused) = (fields[top].entropy_bits() / kept as f64, 0.0, None);
         if let (Some((rows, _)), Some(exponents)) = (sections.find(0), fields.last_mut()) {
             // A row costs a bit even if it is all zeros, and about three if not.
             let row_count = seen as f64 / rows.len() as f64;
             let scale_bits = row_count + 2.0 * row_count.min(kept as f64);
             match residuals.entropy_bits() + scale_bits < exponents.entropy_bits() {
-                true => *exponents = residuals,
-                false => sections = Sections::default(),
+                true => (*exponents, row_bits) = (residuals, scale_bits / kept as f64),
+                false => unused = Some(std::mem::take(&mut sections)),
             }
         }
         let share = kept as f64 / seen as f64;
@@ -165,6 +175,29 @@ impl Planner<'_> {
             coders.push(coder);
             *coded_bits = bits as f32;
         }
+        // Where rows and columns explain much, as in gradients, the quicker code is already smaller than one
+        // for whole elements could be.
+        let top_bits = f64::from(coded_bits[top]) + row_bits;
+        let is_open =
+            !fast || symbol_count >= MIN_FAST_JOINT_LEN && top_bits > exponent_bits - MANTISSA_GAIN_BITS;
+        if is_open && matches!(self.field_layout, FieldLayout::Float(2 | 4) | FieldLayout::Half) {
+            let has_rans = coders[top - 1..].iter().any(|coder| matches!(coder, FieldCoder::Rans(_)));
+            let margin = if !fast {
+                0.0
+            } else if has_rans {
+                FAST_JOINT_MARGIN_BITS
+            } else {
+                -FAST_JOINT_MARGIN_BITS
+            };
+            let to_beat = top_bits + f64::from(coded_bits[top - 1]) + margin;
+            let fitted = self.fit_joint(unused.as_ref().unwrap_or(&sections), len, &fields[top - 1], share);
+            if let Some((code, rows, [below, own])) = fitted.filter(|(.., bits)| bits[0] + bits[1] < to_beat)
+            {
+                (coders[top - 1], coders[top], sections) =
+                    (FieldCoder::None, FieldCoder::Joint(Box::new(code)), rows);
+                (coded_bits[top - 1], coded_bits[top]) = (below as f32, own as f32);
+            }
+        }
         let bits = Bitmap::cost_bits(share) + share * f64::from(coded_bits.iter().sum::<f32>());
         (
             EncoderPlan {
@@ -174,6 +207,25 @@ impl Planner<'_> {
             },
             bits,
         )
+    }
+
+    /// A joint code, its sections, and the bits of the two top fields under it. `below` counts the lower one,
+    /// in a sample of `len` of which this `share` were not zeros.
+    fn fit_joint(
+        &mut self,
+        sections: &Sections,
+        len: usize,
+        below: &Histogram,
+        share: f64,
+    ) -> Option<(JointCode, Sections, [f64; 2])> {
+        let (total, shift) = (self.layout.len(), self.field_layout.sign_bit()?.trailing_zeros() - 2);
+        let sections = sections.map(|rows| columns::in_octaves(rows, total));
+        let sample = self.sampler.sample_jointly(&sections, JOINT_SAMPLE_FACTOR * len, shift);
+        let joint::Fitted { code, shift, bits } = joint::fit(&sample, shift)?;
+        let stored =
+            (JOINT_TABLE_BITS / total as f64 + JOINT_ROW_BITS / sections.find(0)?.0.len() as f64) / share;
+        let below_bits = (varying_bits(present(below)) | 3 << shift).count_ones();
+        Some((code, sections, [below_bits.into(), bits + stored]))
     }
 }
 
@@ -193,15 +245,18 @@ fn least_bits(histogram: &Histogram, symbol_count: usize) -> f64 {
     bits + BIAS_BITS_PER_SYMBOL * present(histogram).count() as f64 / counted + 8.0 * lone_share * lone_share
 }
 
+fn varying_bits(symbols: impl Iterator<Item = u8>) -> u8 {
+    let (any, all) = symbols.fold((0, 0xFF), |(any, all), symbol| (any | symbol, all & symbol));
+    any & !all
+}
+
 /// What a symbol costs without a coder: packed, or sparse.
 fn plain_bits(histogram: &Histogram) -> f64 {
     let width = |least: u8| {
-        let symbols = present(histogram).filter(|&symbol| symbol >= least);
-        let (any, all) = symbols.fold((0, 0xFF), |(any, all), symbol| (any | symbol, all & symbol));
-        f64::from((any & !all).count_ones())
+        f64::from(varying_bits(present(histogram).filter(|&symbol| symbol >= least)).count_ones())
     };
     let filled = 1.0 - f64::from(histogram.0[0]) / histogram.total().max(1) as f64;
-    // Blocks try the sparse mode only where zeros come in runs.
+    // Tiles try the sparse mode only where zeros come in runs.
     if filled < 0.125 { width(0).min(Bitmap::cost_bits(filled) + filled * width(1)) } else { width(0) }
 }
 

@@ -1,9 +1,10 @@
 //! Looking at part of a tensor, to learn what its fields hold.
 
-use crate::codecs::exact::format::rows::Rows;
 use crate::codecs::exact::format::scheme::Scheme;
 use crate::codecs::exact::format::sections::Sections;
 use crate::codecs::exact::format::tile::{TILE_LEN, ThreadMemory, TileBuffers};
+use crate::codecs::exact::kernels::exponents::Direction;
+use crate::codecs::exact::kernels::joint::{PHASES, first_exponent};
 use crate::codecs::sampling::stratified;
 use crate::entropy::{Histogram, bitmap};
 use crate::error::Result;
@@ -35,6 +36,15 @@ pub(super) struct Sample {
     /// The elements looked at, and those of them that were not left out as zeros.
     pub(super) seen: usize,
     pub(super) kept: usize,
+}
+
+/// For each phase of a row's scale, counts by a joint code's octave above the sign and two bits of mantissa.
+pub(super) type JointSample = [[u32; 128]; PHASES];
+
+/// Runs start where rows do, since half a row would get a scale that fits too well.
+fn run_len(sections: &Sections) -> usize {
+    let row_len = sections.find(0).map_or(RUN_LEN, |(rows, _)| rows.len());
+    row_len.div_ceil((row_len / RUN_LEN).max(1))
 }
 
 pub(super) struct Sampler<'a> {
@@ -88,9 +98,7 @@ impl<'a> Sampler<'a> {
             fields: vec![Histogram::default(); self.field_layout.field_count()],
             ..Sample::default()
         };
-        // Runs start where rows do, since half a row would get a scale that fits too well.
-        let row_len = config.sections.find(0).map_or(RUN_LEN, |(rows, _)| rows.len());
-        let run_len = row_len.div_ceil((row_len / RUN_LEN).max(1));
+        let run_len = run_len(config.sections);
         let runs = total.div_ceil(run_len);
         // A tensor that is mostly zeros gets a second, wider look.
         for taken in
@@ -107,6 +115,37 @@ impl<'a> Sampler<'a> {
             }
         }
         sample
+    }
+
+    /// Counts about `len` elements but for zeros. Their three bits start at `shift` in the field below the top.
+    pub(super) fn sample_jointly(&mut self, sections: &Sections, len: usize, shift: u32) -> JointSample {
+        const ZERO: u8 = 128;
+        let (isa, top, total) = (self.isa, self.field_layout.field_count() - 1, self.input.layout().len());
+        let (run_len, mut counts) = (run_len(sections), [[0; 256]; PHASES]);
+        let (runs, taken) = (total.div_ceil(run_len), len.min(total).div_ceil(run_len));
+        for start in stratified(0..taken, taken, runs).map(|run| run * run_len) {
+            let len = run_len.min(total - start);
+            let Some((rows, place)) = sections.find(start) else { continue };
+            self.load(start, len);
+            let TileBuffers { fields, spares: [spare, _] } = &mut self.buffers;
+            let scales = rows.measure(isa, (place, len), true, fields[top]).of_groups(None);
+            let has_columns =
+                rows.predict(isa, (place, len), None, Direction::Subtract, (fields[top], spare));
+            let residuals = if has_columns { &**spare } else { &*fields[top] };
+            for (first, scale) in (0..len).step_by(64).zip(scales) {
+                let [below, exponents, residuals] =
+                    [&*fields[top - 1], fields[top], residuals].map(|bytes| &bytes[first..][..64]);
+                let mut entries = [0; 64];
+                for (index, entry) in entries.iter_mut().enumerate() {
+                    let octave = residuals[index].wrapping_sub(first_exponent(scale));
+                    let symbol = if octave < 16 { octave << 3 } else { 0 } | below[index] >> shift & 7;
+                    *entry = if exponents[index] == 0 { ZERO } else { symbol };
+                }
+                let counts = &mut counts[usize::from(scale) % PHASES];
+                entries[..64.min(len - first)].iter().for_each(|&entry| counts[usize::from(entry)] += 1);
+            }
+        }
+        counts.map(|counts| std::array::from_fn(|entry| counts[entry]))
     }
 
     /// Adds a run to the sample, with at most `lower_len` symbols from each field below the top.
@@ -130,7 +169,8 @@ impl<'a> Sampler<'a> {
         }
         if let Some((rows, start)) = config.sections.find(start) {
             let TileBuffers { fields, spares: [residuals, spare] } = &mut self.buffers;
-            rows.subtract(isa, (start, len), fields[top], residuals, &mut [0; Rows::SCALES_ROOM]);
+            let scales = rows.measure(isa, (start, len), false, fields[top]);
+            rows.predict(isa, (start, len), Some(&scales), Direction::Subtract, (fields[top], residuals));
             if let Some(kept) = &kept {
                 bitmap::compress(isa, residuals, kept.words(), spare);
             }

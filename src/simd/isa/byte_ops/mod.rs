@@ -10,7 +10,7 @@ mod neon;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use avx512::Vbmi2;
 
-use super::{LANES, Simd};
+use super::{LANES, Narrow, Simd};
 
 /// Bytes in a vector. A `u64` has a bit for each.
 pub(crate) const BYTES: usize = 4 * LANES;
@@ -70,7 +70,7 @@ pub(crate) trait ByteOps: Simd {
 
 /// Moving bytes under a mask. Kernels that need it go through `dispatch_compress_expand!`.
 pub(crate) trait CompressExpand: Copy {
-    type Simd: ByteOps;
+    type Simd: Narrow;
 
     fn simd(self) -> Self::Simd;
     /// Moves the bytes that `keep` selects to the front of `to`, whose rest is left undefined.
