@@ -36,6 +36,9 @@ pub fn run(registry: &Registry, input: &[u8]) {
         Err(error) if compressor.max_compressed_len(packed.layout()).is_err() => {
             return assert_ne!(error.kind(), ErrorKind::Corrupt);
         }
+        Err(error) if compressor.is_lossy() && is_outside_f32(&packed) => {
+            return assert_eq!(error.kind(), ErrorKind::InvalidInput);
+        }
         Err(error) => panic!("{compressor} on {view:?}: {error}"),
     };
 
@@ -69,6 +72,13 @@ fn strided(stored: &Tensor, walk: u8) -> TensorView<'_> {
         _ => {}
     }
     TensorView::strided(stored.as_bytes(), layout.type_ex(), layout.shape(), &strides, offset).unwrap()
+}
+
+/// Whether these are doubles whose largest finite magnitude is no normal `f32`.
+fn is_outside_f32(tensor: &Tensor) -> bool {
+    let magnitudes = tensor.as_slice::<f64>().unwrap_or_default().iter().map(|value| value.abs());
+    let peak = magnitudes.filter(|magnitude| magnitude.is_finite()).fold(0.0, f64::max);
+    peak != 0.0 && !(f64::from(f32::MIN_POSITIVE)..=f64::from(f32::MAX)).contains(&peak)
 }
 
 fn check_values(compressor: &Compressor, sent: &Tensor, received: &Tensor) {

@@ -52,7 +52,11 @@ fn check(compressor: &Compressor, input: &Tensor, skew: usize, threads: &[usize]
 
         let mut sum = vec![1.5; layout.len()];
         REGISTRY.accumulate(&frame, &mut sum, -0.3, &mut cx).unwrap();
-        let same = |(a, b): (&f32, &f32)| a == b || !(a.is_finite() || b.abs() < 1e37);
+        // Doubles and integers are added in f64, and so rounded once where the oracle rounds three times.
+        let in_f32 = layout.type_ex().is_float() && layout.type_ex() != TypeEx::Double;
+        let is_close =
+            |a: f32, b: f32| !in_f32 && ((a - b).abs() <= 3e-7 * (b.abs() + 1.5) || b.abs() > 1e37);
+        let same = |(&a, &b): (&f32, &f32)| a == b || is_close(a, b) || !(a.is_finite() || b.abs() < 1e37);
         assert!(sum.iter().zip(&expected_sum).all(same), "{case}: the sum differs");
     }
 }
@@ -103,8 +107,14 @@ proptest! {
         let bytes = random_words(seed).map(|word| (word & ((1 << kept) - 1)) as u8);
         let bytes: Vec<u8> = bytes.take(rows * columns * type_ex.width()).collect();
         let input = TensorView::from_bytes(&bytes, type_ex, &[rows, columns]).unwrap().to_tensor().unwrap();
+        // Lossy codecs refuse such doubles.
+        let magnitudes = input.as_slice::<f64>().unwrap_or_default().iter().map(|x| x.abs());
+        let peak = magnitudes.filter(|x| x.is_finite()).fold(0.0, f64::max);
+        let is_outside_f32 = peak != 0.0 && !(f64::from(f32::MIN_POSITIVE)..=f64::from(f32::MAX)).contains(&peak);
         for compressor in every_compressor().iter().filter(|compressor| compressor.info().types().contains(&type_ex)) {
-            check(compressor, &input, seed as usize % 8, &[1]);
+            if !(compressor.is_lossy() && is_outside_f32) {
+                check(compressor, &input, seed as usize % 8, &[1]);
+            }
         }
     }
 }
@@ -168,13 +178,13 @@ fn finite_values_stay_finite() {
             }
         }
         let huge = TensorView::new(&[1e300f64, -1e300, 1.0, 0.0], &[2, 2]).unwrap();
-        let decoded = REGISTRY
-            .decompress(&compressor.compress(&huge, &mut context()).unwrap(), &mut context())
-            .unwrap();
-        assert!(
-            decoded.as_slice::<f64>().unwrap().iter().all(|x| x.is_finite()),
-            "{compressor} overflowed DOUBLE"
-        );
+        match compressor.compress(&huge, &mut context()) {
+            Ok(frame) if compressor.policy().bounds_error => {
+                let decoded = REGISTRY.decompress(&frame, &mut context()).unwrap();
+                assert!(decoded.as_slice::<f64>().unwrap().iter().all(|x| x.is_finite()), "{compressor}");
+            }
+            refused => assert_fails(refused, "f32"),
+        }
     }
 }
 
