@@ -356,13 +356,13 @@ fn decode_vector<M: CompressExpand>(
 ) -> usize {
     let (s, count, mut fetch, mut taken, mut escaped) = (m.simd(), job.group_count(), *prefetch, 0, 0);
     let (below, places, restored) = (&below[..count], &mut places[..count], &mut restored[..count]);
-    for index in 0..count {
+    for (index, group) in places.iter_mut().enumerate() {
         fetch.step(s);
-        let ((table, _, valid), firsts) = (job.group(index), s.load(&places[index]));
+        let ((table, _, valid), firsts) = (job.group(index), s.load(group));
         let spread = s.equal_u8(s.and(firsts, s.splat_u8(HAS_QUOTIENT)), s.splat_u8(HAS_QUOTIENT));
         let (have_quotients, from) = (s.top_bits_u8(firsts), quotients[taken..].first_chunk());
         let quotients = m.expand_u8(from.expect("there is a group to spare"), have_quotients, spread);
-        s.store(&mut places[index], s.add_u8(firsts, s.look_up_u8(table.strides, quotients)));
+        s.store(group, s.add_u8(firsts, s.look_up_u8(table.strides, quotients)));
         taken += (have_quotients & valid).count_ones() as usize;
     }
     let pair = s.splat_u8(3 << job.shift);
