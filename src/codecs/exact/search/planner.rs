@@ -178,8 +178,12 @@ impl Planner<'_> {
         // Where rows and columns explain much, as in gradients, the quicker code is already smaller than one
         // for whole elements could be.
         let top_bits = f64::from(coded_bits[top]) + row_bits;
-        let is_open =
-            !fast || symbol_count >= MIN_FAST_JOINT_LEN && top_bits > exponent_bits - MANTISSA_GAIN_BITS;
+        let is_open = !fast
+            || symbol_count >= MIN_FAST_JOINT_LEN
+                && top_bits
+                    > exponent_bits
+                        - MANTISSA_GAIN_BITS
+                        - sign_gain(&fields[top.saturating_sub(1)], self.field_layout);
         if is_open && matches!(self.field_layout, FieldLayout::Float(2 | 4) | FieldLayout::Half) {
             let has_rans = coders[top - 1..].iter().any(|coder| matches!(coder, FieldCoder::Rans(_)));
             let margin = if !fast {
@@ -243,6 +247,13 @@ fn least_bits(histogram: &Histogram, symbol_count: usize) -> f64 {
     // A sample looks less random than its source, and far less if many of its symbols came only once.
     let lone_share = histogram.0.iter().filter(|&&count| count == 1).count() as f64 / counted;
     bits + BIAS_BITS_PER_SYMBOL * present(histogram).count() as f64 / counted + 8.0 * lone_share * lone_share
+}
+
+/// What an ideal coder saves on each sign in this field, where one sign is commoner but both occur.
+fn sign_gain(below: &Histogram, field_layout: FieldLayout) -> f64 {
+    let (sign, mut signs) = (field_layout.sign_bit().unwrap_or(0), Histogram::default());
+    (0..=255u8).zip(below.0).for_each(|(symbol, count)| signs.0[usize::from(symbol & sign != 0)] += count);
+    if signs.0[..2].contains(&0) { 0.0 } else { 1.0 - signs.entropy_bits() / signs.total() as f64 }
 }
 
 fn varying_bits(symbols: impl Iterator<Item = u8>) -> u8 {
