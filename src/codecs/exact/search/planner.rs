@@ -193,7 +193,10 @@ impl Planner<'_> {
             } else {
                 -FAST_JOINT_MARGIN_BITS
             };
-            let to_beat = top_bits + f64::from(coded_bits[top - 1]) + margin;
+            // The fast sample has signs from too few rows to trust, and a joint code gains on them as well.
+            let trusts_signs = !fast || matches!(coders[top - 1], FieldCoder::None);
+            let sign_bits = if trusts_signs { 0.0 } else { sign_gain(&fields[top - 1], self.field_layout) };
+            let to_beat = top_bits + f64::from(coded_bits[top - 1]) + sign_bits + margin;
             let fitted = self.fit_joint(unused.as_ref().unwrap_or(&sections), len, &fields[top - 1], share);
             if let Some((code, rows, [below, own])) = fitted.filter(|(.., bits)| bits[0] + bits[1] < to_beat)
             {
