@@ -1,6 +1,7 @@
 """The hook under each of DDP's features, with plain DDP as the oracle."""
 
 import copy
+import inspect
 import pickle
 import threading
 
@@ -161,6 +162,10 @@ def test_a_parameter_unused_on_all_ranks_keeps_its_carried_error(exchange):
     run_ranks(3, rank)
 
 
+@pytest.mark.skipif(
+    "skip_all_reduce_unused_params" not in inspect.signature(nn.parallel.DistributedDataParallel).parameters,
+    reason="torch is too old",
+)
 def test_steps_end_even_if_ddp_skips_the_last_bucket():
     def rank(_):
         options = {"find_unused_parameters": True, "skip_all_reduce_unused_params": True}

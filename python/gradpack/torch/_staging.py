@@ -37,7 +37,7 @@ def to_stage(tensors: Sequence[Tensor]) -> list[int]:
             end = start + tensors[place].nbytes
         else:
             staged.append(place)
-    return staged
+    return sorted(staged)
 
 
 class Staging:
