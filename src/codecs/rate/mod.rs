@@ -46,7 +46,8 @@ impl Rate {
             "RATE:snr=30",
             "RATE:max_error=1e-5",
         ];
-        let info = CodecInfo::lossy("RATE", "The least error in a given size: one quantiser, entropy-coded");
+        let info = CodecInfo::lossy("RATE", "The least error in a given size: one quantiser, entropy-coded")
+            .with_payload_version(2);
         let info = parameters.into_iter().fold(info, CodecInfo::with_parameter);
         Self(examples.into_iter().fold(info, CodecInfo::with_example))
     }

@@ -10,7 +10,7 @@ const LAST: u8 = SYMBOLS as u8 - 1;
 /// Blocks classified by one kernel call.
 const BATCH: usize = 16;
 /// Counters of their own keep a run of one symbol from waiting on a single store.
-const WAYS: usize = 4;
+const WAYS: usize = 8;
 
 /// A number for each symbol in each context. Contexts lie side by side, as the lanes of sums over symbols.
 type BySymbol = [[f32; CONTEXTS]; SYMBOLS];
@@ -60,8 +60,7 @@ impl Counts {
         }
         let (mut counts, mut sent) = ([[0.0; CONTEXTS]; SYMBOLS], [0.0; CONTEXTS]);
         for (class, count) in counts.as_flattened_mut().iter_mut().enumerate() {
-            let [a, b, c, d] = &ways;
-            *count = (a[class] + b[class] + c[class] + d[class]) as i32 as f32 * unit as f32;
+            *count = ways.iter().map(|way| way[class]).sum::<u32>() as i32 as f32 * unit as f32;
         }
         for counts in &counts[1..] {
             (0..CONTEXTS).for_each(|context| sent[context] += counts[context]);

@@ -8,7 +8,7 @@ from .elements import read_values, saturate, to_elements
 from .entropy import read_planes
 from .rate_stream import Row, built_in_counts, read_counts, read_integers
 
-RAW, ZEROS, NANS = 0, 1, 2
+RAW, ZEROS, NANS, OFFSET, PALETTE = range(5)
 HAS_ROWS, HAS_PROFILE, HAS_FACTORS, CODED = 0x10, 0x20, 0x40, 0x80
 
 
@@ -96,13 +96,25 @@ def read_header(frame, source):
     if mode in (ZEROS, NANS):
         value = 0 if mode == ZEROS else np.nan
         return lambda payload, start, count: to_elements(np.full(count, value, "f4"), frame.kind)
-    quantiser = QuantiserHeader(source, mode)
-    product = read_product(source, frame.size) if mode & HAS_FACTORS else None
+    offset = palette = product = None
+    if frame.version >= 2 and mode in (OFFSET, PALETTE):
+        numbers = source.array("f4", source.uint() + 1 if mode == PALETTE else 1)
+        assert np.isfinite(numbers).all()
+        offset, palette = (numbers[0], None) if mode == OFFSET else (None, numbers)
+        quantiser = QuantiserHeader(source, source.uint())
+    else:
+        quantiser = QuantiserHeader(source, mode)
+        product = read_product(source, frame.size) if mode & HAS_FACTORS else None
 
     def decode(payload, start, count):
         values = quantiser.read_values(payload, start, count)
         if product is not None:
             values += product[start : start + count]
+        if offset is not None:
+            values += offset
+        if palette is not None:
+            whole = np.clip(values, -128, 127).astype(int)
+            values = palette[np.minimum(np.where(whole < 0, -2 * whole - 1, 2 * whole), len(palette) - 1)]
         return apply_patches(payload, to_elements(values, frame.kind))
 
     return decode

@@ -19,8 +19,10 @@ fn varied_frames() -> Vec<Vec<u8>> {
     vec![
         compress("RATE:bits=3,rank=2", &factored, &[40, 50]),
         compress("RATE:bits=6", &outlying, &[70, 90]),
-        compress("RATE:bits=2,rounding=stochastic", &signs, &[3000]),
+        compress("RATE:bits=2,rounding=stochastic", &gaussian(4, 3000, 1.0), &[3000]),
         compress("RATE:max_error=1e-3", &sparse, &[300_000]),
+        compress("RATE:bits=2", &factored.iter().map(|value| value + 9.0).collect::<Vec<_>>(), &[2000]),
+        compress("RATE:bits=2", &signs, &[3000]),
         compress("LOWRANK:rank=1", &factored, &[40, 50]),
     ]
 }
@@ -68,6 +70,8 @@ fn counts_that_the_frame_cannot_back_are_refused_before_they_are_worked_through(
     let huge = [0x80, 0x80, 0x80, 0x80, 0x80, 1];
     for (first, step, rest, cause) in [
         (0x8C, 1.0, &[][..], "unknown mode"),
+        (3, f32::INFINITY, &[], "is not finite"),
+        (3, 1.0, &[], "unknown mode"),
         (0x80, f32::NAN, &[], "is no step"),
         (0xA0, 1.0, &huge, "cannot hold 34359738368 columns"),
         (0xA0, 1.0, &[&[0x81, 50][..], &[0xFF; 1000]].concat(), "cannot hold 6401 columns"),

@@ -5,6 +5,7 @@ mod damage;
 mod feedback;
 mod quality;
 mod rank;
+mod transforms;
 
 use gradpack::{Seed, TensorView};
 

@@ -21,11 +21,16 @@ enum TensorHeader {
 }
 
 impl TensorHeader {
-    fn read(isa: Isa, reader: &mut Reader, layout: &Layout) -> Result<Self> {
+    fn read(isa: Isa, version: u8, reader: &mut Reader, layout: &Layout) -> Result<Self> {
         Ok(match reader.u8()? {
             header::STORED => Self::Stored,
             header::ZEROS => Self::Filled(0.0),
             header::NOT_FINITE => Self::Filled(f32::NAN),
+            first @ (header::OFFSET | header::PALETTE) if version >= 2 => {
+                let transform = Transform::read(first, reader)?;
+                let quantiser = QuantiserHeader::read(reader.u8()?, reader, layout.len())?;
+                Self::Coded(Box::new(quantiser), Some(transform))
+            }
             first => {
                 let quantiser = QuantiserHeader::read(first, reader, layout.len())?;
                 let product = (first & header::HAS_FACTORS != 0).then(|| factors::read(isa, reader, layout));
@@ -69,19 +74,23 @@ impl TensorHeader {
     }
 }
 
-/// The header of a frame, unless its one chunk starts with it.
-pub(crate) struct Decoder(Option<TensorHeader>);
+pub(crate) struct Decoder {
+    version: u8,
+    /// `None` if the frame's one chunk starts with it.
+    header: Option<TensorHeader>,
+}
 
 impl Decoder {
     pub(crate) fn open(cx: &DecodeCx) -> Result<Self> {
+        let version = cx.payload_version();
         if cx.side_info().is_empty() {
             ensure!(cx.chunks.count() <= 1, Corrupt, "the side information is missing");
-            return Ok(Self(None));
+            return Ok(Self { version, header: None });
         }
         let mut reader = Reader::new(cx.side_info(), "the side information");
-        let header = TensorHeader::read(cx.isa, &mut reader, cx.layout())?;
+        let header = TensorHeader::read(cx.isa, version, &mut reader, cx.layout())?;
         reader.finish()?;
-        Ok(Self(Some(header)))
+        Ok(Self { version, header: Some(header) })
     }
 
     /// Shows `work` the header, and what is left of `payload` after it.
@@ -91,11 +100,11 @@ impl Decoder {
         cx: &mut ChunkCx,
         work: impl FnOnce(&TensorHeader, &[u8], &mut ChunkCx) -> Result<R>,
     ) -> Result<R> {
-        if let Some(header) = &self.0 {
+        if let Some(header) = &self.header {
             return work(header, payload, cx);
         }
         let mut reader = Reader::new(payload, "the payload");
-        work(&TensorHeader::read(cx.isa, &mut reader, cx.layout())?, reader.rest(), cx)
+        work(&TensorHeader::read(cx.isa, self.version, &mut reader, cx.layout())?, reader.rest(), cx)
     }
 }
 

@@ -11,6 +11,9 @@ use crate::wire::Reader;
 pub(crate) const STORED: u8 = 0;
 pub(crate) const ZEROS: u8 = 1;
 pub(crate) const NOT_FINITE: u8 = 2;
+/// From payload version 2 on, the first byte of a transform that comes before the [`QuantiserHeader`].
+pub(crate) const OFFSET: u8 = 3;
+pub(crate) const PALETTE: u8 = 4;
 
 // The first byte of one that does has the shape in bits 0 and 1, and the rounding mode in bits 2 and 3.
 const HAS_ROWS: u8 = 1 << 4;

@@ -23,5 +23,5 @@ pub(super) use model::Model;
 pub(super) use profile::{MAX_OFFSET, Profile, continued};
 pub(super) use runs::Run;
 pub(super) use shapes::{BuiltIn, SHAPES};
-pub(super) use transform::Transform;
+pub(super) use transform::{MAX_PALETTE_LEN, Transform};
 pub(super) use values::ChunkValues;

@@ -5,7 +5,7 @@ use super::rest::Rest;
 use super::step::{Choice, StepSearch};
 use super::target::{ALLOWANCE, Measure, SearchConfig, SearchTarget, TensorTarget};
 use crate::codec::PlanCx;
-use crate::codecs::rate::format::RoundingMode;
+use crate::codecs::rate::format::{RoundingMode, Transform};
 use crate::element::TypeEx;
 use crate::error::Result;
 use crate::simd::{Isa, reduce};
@@ -48,6 +48,8 @@ pub(super) struct Candidate {
 pub(super) enum Verdict {
     Keep,
     Again,
+    /// The step of a palette cannot move, so another candidate must take over.
+    Replace,
     GiveUp,
 }
 
@@ -79,6 +81,25 @@ impl Candidate {
         let values = TensorView::new(rest.values(), layout.shape())?;
         let candidate = Self::new(&values, (target, layout.type_ex()), config, extra_bytes, cx)?;
         Ok(Some(Self { rest: Some(rest), ..candidate }))
+    }
+
+    /// Plans the integers of a palette, which are coded as they are.
+    pub(super) fn indexed(
+        input: &TensorView,
+        rest: Rest,
+        config: SearchConfig,
+        cx: &mut PlanCx,
+    ) -> Result<Self> {
+        let (config, step) =
+            (SearchConfig { mode: RoundingMode::Nearest, ..config }, SearchTarget::Step(1.0));
+        let mut search =
+            StepSearch::new(&TensorView::new(rest.values(), input.layout().shape())?, config, step, cx)?;
+        let choice = search.choose(cx.isa(), step)?;
+        Ok(Self { search, choice, extra_bytes: rest.extra_bytes(), rest: Some(rest), rounds: 0, misses: 0 })
+    }
+
+    fn has_palette(&self) -> bool {
+        self.rest.as_ref().is_some_and(|rest| matches!(rest.transform, Transform::Palette(_)))
     }
 
     /// Plans `input`, which stands for a tensor of `type_ex`.
@@ -159,7 +180,8 @@ impl Candidate {
         let Some(rival) = rival else { return self };
         let rival_wins = match target {
             TensorTarget::Limit(Measure::Bytes, limit) => {
-                rival.bytes() <= limit && rival.choice.noise < self.choice.noise
+                // A palette is planned only if it leaves less noise, which its integers do not show.
+                rival.bytes() <= limit && (rival.has_palette() || rival.choice.noise < self.choice.noise)
             }
             _ => rival.bytes() < self.bytes(),
         };
@@ -178,6 +200,11 @@ impl Candidate {
     pub(super) fn bias(&self, target: TensorTarget) -> f32 {
         let TensorTarget::Limit(measure, _) = target else { return 0.0 };
         self.search.bias(measure, &self.choice) as f32
+    }
+
+    /// The bytes that a rival has to spend: the budget, or else what this candidate takes.
+    pub(super) fn capacity(&self, target: TensorTarget) -> f64 {
+        target.budget().unwrap_or(self.bytes())
     }
 
     pub(super) fn bytes(&self) -> f64 {
@@ -199,6 +226,9 @@ impl Candidate {
             Measure::Noise => (0.0, self.choice.noise, -1.0, FULL_NOISE * limit),
         };
         let missed = amount > limit || amount.is_nan();
+        if self.has_palette() {
+            return Ok(if missed { Verdict::Replace } else { Verdict::Keep });
+        }
         self.rounds += 1;
         self.misses += u32::from(missed);
         if self.misses > MAX_MISSES {

@@ -3,9 +3,9 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::candidate::{Candidate, Verdict};
-use super::quality;
 use super::select::Selection;
 use super::target::{Measure, SearchConfig, Settings, TensorTarget, UserTarget, budget, framing_len};
+use super::{probe, quality};
 use crate::codec::{ChunkCx, ChunkEncoder, Domain, PlanCx, Values};
 use crate::codecs::noop::Verbatim;
 use crate::codecs::rate::format::{Chunk, ChunkValues, chunk, header};
@@ -24,6 +24,8 @@ struct Stages {
 
 pub(crate) struct Encoder {
     target: TensorTarget,
+    config: SearchConfig,
+    components: usize,
     type_ex: TypeEx,
     /// `None` while the header is one of the single bytes.
     candidate: Option<Candidate>,
@@ -45,24 +47,25 @@ impl Encoder {
             UserTarget::MaxError(bound) => TensorTarget::MaxError(bound * (1.0 - 1e-6)),
         };
         let noise = std::iter::repeat_with(AtomicU64::default).take(chunks).collect();
-        let mut encoder = Self { target, type_ex, candidate: None, header: Vec::new(), noise };
+        let config = SearchConfig {
+            mode: settings.mode(),
+            key: cx.random_key(),
+            chunk_len,
+            literal_len: type_ex.width(),
+            bits: settings.target.estimated_bits(),
+            shrinks: false,
+            bias: 0.0,
+        };
+        let components = settings.components;
+        let mut encoder =
+            Self { target, config, components, type_ex, candidate: None, header: Vec::new(), noise };
         let budget = target.budget();
         let stored_len = (layout.byte_len() + 1 + framing_len(chunks)) as f64;
         if layout.is_empty() || budget.is_some_and(|budget| stored_len <= budget) {
             encoder.settle_for(header::STORED, cx);
             return Ok(encoder);
         }
-        let (mode, bits) = (settings.mode(), settings.target.estimated_bits());
-        let config = SearchConfig {
-            mode,
-            key: cx.random_key(),
-            chunk_len,
-            literal_len: type_ex.width(),
-            bits,
-            shrinks: false,
-            bias: 0.0,
-        };
-        let candidate = Selection { input, target, config }.best(settings.components, cx)?;
+        let candidate = Selection { input, target, config, components }.best(cx)?;
         let patch_bytes = (candidate.search.stats().not_finite * (2 + type_ex.width())) as f64;
         encoder.candidate = Some(candidate);
         match budget.is_some_and(|budget| patch_bytes > budget / 2.0) {
@@ -88,8 +91,10 @@ impl Encoder {
     fn publish_candidate(&mut self, cx: &mut PlanCx) {
         let Some(Candidate { choice, rest, .. }) = &self.candidate else { return };
         self.header.clear();
-        choice.quantiser.write(if rest.is_some() { header::HAS_FACTORS } else { 0 }, &mut self.header);
-        self.header.extend(rest.iter().flat_map(|rest| &rest.stored));
+        match rest {
+            Some(rest) => rest.write_header(&choice.quantiser, &mut self.header),
+            None => choice.quantiser.write(0, &mut self.header),
+        }
         self.publish(cx);
     }
 
@@ -183,6 +188,15 @@ impl ChunkEncoder for Encoder {
                     .take()
                     .map(|candidate| candidate.or_thinned(input, self.target, cx))
                     .transpose()?;
+                self.publish_candidate(cx);
+            }
+            Verdict::Replace => {
+                self.drop_candidate(cx);
+                let Self { target, config, components, .. } = *self;
+                self.candidate = Some(
+                    Selection { input, target, config, components }
+                        .best_quantised(&probe::read(input, cx)?, cx)?,
+                );
                 self.publish_candidate(cx);
             }
             Verdict::GiveUp => self.settle_for(last_resort, cx),

@@ -1,7 +1,8 @@
 //! What a transform leaves of a tensor for the quantiser. It is made once, then measured and coded.
 
+use super::palette;
 use crate::codec::{Domain, PlanCx};
-use crate::codecs::rate::format::Transform;
+use crate::codecs::rate::format::{QuantiserHeader, Transform, header};
 use crate::codecs::rate::kernels::{self, BLOCK};
 use crate::error::Result;
 use crate::exec::{Buffer, grown};
@@ -20,7 +21,7 @@ struct SpareRests(Vec<Buffer<f32>>);
 pub(super) struct Rest {
     pub(super) transform: Transform,
     /// The transform as a header holds it.
-    pub(super) stored: Vec<u8>,
+    stored: Vec<u8>,
     values: Buffer<f32>,
     len: usize,
     /// For each chunk, the zeros that the transform would disturb. They leave nothing, and are patched.
@@ -30,8 +31,7 @@ pub(super) struct Rest {
 impl Rest {
     pub(super) fn new(
         input: &TensorView,
-        transform: Transform,
-        stored: Vec<u8>,
+        (transform, stored): (Transform, Vec<u8>),
         cx: &mut PlanCx,
     ) -> Result<Self> {
         let (len, chunk_len) = (input.layout().len(), cx.chunk_len());
@@ -47,6 +47,17 @@ impl Rest {
 
     pub(super) fn values(&self) -> &[f32] {
         &self.values[..self.len]
+    }
+
+    /// Appends a tensor's header.
+    pub(super) fn write_header(&self, quantiser: &QuantiserHeader, out: &mut Vec<u8>) {
+        if let Transform::Factors(_) = self.transform {
+            quantiser.write(header::HAS_FACTORS, out);
+            out.extend(&self.stored);
+        } else {
+            out.extend(&self.stored);
+            quantiser.write(0, out);
+        }
     }
 
     /// What the transform and the zeros that it disturbs take.
@@ -70,6 +81,11 @@ fn invert(
     zeros: &mut Vec<u32>,
 ) {
     match transform {
+        Transform::Offset(offset) => {
+            rest.iter_mut().zip(values).for_each(|(rest, value)| *rest = value - offset);
+            spare_zeros(isa, 0, values, rest, zeros);
+        }
+        Transform::Palette(entries) => palette::index(entries, values, rest),
         Transform::Factors(product) => {
             let (mut at, len) = (0, product.piece_len(PIECE));
             while at < values.len() {

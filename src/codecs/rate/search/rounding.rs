@@ -58,7 +58,11 @@ impl RoundingMode {
         static ALL: LazyLock<[[f64; LEVELS]; 3]> = LazyLock::new(|| {
             let activity = |mode: RoundingMode, level: usize| {
                 let mean = (f64::from(level as i32 - mode.unit_level()) / 2.0).exp2();
-                (LEAST + PER_BIT * mode.estimated_bits(mean)).min(1.0)
+                // Blocks far below the step take bits only if their tails are heavy, so this curve is for those.
+                let heavy_tailed = (1.0 + (4.4 * mean).powi(4)).log2() / 4.0;
+                let bits =
+                    if mode == RoundingMode::Stochastic { mode.estimated_bits(mean) } else { heavy_tailed };
+                (LEAST + PER_BIT * bits).min(1.0)
             };
             RoundingMode::ALL.map(|mode| std::array::from_fn(|level| activity(mode, level)))
         });

@@ -5,7 +5,9 @@ use super::factors::{self, Baseline};
 use super::hints::{Hints, TRUSTED_STEPS};
 use super::rest::Rest;
 use super::target::{SearchConfig, TensorTarget};
+use super::{offset, palette, probe, two_levels};
 use crate::codec::PlanCx;
+use crate::codecs::rate::format::{RoundingMode, Transform};
 use crate::error::Result;
 use crate::linalg::sides::Sides;
 use crate::linalg::subspace::{self, Matrix};
@@ -22,13 +24,40 @@ pub(super) struct Selection<'a> {
     pub(super) input: &'a TensorView<'a>,
     pub(super) target: TensorTarget,
     pub(super) config: SearchConfig,
+    /// The most that may be taken out first.
+    pub(super) components: usize,
 }
 
 impl Selection<'_> {
-    /// The best way to code the tensor, with up to `components` taken out first.
-    pub(super) fn best(self, components: usize, cx: &mut PlanCx) -> Result<Candidate> {
+    /// The best way to code the tensor.
+    pub(super) fn best(self, cx: &mut PlanCx) -> Result<Candidate> {
+        let (Self { input, target, config, .. }, probe) = (self, probe::read(self.input, cx)?);
+        let mut best = self.best_quantised(&probe, cx)?;
+        let with_palette = |best: Candidate, entries: Option<Vec<f32>>, cx: &mut PlanCx| {
+            let Some(entries) = entries else { return Result::Ok(best) };
+            let indexed =
+                Candidate::indexed(input, Rest::new(input, Transform::palette(entries), cx)?, config, cx)?;
+            Ok(best.or(Some(indexed), target, cx))
+        };
+        // The sample skips blocks of zeros, but under a transform it does not hold the tensor's own values.
+        let sample = if best.rest.is_some() { &probe } else { best.search.sample().values() };
+        let distinct = palette::distinct(input, sample, best.capacity(target), cx)?;
+        let exact = distinct.as_ref().and_then(|entries| palette::fitting(entries, best.capacity(target)));
+        if let (Some(budget), RoundingMode::DeadZone) = (target.budget(), config.mode) {
+            let mut entries =
+                distinct.and_then(|entries| palette::merged(&entries, budget, best.choice.noise));
+            if entries.is_none() && two_levels::BITS.contains(&config.bits) {
+                entries = two_levels::find(input, &probe, best.choice.noise, cx)?;
+            }
+            best = with_palette(best, entries, cx)?;
+        }
+        with_palette(best, exact, cx)
+    }
+
+    /// The best way without a palette.
+    pub(super) fn best_quantised(self, probe: &[f32], cx: &mut PlanCx) -> Result<Candidate> {
         let (Self { input, target, .. }, mut hints) = (self, Hints::take(self.config.bits, cx));
-        let best = match factors::usable_components(input.layout(), components) {
+        let best = match factors::usable_components(input.layout(), self.components) {
             0 => self.plain(&mut hints, cx)?,
             count => subspace::with_floats(input, cx, |values, cx| {
                 match Matrix::new(values, Sides::of(input.layout()), cx)? {
@@ -38,9 +67,20 @@ impl Selection<'_> {
             })?,
         };
         hints.leave(cx);
-        let mut best = best.or_thinned(input, target, cx)?;
+        let centred = self.centred(probe, best.capacity(target), cx)?;
+        let mut best = best.or(centred, target, cx).or_thinned(input, target, cx)?;
         best.try_signs(cx.isa(), target)?;
         Ok(best)
+    }
+
+    /// The tensor less its mean. A bound on each error gets none: its step allows for the rounding of the
+    /// elements, which the values around the mean do not show.
+    fn centred(self, probe: &[f32], capacity: f64, cx: &mut PlanCx) -> Result<Option<Candidate>> {
+        let (TensorTarget::Limit(..), Some(offset)) = (self.target, offset::find(probe)) else {
+            return Ok(None);
+        };
+        let rest = Rest::new(self.input, Transform::offset(offset), cx)?;
+        Candidate::transformed(self.input, rest, (self.target, capacity), self.config, cx)
     }
 
     fn plain(self, hints: &mut Hints, cx: &mut PlanCx) -> Result<Candidate> {
@@ -64,8 +104,8 @@ impl Selection<'_> {
             Some(budget) => (None, (f64::from(hints.plain_step) * norm) as f32, budget),
             None => {
                 let plain = self.plain(hints, cx)?;
-                let (step, bytes) = (plain.choice.quantiser.step, plain.bytes());
-                (Some(plain), step, budget.unwrap_or(bytes))
+                let (step, capacity) = (plain.choice.quantiser.step, plain.capacity(self.target));
+                (Some(plain), step, capacity)
             }
         };
         let factored = self.factored(matrix, count, (step, capacity), hints, cx)?;
@@ -102,11 +142,10 @@ impl Selection<'_> {
         cx: &mut PlanCx,
     ) -> Result<Option<Candidate>> {
         let baseline = Baseline { step, spare_bytes: FACTOR_SHARE * capacity };
-        let Some((transform, stored)) = factors::fit(matrix, self.input.layout(), count, baseline, cx)?
-        else {
+        let Some(factors) = factors::fit(matrix, self.input.layout(), count, baseline, cx)? else {
             return Ok(None);
         };
-        let rest = Rest::new(self.input, transform, stored, cx)?;
+        let rest = Rest::new(self.input, factors, cx)?;
         let config = SearchConfig { bias: hints.factored_bias.into(), ..self.config };
         let factored = Candidate::transformed(self.input, rest, (self.target, capacity), config, cx)?;
         if let Some(factored) = &factored {

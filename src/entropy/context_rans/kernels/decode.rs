@@ -90,6 +90,9 @@ impl Window<'_> {
     }
 }
 
+/// From this many slots on, a context's zeros are worth a branch of their own.
+const MOSTLY_ZEROS: u8 = 232;
+
 fn step_scalar(
     tables: &Tables,
     contexts: &[[u8; BLOCK]],
@@ -106,6 +109,11 @@ fn step_scalar(
             for byte in [1, 0] {
                 let (i, slot) = (4 * lane + 2 * (step / LANES) + byte, (*state >> (8 * byte)) as u8);
                 let row = &tables.rows[usize::from(contexts[i]) % CONTEXTS];
+                // The branch is predictable only where nearly all integers are zero.
+                if row[0] >= MOSTLY_ZEROS && slot <= row[0] {
+                    (symbols[i], rest) = (0, rest * (u32::from(row[0]) + 1) + u32::from(slot));
+                    continue;
+                }
                 symbols[i] = row.iter().map(|&last| u8::from(slot > last)).sum();
                 let (start, count) = tables.slots(contexts[i], symbols[i]);
                 rest = rest * count + (u32::from(slot) - start);

@@ -1,0 +1,20 @@
+//! A few of a tensor's values, to tell cheaply whether a rare candidate is worth planning.
+
+use crate::codec::PlanCx;
+use crate::error::Result;
+use crate::tensor::TensorView;
+
+/// This many runs, spread over the tensor, know the mean to a twentieth of the values' spread. An ordinary
+/// tensor has more distinct values in them than a palette holds.
+const RUNS: usize = 32;
+const RUN_LEN: usize = 16;
+
+pub(super) fn read(input: &TensorView, cx: &PlanCx) -> Result<Vec<f32>> {
+    let len = input.layout().len();
+    let mut values = vec![0.0; len.min(RUNS * RUN_LEN)];
+    let gap = (len - values.len()) / RUNS;
+    for (index, run) in values.chunks_mut(RUN_LEN).enumerate() {
+        cx.read(input, index * (RUN_LEN + gap), run)?;
+    }
+    Ok(values)
+}
