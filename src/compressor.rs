@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use crate::codec::{CodecInfo, Policy};
 use crate::error::{Result, error};
 use crate::exec::Context;
-use crate::frame::Chain;
+use crate::frame::{Chain, update};
 use crate::tensor::{Layout, TensorView};
 
 /// A codec with its parameters and byte stage, from [`Registry::compressor`](crate::Registry::compressor).
@@ -87,20 +87,68 @@ impl Compressor {
         cx.call(|cx| self.chain.encode(input, None, out, cx))
     }
 
+    /// The most bytes that a frame of any tensor of this layout takes against a base.
+    pub fn max_compressed_len_against(&self, layout: &Layout) -> Result<usize> {
+        update::max_len(&self.chain, layout)
+    }
+
+    /// Compresses `input` for a receiver that holds `base`. A lossless codec sends each element's step from the
+    /// base's, and a lossy one the difference. A base of another shape or type is left unused.
+    ///
+    /// To learn what the receiver of a lossy frame will hold, [`apply`](crate::Registry::apply) it to the base.
+    ///
+    /// ```
+    /// use gradpack::{Context, Registry, TensorView};
+    ///
+    /// let (registry, mut cx) = (Registry::new(), Context::new()?);
+    /// let mut old: Vec<f32> = (0..10_000).map(|i| (i as f32).sin()).collect();
+    /// let mut new = old.clone();
+    /// new[7] += 1e-3;
+    /// let (input, base) = (TensorView::from_slice(&new), TensorView::from_slice(&old));
+    /// let update = registry.compressor("EXACT")?.compress_against(&input, &base, &mut cx)?;
+    /// registry.apply(&update, &mut old, &mut cx)?;
+    /// assert!(old == new && update.len() < 100);
+    /// # Ok::<(), gradpack::Error>(())
+    /// ```
+    pub fn compress_against(
+        &self,
+        input: &TensorView,
+        base: &TensorView,
+        cx: &mut Context,
+    ) -> Result<Vec<u8>> {
+        let bound = self.max_compressed_len_against(input.layout())?;
+        allocating(bound, |out| self.compress_against_into(input, base, out, cx))
+    }
+
+    /// As [`compress_against`](Self::compress_against), into a buffer as [`compress_into`](Self::compress_into) takes
+    /// it. [`max_compressed_len_against`](Self::max_compressed_len_against) bytes always suffice.
+    pub fn compress_against_into(
+        &self,
+        input: &TensorView,
+        base: &TensorView,
+        out: &mut [u8],
+        cx: &mut Context,
+    ) -> Result<usize> {
+        cx.call(|cx| update::encode(&self.chain, input, base, out, cx))
+    }
+
     /// Lets `write` fill a buffer that is long enough for any frame of `layout`, and trims it.
     pub(crate) fn allocating(
         &self,
         layout: &Layout,
         write: impl FnOnce(&mut [u8]) -> Result<usize>,
     ) -> Result<Vec<u8>> {
-        let bound = self.max_compressed_len(layout)?;
-        let mut frame = bytemuck::try_zeroed_vec(bound)
-            .map_err(|()| error!(Limit, "out of memory for a frame of {bound} bytes"))?;
-        let len = write(&mut frame)?;
-        frame.truncate(len);
-        frame.shrink_to_fit();
-        Ok(frame)
+        allocating(self.max_compressed_len(layout)?, write)
     }
+}
+
+fn allocating(bound: usize, write: impl FnOnce(&mut [u8]) -> Result<usize>) -> Result<Vec<u8>> {
+    let mut frame = bytemuck::try_zeroed_vec(bound)
+        .map_err(|()| error!(Limit, "out of memory for a frame of {bound} bytes"))?;
+    let len = write(&mut frame)?;
+    frame.truncate(len);
+    frame.shrink_to_fit();
+    Ok(frame)
 }
 
 impl fmt::Display for Compressor {

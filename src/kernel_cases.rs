@@ -22,6 +22,7 @@ pub(crate) fn all() -> KernelCases {
     codecs::quantise::kernels::kernel_cases(&mut cases);
     codecs::rate::kernels::kernel_cases(&mut cases);
     codecs::sparse::kernels::kernel_cases(&mut cases);
+    codecs::steps::kernels::kernel_cases(&mut cases);
     cases
 }
 

@@ -14,6 +14,7 @@ use crate::exec::Context;
 use crate::frame::body::Body;
 use crate::frame::decode::{Frame, clear};
 use crate::frame::sum::{self, Sum};
+use crate::frame::update::Update;
 use crate::frame::{Chain, CompressionDescriptor};
 use crate::simd::Store;
 use crate::simd::convert::Conversion;
@@ -146,18 +147,53 @@ impl Registry {
     /// one leaves `out` all zeros, never partly decoded.
     pub fn decompress_into<T: Element>(&self, frame: &[u8], out: &mut [T], cx: &mut Context) -> Result<()> {
         let header = CompressionDescriptor::read(frame)?;
-        let held = header.layout().type_ex();
-        ensure!(
-            T::TYPE == held || T::TYPE == u8::TYPE,
-            InvalidInput,
-            "the frame holds {held}, not {}",
-            T::TYPE
-        );
-        let out = bytes_of_mut(out);
-        header.layout().check_byte_len(out.len())?;
+        let out = output_bytes(&header, out)?;
         cx.call(|cx| {
             let frame = Frame::open(self.body(&header, frame, cx)?, cx)?;
             frame.decode(out, Store::for_output(out.len()), cx).inspect_err(|_| clear(out))
+        })
+    }
+
+    /// Decodes a frame from [`Compressor::compress_against`], given its base or its own result.
+    /// A frame that has no base decodes as it would without one.
+    pub fn decompress_against(&self, frame: &[u8], base: &TensorView, cx: &mut Context) -> Result<Tensor> {
+        let header = CompressionDescriptor::read(frame)?;
+        cx.call(|cx| {
+            let update = self.update(&header, frame, cx)?;
+            let is_applied = update.check_base(base, cx)?;
+            let mut tensor = Tensor::zeros(header.layout().clone())?;
+            update.decode(base, is_applied, tensor.as_bytes_mut(), cx)?;
+            Ok(tensor)
+        })
+    }
+
+    /// As [`decompress_against`](Self::decompress_against), into `out`. A wrong base, or a cut or altered frame,
+    /// leaves `out` as it was; a malformed one with valid checksums leaves it all zeros.
+    pub fn decompress_against_into<T: Element>(
+        &self,
+        frame: &[u8],
+        base: &TensorView,
+        out: &mut [T],
+        cx: &mut Context,
+    ) -> Result<()> {
+        let header = CompressionDescriptor::read(frame)?;
+        let out = output_bytes(&header, out)?;
+        cx.call(|cx| {
+            let update = self.update(&header, frame, cx)?;
+            let is_applied = update.check_base(base, cx)?;
+            update.decode(base, is_applied, out, cx).inspect_err(|_| clear(out))
+        })
+    }
+
+    /// Turns a frame's base into its result, in place. After any error `weights` is as it was.
+    ///
+    /// If `weights` is the result already, nothing changes, so a retry is safe. A frame that has no base overwrites it.
+    pub fn apply<T: Element>(&self, frame: &[u8], weights: &mut [T], cx: &mut Context) -> Result<()> {
+        let header = CompressionDescriptor::read(frame)?;
+        let weights = output_bytes(&header, weights)?;
+        cx.call(|cx| {
+            let update = self.update(&header, frame, cx)?;
+            update.apply(&update.check(weights, cx)?, weights, cx)
         })
     }
 
@@ -273,12 +309,26 @@ impl Registry {
         bytes: &'a [u8],
         cx: &Context,
     ) -> Result<Body<'a>> {
+        Body::read(self.codec_of(header, cx)?, header, bytes)
+    }
+
+    /// A frame that may have a base.
+    pub(crate) fn update<'a>(
+        &'a self,
+        header: &'a CompressionDescriptor,
+        bytes: &'a [u8],
+        cx: &Context,
+    ) -> Result<Update<'a>> {
+        Update::read(self.codec_of(header, cx)?, header, bytes)
+    }
+
+    fn codec_of(&self, header: &CompressionDescriptor, cx: &Context) -> Result<&dyn Codec> {
         let (name, len, most) = (header.codec(), header.original_len(), cx.max_bytes());
         ensure!(len as u64 <= most, Limit, "the frame decodes to {len} bytes, above the limit of {most}");
         let codec = self
             .codec(name)
             .ok_or_else(|| error!(Unsupported, "the frame's codec {name} is not registered"))?;
-        Body::read(&**codec, header, bytes)
+        Ok(&**codec)
     }
 
     fn codec(&self, name: &str) -> Option<&Arc<dyn Codec>> {
@@ -288,6 +338,15 @@ impl Registry {
     fn stage(&self, name: &str) -> Option<&(Stage, CodecInfo)> {
         self.stages.iter().find(|(stage, _)| stage.name().eq_ignore_ascii_case(name))
     }
+}
+
+/// `out` as bytes, if it holds exactly a frame's elements: as their own type, or as bytes.
+fn output_bytes<'a, T: Element>(header: &CompressionDescriptor, out: &'a mut [T]) -> Result<&'a mut [u8]> {
+    let held = header.layout().type_ex();
+    ensure!(T::TYPE == held || T::TYPE == u8::TYPE, InvalidInput, "the frame holds {held}, not {}", T::TYPE);
+    let out = bytes_of_mut(out);
+    header.layout().check_byte_len(out.len())?;
+    Ok(out)
 }
 
 impl fmt::Debug for Registry {

@@ -11,6 +11,7 @@ pub mod files;
 pub mod frame;
 pub mod nd4j;
 pub mod round_trip;
+pub mod update;
 
 mod input;
 mod payloads;

@@ -1,7 +1,7 @@
 """Tensors to frames and back."""
 
 from collections.abc import Iterable
-from typing import Any, SupportsFloat, TypedDict, TypeVar, overload
+from typing import Any, NotRequired, SupportsFloat, TypedDict, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from gradpack._arrays import (
     ML_DTYPE_NAMES,
     Array,
     Bytes,
+    Elements,
     Input,
     byte_buffer,
     elements,
@@ -38,20 +39,39 @@ class FrameInfo(TypedDict):
     shape: tuple[int, ...]
     original_bytes: int
     compressed_bytes: int
+    base_hash: NotRequired[int]
+    result_hash: NotRequired[int]
 
 
-def compress(x: Input, codec: str, *, threads: int = 1, seed: int | None = None) -> bytearray:
-    """Encodes `x` as one frame. Codecs that draw random numbers use `seed`; None draws afresh."""
-    return _native.compress(elements(x), codec, threads, seed)
+def base_elements(base: "Input | None") -> "Elements | None":
+    return None if base is None else elements(base)
 
 
-def compress_into(x: Input, codec: str, buffer: Bytes, *, threads: int = 1, seed: int | None = None) -> int:
+def compress(
+    x: Input, codec: str, *, base: "Input | None" = None, threads: int = 1, seed: int | None = None
+) -> bytearray:
+    """Encodes `x` as one frame. Codecs that draw random numbers use `seed`; None draws afresh.
+
+    With `base`, an earlier version that the receiver holds, only the change is coded.
+    """
+    return _native.compress(elements(x), codec, base_elements(base), threads, seed)
+
+
+def compress_into(
+    x: Input,
+    codec: str,
+    buffer: Bytes,
+    *,
+    base: "Input | None" = None,
+    threads: int = 1,
+    seed: int | None = None,
+) -> int:
     """Writes the frame at the start of `buffer`, of `max_compressed_size` bytes, and returns its length."""
-    return _native.compress_into(elements(x), codec, byte_buffer(buffer), threads, seed)
+    return _native.compress_into(elements(x), codec, byte_buffer(buffer), base_elements(base), threads, seed)
 
 
-def max_compressed_size(x: Input, codec: str) -> int:
-    """The longest frame that `codec` makes of any tensor with the shape and type of `x`."""
+def max_compressed_size(x: Input, codec: str, *, base: "Input | None" = None) -> int:
+    """The longest frame that `codec` makes of any tensor with the shape and type of `x`, and any `base`."""
     if is_torch(x):
         # Only the shape matters, so a meta tensor will do.
         name, shape = type_name(x.dtype), list((x if x.is_meta else local(x)).shape)
@@ -61,13 +81,13 @@ def max_compressed_size(x: Input, codec: str) -> int:
     else:
         array = unmasked(x)
         name, shape = type_name(array.dtype), list(array.shape)
-    return _native.max_compressed_size(name, shape, codec)
+    return _native.max_compressed_size(name, shape, codec, base is not None)
 
 
 def inspect(frame: Bytes) -> FrameInfo:
     """Reads a frame's header. The payload may be missing, and other bytes may follow the frame."""
-    codec, lossy, name, shape, original, compressed = _native.inspect(byte_buffer(frame))
-    return FrameInfo(
+    codec, lossy, name, shape, original, compressed, hashes = _native.inspect(byte_buffer(frame))
+    info = FrameInfo(
         codec=codec,
         lossy=lossy,
         dtype=DTYPE_NAMES[name],
@@ -75,26 +95,42 @@ def inspect(frame: Bytes) -> FrameInfo:
         original_bytes=original,
         compressed_bytes=compressed,
     )
+    if hashes:
+        info["base_hash"], info["result_hash"] = hashes
+    return info
 
 
 @overload
 def decompress(
-    frame: Bytes, out: None = None, *, max_bytes: int | None = None, threads: int = 1
+    frame: Bytes,
+    out: None = None,
+    *,
+    base: "Input | None" = None,
+    max_bytes: int | None = None,
+    threads: int = 1,
 ) -> NDArray[Any]: ...
 @overload
-def decompress(frame: Bytes, out: Out, *, max_bytes: int | None = None, threads: int = 1) -> Out: ...
 def decompress(
-    frame: Bytes, out: "Array | None" = None, *, max_bytes: int | None = None, threads: int = 1
+    frame: Bytes, out: Out, *, base: "Input | None" = None, max_bytes: int | None = None, threads: int = 1
+) -> Out: ...
+def decompress(
+    frame: Bytes,
+    out: "Array | None" = None,
+    *,
+    base: "Input | None" = None,
+    max_bytes: int | None = None,
+    threads: int = 1,
 ) -> Array:
     """Decodes a frame into a new numpy array, or into `out`, which has the frame's shape and type.
 
+    `base` is what the frame was coded against, or its result. It may be `out`, which no error changes.
     A frame that declares more than `max_bytes` of elements is refused before any memory is taken.
     """
     data = byte_buffer(frame)
     if out is None:
         name, shape = _native.checked_layout(data, max_bytes)
         out = np.zeros(shape, numpy_dtype(name))
-    fill(out, lambda target: _native.decompress_into(data, target, max_bytes, threads))
+    fill(out, lambda target: _native.decompress_into(data, target, base_elements(base), max_bytes, threads))
     return out
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gradpack import _description, _names, _stored
 from gradpack._arrays import Array, assign, dtype_name, elements, is_packed, is_torch, mark_changed
+from gradpack._base import Base
 from gradpack._native import Archive, Error
 from gradpack._stored import Layout
 
@@ -30,10 +31,10 @@ def framework_of(x: Array) -> str:
 class Loading:
     """One call of `load`. Tensors go by their positions in the archive."""
 
-    def __init__(self, archive: Archive, framework: str | None) -> None:
+    def __init__(self, archive: Archive, framework: str | None, base: Base | None) -> None:
         if framework not in (None, "numpy", "torch"):
             raise Error(f'framework must be "numpy" or "torch", not {framework!r}')
-        self.archive, self.names = archive, archive.names()
+        self.archive, self.names, self.base = archive, archive.names(), base
         source_format, metadata = archive.source()
         kinds: Sequence[_description.Kind]
         if source_format == _description.SOURCE_FORMAT:
@@ -45,8 +46,30 @@ class Loading:
         self.sources = self._tie([kind if isinstance(kind, int) else at for at, kind in enumerate(kinds)])
         own = [str(kinds[kind] if isinstance(kind, int) else kind) for kind in kinds]
         self.kinds = [framework if framework and kind != "bytes" else kind for kind in own]
+        named = zip(self.sources, self.names, strict=True)
+        self._tied_bases = {source: name for source, name in named if base and name in base.arrays}
         distinct = list(dict.fromkeys(self.sources))
         self.layouts = dict(zip(distinct, itertools.starmap(Layout, archive.layouts(distinct)), strict=True))
+
+    def _base_name(self, at: int) -> str | None:
+        """What a tensor is decoded against: its namesake in the base, or else one that it is tied to."""
+        source = self.sources[at]
+        if self.base is None or not self.archive.has_base(source):
+            return None
+        return self.names[at] if self.names[at] in self.base.arrays else self._tied_bases.get(source)
+
+    def _bases(self, positions: Sequence[int]) -> Any:
+        """The bases of some tensors, each under the name of the frame that it is for."""
+        if self.base is None:
+            return None
+        names = ((self.names[self.sources[at]], self._base_name(at)) for at in positions)
+        return [(own, *_stored.store(self.base.arrays[name])) for own, name in names if name is not None]
+
+    def _is_own_base(self, at: int, target: Array) -> bool:
+        name = self._base_name(at)
+        if self.base is None or name is None:
+            return False
+        return _stored.identity(self.base.arrays[name]) == _stored.identity(target)
 
     def _tie(self, firsts: list[int]) -> list[int]:
         """Where patterns gave tied names different codecs, a name that was to be exact must be so."""
@@ -73,22 +96,21 @@ class Loading:
             self._fill(given)
         return tree
 
-    def _decode(self, sources: list[int]) -> list[NDArray[Any]]:
-        rooms = []
+    def _decode(self, positions: list[int]) -> list[NDArray[Any]]:
+        rooms, sources = [], [self.sources[at] for at in positions]
         for source in sources:
             with about(self.names[source]):
                 rooms.append(self.layouts[source].zeros())
-        self.archive.load_into(
-            [(source, elements(room)) for source, room in zip(sources, rooms, strict=True)]
-        )
+        targets = [(source, elements(room)) for source, room in zip(sources, rooms, strict=True)]
+        self.archive.load_into(targets, [], self._bases(positions))
         return rooms
 
     def _restore(self, source: int, decoded: NDArray[Any], kind: str) -> Any:
         with about(self.names[source]):
             return _stored.restore(decoded, self.layouts[source], kind)
 
-    def _load_like(self, source: int, out: Array) -> Any:
-        return self._restore(source, self._decode([source])[0], framework_of(out))
+    def _load_like(self, at: int, out: Array) -> Any:
+        return self._restore(self.sources[at], self._decode([at])[0], framework_of(out))
 
     def _match(self, out: object) -> dict[int, Array]:
         """The tensors of `out` by position. It may lack only tied ones, and those under a None."""
@@ -119,7 +141,7 @@ class Loading:
         return given
 
     def _fill(self, given: dict[int, Array]) -> None:
-        direct, indirect = [], []
+        direct, in_place, indirect = {}, [], {}
         # The first position that each piece of memory was given for.
         firsts: dict[Hashable, int] = {}
         for at, out in given.items():
@@ -130,16 +152,22 @@ class Loading:
                 first = firsts.setdefault(_stored.identity(target), at)
                 if first != at:
                     self._check_equal(self.sources[first], source)
-                elif is_packed(target) and not self.layouts[source].is_npy:
-                    direct.append((source, elements(_stored.as_integers(target))))
+                elif not is_packed(target) or self.layouts[source].is_npy:
+                    indirect[at] = target
+                elif self._is_own_base(at, target):
+                    in_place.append((source, elements(_stored.as_integers(target))))
                 else:
-                    indirect.append((source, target))
-        self.archive.verify([source for source, _ in direct + indirect])
+                    direct[at] = source, elements(_stored.as_integers(target))
+        bases = self._bases(list(direct))
+        self.archive.verify([self.sources[at] for at in direct], bases)
+        # A base on another device comes to the host a tensor at a time.
+        for batch in [list(indirect)] if self.base is None else ([at] for at in indirect):
+            self.archive.verify([self.sources[at] for at in batch], self._bases(batch))
         for out in given.values():
             mark_changed(out)
-        self.archive.load_into(direct)
-        for source, target in indirect:
-            assign(target, self._load_like(source, target))
+        self.archive.load_into(list(direct.values()), in_place, bases)
+        for at, target in indirect.items():
+            assign(target, self._load_like(at, target))
 
     def _check_fit(self, source: int, out: Any) -> None:
         if self.layouts[source].is_npy:

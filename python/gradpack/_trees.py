@@ -1,12 +1,14 @@
 """Whole models: trees of tensors to archives and back."""
 
+import contextlib
 import errno
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, TypeAlias
 
 from gradpack import _description, _names, _native, _stored
 from gradpack._arrays import Bytes, byte_buffer
+from gradpack._base import Base
 from gradpack._loading import Loading
 
 Codec: TypeAlias = str | Mapping[str, str]
@@ -14,7 +16,9 @@ FilePath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Framework: TypeAlias = Literal["numpy", "torch"] | None
 
 
-def write(tree: object, path: str | None, codec: Codec, threads: int | None, seed: int | None) -> bytes:
+def write(
+    tree: object, path: str | None, codec: Codec, base: object, threads: int | None, seed: int | None
+) -> bytes:
     if not isinstance(codec, str | Mapping):
         raise TypeError(f"codec must be a descriptor or a mapping of patterns, not {type(codec).__name__}")
     rules = [("*", codec)] if isinstance(codec, str) else list(codec.items())
@@ -26,7 +30,10 @@ def write(tree: object, path: str | None, codec: Codec, threads: int | None, see
         except (ValueError, TypeError, RuntimeError) as cause:
             raise _names.refusal(where, cause) from cause
     tensors = [(name, *it) for name, it in zip(_names.names(described.paths), stored, strict=True)]
-    return _native.save(path, (_description.SOURCE_FORMAT, described.text), tensors, rules, threads, seed)
+    old = None if base is None else Base(base).stored(name for name, *_ in tensors)
+    return _native.save(
+        path, (_description.SOURCE_FORMAT, described.text), (tensors, old), rules, threads, seed
+    )
 
 
 def save(
@@ -34,6 +41,7 @@ def save(
     path: FilePath,
     codec: Codec = "EXACT",
     *,
+    base: object = None,
     threads: int | None = None,
     seed: int | None = None,
 ) -> None:
@@ -42,23 +50,41 @@ def save(
     A tree is tensors, numbers, strings, bytes and None in nested dicts, lists and tuples. `codec` is a
     descriptor, or maps patterns of dotted names to descriptors. A lossy one leaves exact what cannot bear its
     error, as the command line does. `threads` defaults to all cores.
+
+    With `base`, an earlier version of the tree that the receiver holds, only the changes are stored.
     """
     path = os.fsdecode(path)
     if not os.path.exists(os.path.dirname(path) or "."):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
-    write(tree, path, codec, threads, seed)
+    write(tree, path, codec, base, threads, seed)
 
 
 def dumps(
-    tree: object, codec: Codec = "EXACT", *, threads: int | None = None, seed: int | None = None
+    tree: object,
+    codec: Codec = "EXACT",
+    *,
+    base: object = None,
+    threads: int | None = None,
+    seed: int | None = None,
 ) -> bytes:
     """The bytes that `save` writes."""
-    return write(tree, None, codec, threads, seed)
+    return write(tree, None, codec, base, threads, seed)
+
+
+@contextlib.contextmanager
+def locating_cut(base: Base | None, path: str | None, data: Bytes) -> Iterator[None]:
+    try:
+        yield
+    except _native.Error as error:
+        if base is not None:
+            error.args = (_native.locate_cut(str(error), path, byte_buffer(data), base.stored(base.arrays)),)
+        raise
 
 
 def load(
     path: FilePath,
     *,
+    base: object = None,
     out: object = None,
     framework: Framework = None,
     max_bytes: int | None = None,
@@ -68,17 +94,26 @@ def load(
 
     `out` is a tree whose tensors are filled in place, and stand in the result. `framework` sets the kind
     of all other tensors. An archive whose tensors take more than `max_bytes` in all is refused.
+
+    `base` is the tree that the archive was saved against. If it is also `out`, it is updated in place.
     """
-    return Loading(_native.Archive.open(os.fsdecode(path), max_bytes, threads), framework).tree(out)
+    old, path = None if base is None else Base(base), os.fsdecode(path)
+    with locating_cut(old, path, b""):
+        archive = _native.Archive.open(path, max_bytes, threads)
+    return Loading(archive, framework, old).tree(out)
 
 
 def loads(
     data: Bytes,
     *,
+    base: object = None,
     out: object = None,
     framework: Framework = None,
     max_bytes: int | None = None,
     threads: int | None = None,
 ) -> Any:
     """As `load`, from the bytes of an archive."""
-    return Loading(_native.Archive.of_bytes(byte_buffer(data), max_bytes, threads), framework).tree(out)
+    old = None if base is None else Base(base)
+    with locating_cut(old, None, data):
+        archive = _native.Archive.of_bytes(byte_buffer(data), max_bytes, threads)
+    return Loading(archive, framework, old).tree(out)

@@ -5,13 +5,13 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use gradpack::model::{Model, OpaqueType, Options, OutputFile, Rules, Source};
+use gradpack::model::{Loader, Model, OpaqueType, Options, OutputFile, Rules, Source};
 use gradpack::{ErrorKind, Result};
 use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-use crate::buffer::{Bytes, Elements, OwnedLoader, separate, write_all};
+use crate::buffer::{Bytes, Elements, OwnedLoader, any_overlap, separate, write_all};
 use crate::error::{Raise, count, invalid};
 use crate::runtime::REGISTRY;
 
@@ -20,6 +20,23 @@ const SIGNAL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The name and shape of an [`OpaqueType`].
 type Opaque = (String, Vec<usize>);
+
+/// Tensors by name.
+type Named = Vec<(String, Elements, Option<Opaque>)>;
+
+fn add_all<'a>(mut model: Model<'a>, tensors: &'a Named) -> Result<Model<'a>> {
+    for (name, elements, opaque) in tensors {
+        let view = elements.view()?;
+        match opaque.clone() {
+            None => model.add(name, view),
+            Some((type_name, shape)) => {
+                let bytes = view.as_bytes().ok_or_else(|| invalid("opaque elements must be packed"))?;
+                model.add_opaque(name, OpaqueType { name: type_name, shape }, bytes);
+            }
+        }
+    }
+    Ok(model)
+}
 
 /// The keyword arguments of a call. What is `None` has the library's default.
 #[derive(Clone, Copy)]
@@ -62,12 +79,13 @@ impl Settings {
 }
 
 /// Writes an archive to `path`, whole or not at all. Without a path it returns the archive.
+/// `tensors` come with those of their base.
 #[pyfunction]
 pub fn save<'py>(
     py: Python<'py>,
     path: Option<PathBuf>,
     source: (String, Bytes),
-    tensors: Vec<(String, Elements, Option<Opaque>)>,
+    tensors: (Named, Option<Named>),
     rules: Vec<(String, String)>,
     threads: Option<i128>,
     seed: Option<i128>,
@@ -75,17 +93,11 @@ pub fn save<'py>(
     let archive = Settings { threads, seed, max_bytes: None }.run(py, |options| {
         let rules = rules.iter().map(|(pattern, codec)| Ok((pattern, REGISTRY.compressor(codec)?)));
         let rules = Rules::new(&REGISTRY, rules.collect::<Result<Vec<_>>>()?)?;
-        let (mut model, mut archive) = (Model::new(&source.0, source.1.read()), Vec::new());
-        for (name, elements, opaque) in &tensors {
-            let view = elements.view()?;
-            match opaque.clone() {
-                None => model.add(name, view),
-                Some((type_name, shape)) => {
-                    let bytes = view.as_bytes().ok_or_else(|| invalid("opaque elements must be packed"))?;
-                    model.add_opaque(name, OpaqueType { name: type_name, shape }, bytes);
-                }
-            }
-        }
+        let (model, mut archive) = (add_all(Model::new(&source.0, source.1.read()), &tensors.0)?, Vec::new());
+        let old = tensors.1.as_ref().map(|base| add_all(Model::default(), base)).transpose()?;
+        let (base, mut options) = (old.as_ref().map(Model::as_base), *options);
+        options.base = base.as_ref();
+        let options = &options;
         let write = |path: &Path| {
             let mut file = OutputFile::create(path, true)?;
             model.save(&mut file, &rules, options)?;
@@ -98,6 +110,22 @@ pub fn save<'py>(
         Ok(archive)
     })?;
     Ok(PyBytes::new(py, &archive))
+}
+
+/// Adds to the `message` of an update that did not open the tensor at which it is cut, if it is.
+#[pyfunction]
+pub fn locate_cut(
+    py: Python<'_>,
+    message: String,
+    path: Option<PathBuf>,
+    data: Bytes,
+    base: Named,
+) -> PyResult<String> {
+    py.detach(|| {
+        let update = path.map_or(Ok(data.read().into()), |path| Source::file(File::open(path)?))?;
+        Ok(add_all(Model::default(), &base)?.as_base().locate_cut(update, invalid(message)).to_string())
+    })
+    .raise()
 }
 
 /// An open archive. Its calls take positions in the list of names.
@@ -142,6 +170,10 @@ impl Archive {
         Ok(self.loader.get().header(position).raise()?.is_lossy())
     }
 
+    fn has_base(&self, position: usize) -> PyResult<bool> {
+        Ok(self.loader.get().header(position).raise()?.base_hash().is_some())
+    }
+
     /// The element type, shape and opaque type of tensors, if all together are within the size limit.
     #[allow(clippy::type_complexity)]
     fn layouts(
@@ -163,23 +195,51 @@ impl Archive {
         })
     }
 
-    fn verify(&self, py: Python<'_>, positions: Vec<usize>) -> PyResult<()> {
-        self.settings.run(py, |options| self.loader.get().verify(&positions, options))
+    fn verify(&self, py: Python<'_>, positions: Vec<usize>, base: Option<Named>) -> PyResult<()> {
+        self.settings
+            .run(py, |options| self.against(base.as_ref(), |loader| loader.verify(&positions, options)))
     }
 
     /// Decodes each tensor into packed elements of its length. Those may be views of one another.
-    fn load_into(&self, py: Python<'_>, mut targets: Vec<(usize, Elements)>) -> PyResult<()> {
+    /// Before that, each of `in_place` is turned from its own base into its tensor.
+    fn load_into(
+        &self,
+        py: Python<'_>,
+        mut targets: Vec<(usize, Elements)>,
+        mut in_place: Vec<(usize, Elements)>,
+        base: Option<Named>,
+    ) -> PyResult<()> {
         self.settings.run(py, |options| {
-            if targets.iter().any(|(_, out)| self.loader.overlaps(&out.span())) {
+            let outs = || targets.iter().chain(&in_place).map(|(_, out)| out.span());
+            if outs().any(|out| self.loader.overlaps(&out)) {
                 return Err(invalid("the output shares memory with the archive"));
+            }
+            if any_overlap(outs(), base.iter().flatten().map(|tensor| tensor.1.span())) {
+                return Err(invalid("a tensor of out shares memory with the base, and is not its own base"));
+            }
+            if !in_place.is_empty() {
+                self.loader.get().apply(writable(&mut in_place)?, options)?;
             }
             let apart = separate(&mut targets, |(_, out)| out.span());
             let (together, alone) = targets.split_at_mut(apart);
-            std::iter::once(together).chain(alone.chunks_mut(1)).try_for_each(|targets| {
-                let positions: Vec<_> = targets.iter().map(|target| target.0).collect();
-                let outs = write_all(targets.iter_mut().map(|target| &mut target.1))?;
-                self.loader.get().load_into(positions.into_iter().zip(outs), options)
+            self.against(base.as_ref(), |loader| {
+                let mut batches = std::iter::once(together).chain(alone.chunks_mut(1));
+                batches.try_for_each(|targets| loader.load_into(writable(targets)?, options))
             })
         })
     }
+}
+
+impl Archive {
+    fn against(&self, base: Option<&Named>, work: impl FnOnce(&Loader) -> Result<()>) -> Result<()> {
+        match base {
+            Some(base) => work(&self.loader.get().against(&add_all(Model::default(), base)?.as_base())),
+            None => work(self.loader.get()),
+        }
+    }
+}
+
+fn writable(targets: &mut [(usize, Elements)]) -> Result<impl Iterator<Item = (usize, &mut [u8])>> {
+    let positions: Vec<_> = targets.iter().map(|target| target.0).collect();
+    Ok(positions.into_iter().zip(write_all(targets.iter_mut().map(|target| &mut target.1))?))
 }

@@ -178,6 +178,12 @@ impl Elements {
         self.memory.span()
     }
 
+    /// Whether both are the same packed elements of the same memory.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let are_packed = self.memory.is_packed() && other.memory.is_packed();
+        are_packed && self.span().0 == other.span().0 && self.layout.type_ex() == other.layout.type_ex()
+    }
+
     pub fn view(&self) -> Result<TensorView<'_>> {
         let (bytes, type_ex, shape) = (self.memory.read(), self.layout.type_ex(), self.layout.shape());
         if self.memory.is_packed() {
@@ -205,6 +211,18 @@ pub fn write_all<'a>(arrays: impl IntoIterator<Item = &'a mut Elements>) -> Resu
         return Err(invalid("two outputs share memory"));
     }
     arrays.into_iter().map(|array| array.write([])).collect()
+}
+
+/// Whether any of `these` overlaps any of `those`.
+pub fn any_overlap(these: impl Iterator<Item = Span>, those: impl Iterator<Item = Span>) -> bool {
+    let mut spans = Vec::from_iter(these.map(|span| (span.0, 0)).chain(those.map(|span| (span.0, 1))));
+    spans.retain(|(span, _)| !span.is_empty());
+    spans.sort_by_key(|(span, _)| span.start);
+    let mut ends = [0; 2];
+    spans.into_iter().any(|(span, side): (_, usize)| {
+        ends[side] = span.end.max(ends[side]);
+        span.start < ends[1 - side]
+    })
 }
 
 /// Moves to the back the items that overlap one before them in memory, and counts the others.

@@ -1,6 +1,6 @@
 //! The calls that keep no state. Each releases the GIL while it codes.
 
-use gradpack::{CompressionDescriptor, ErrorKind, Layout, Result};
+use gradpack::{CompressionDescriptor, Compressor, Context, ErrorKind, Layout, Result};
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 
@@ -13,13 +13,35 @@ pub fn compress<'py>(
     py: Python<'py>,
     input: Elements,
     codec: &str,
+    base: Option<Elements>,
     threads: i128,
     seed: Option<i128>,
 ) -> PyResult<Bound<'py, PyByteArray>> {
     let compressor = REGISTRY.compressor(codec).raise()?;
-    new_bytearray(py, compressor.max_compressed_len(input.layout()).raise()?, |out| {
-        Call::encoding(threads, seed).run(|cx| compressor.compress_into(&input.view()?, out, cx))
+    new_bytearray(py, max_len(&compressor, input.layout(), base.is_some()).raise()?, |out| {
+        Call::encoding(threads, seed).run(|cx| encode(&compressor, &input, base.as_ref(), out, cx))
     })
+}
+
+fn max_len(compressor: &Compressor, layout: &Layout, has_base: bool) -> Result<usize> {
+    if has_base {
+        compressor.max_compressed_len_against(layout)
+    } else {
+        compressor.max_compressed_len(layout)
+    }
+}
+
+fn encode(
+    compressor: &Compressor,
+    input: &Elements,
+    base: Option<&Elements>,
+    out: &mut [u8],
+    cx: &mut Context,
+) -> Result<usize> {
+    match base {
+        Some(base) => compressor.compress_against_into(&input.view()?, &base.view()?, out, cx),
+        None => compressor.compress_into(&input.view()?, out, cx),
+    }
 }
 
 #[pyfunction]
@@ -28,23 +50,30 @@ pub fn compress_into(
     input: Elements,
     codec: &str,
     mut out: Bytes,
+    base: Option<Elements>,
     threads: i128,
     seed: Option<i128>,
 ) -> PyResult<usize> {
     py.detach(|| {
-        let (compressor, out) = (REGISTRY.compressor(codec)?, out.write([input.span()])?);
-        Call::encoding(threads, seed).run(|cx| compressor.compress_into(&input.view()?, out, cx))
+        let (compressor, out) =
+            (REGISTRY.compressor(codec)?, out.write(base.iter().chain([&input]).map(Elements::span))?);
+        Call::encoding(threads, seed).run(|cx| encode(&compressor, &input, base.as_ref(), out, cx))
     })
     .raise()
 }
 
 #[pyfunction]
-pub fn max_compressed_size(type_name: &str, shape: Vec<usize>, codec: &str) -> PyResult<usize> {
-    REGISTRY.compressor(codec).raise()?.max_compressed_len(&layout(type_name, &shape).raise()?).raise()
+pub fn max_compressed_size(
+    type_name: &str,
+    shape: Vec<usize>,
+    codec: &str,
+    has_base: bool,
+) -> PyResult<usize> {
+    max_len(&REGISTRY.compressor(codec).raise()?, &layout(type_name, &shape).raise()?, has_base).raise()
 }
 
-/// The codec, lossiness, element type, shape, and original and compressed length.
-type Header = (String, bool, &'static str, Vec<usize>, usize, usize);
+/// The codec, lossiness, element type, shape, original and compressed length, and the base's and result's hash.
+type Header = (String, bool, &'static str, Vec<usize>, usize, usize, Option<(u64, u64)>);
 
 #[pyfunction]
 pub fn inspect(frame: Bytes) -> PyResult<Header> {
@@ -57,6 +86,7 @@ pub fn inspect(frame: Bytes) -> PyResult<Header> {
         shape,
         header.original_len(),
         header.compressed_len(),
+        header.base_hash().zip(header.result_hash()),
     ))
 }
 
@@ -77,14 +107,24 @@ pub fn decompress_into(
     py: Python<'_>,
     frame: Bytes,
     mut out: Elements,
+    base: Option<Elements>,
     max_bytes: Option<i128>,
     threads: i128,
 ) -> PyResult<()> {
     py.detach(|| {
         let header = CompressionDescriptor::read(frame.read())?;
         check_fit(header.layout() == out.layout(), header.layout(), out.layout())?;
-        let out = out.write([frame.span()])?;
-        Call::decoding(threads, max_bytes).run(|cx| REGISTRY.decompress_into(frame.read(), out, cx))
+        let (call, spans) = (Call::decoding(threads, max_bytes), [frame.span()]);
+        match base {
+            Some(base) if base.is_same(&out) => {
+                call.run(|cx| REGISTRY.apply(frame.read(), out.write(spans)?, cx))
+            }
+            Some(base) => {
+                let out = out.write(spans.into_iter().chain([base.span()]))?;
+                call.run(|cx| REGISTRY.decompress_against_into(frame.read(), &base.view()?, out, cx))
+            }
+            None => call.run(|cx| REGISTRY.decompress_into(frame.read(), out.write(spans)?, cx)),
+        }
     })
     .raise()
 }

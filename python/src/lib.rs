@@ -14,7 +14,7 @@ mod transport;
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
-    use crate::archive::{Archive, save};
+    use crate::archive::{Archive, locate_cut, save};
     #[pymodule_export]
     use crate::codecs::codecs;
     #[pymodule_export]

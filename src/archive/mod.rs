@@ -11,6 +11,7 @@ mod writer;
 
 pub use index::OpaqueType;
 pub use reader::ArchiveReader;
+pub(crate) use reader::first_frames;
 pub use source::Source;
 pub use writer::ArchiveWriter;
 

@@ -4,11 +4,14 @@ use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 
 use super::index::{Entry, Index, check_len};
-use super::{END_MAGIC, HEADER_LEN, MAGIC, TRAILER_LEN, UNNAMED, VERSION};
+use super::{END_MAGIC, HEADER_LEN, MAGIC, Source, TRAILER_LEN, UNNAMED, VERSION};
 use crate::error::{Result, ensure, error};
 use crate::frame::record::{checksum, checksums_match};
 use crate::frame::{self, CompressionDescriptor};
 use crate::wire::Reader;
+
+/// More than any frame's header without extensions takes.
+const USUAL_HEADER_LEN: usize = 512;
 
 /// Reads a `.gpk` archive a frame at a time, in any order.
 ///
@@ -101,13 +104,11 @@ impl Index {
         input: &mut (impl Read + Seek),
         place: &Range<u64>,
     ) -> Result<CompressionDescriptor> {
-        /// More than any header without extensions takes.
-        const USUAL_LEN: usize = 512;
         let mut read = |limit: usize| {
             let len = (place.end - place.start).min(limit as u64);
             Self::check_header(read_at(input, place.start, len, &mut Vec::new())?, place)
         };
-        read(USUAL_LEN).or_else(|_| read(CompressionDescriptor::MAX_LEN))
+        read(USUAL_HEADER_LEN).or_else(|_| read(CompressionDescriptor::MAX_LEN))
     }
 
     /// Parses the header that `start` begins with, and holds it to the frame's place in the archive.
@@ -117,6 +118,20 @@ impl Index {
         ensure!(declared == stored, Corrupt, "the frame declares {declared} bytes but has {stored}");
         Ok(header)
     }
+}
+
+/// The headers of the frames at the start of an archive that has lost its end, and whether each frame is whole.
+pub(crate) fn first_frames(mut input: Source) -> impl Iterator<Item = (CompressionDescriptor, bool)> {
+    let (mut start, mut buffer, len) = (HEADER_LEN, Vec::new(), input.size());
+    let has_end =
+        read_at(&mut input, len.saturating_sub(4), len.min(4), &mut buffer).is_ok_and(|it| it == END_MAGIC);
+    std::iter::from_fn(move || {
+        let left = len.checked_sub(start).filter(|_| !has_end)?;
+        let bytes = read_at(&mut input, start, left.min(USUAL_HEADER_LEN as u64), &mut buffer).ok()?;
+        let header = CompressionDescriptor::read(bytes).ok()?;
+        start += header.compressed_len() as u64;
+        Some((header, start <= len))
+    })
 }
 
 fn read_index(input: &mut (impl Read + Seek), version: u8, file_len: u64) -> Result<Index> {

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::base::BaseFiles;
 use super::failure::{About, Failure, Result};
 use super::input::{Input, is_standard_stream};
 use super::output::Output;
@@ -22,6 +23,9 @@ pub struct Options {
     /// repeat for several [default: lossless]
     #[arg(short, long = "codec", value_name = "[PATTERN=]DESC", value_parser = parse_rule)]
     codecs: Vec<(String, Compressor)>,
+    /// An earlier version of IN, which the receiver holds; only what has changed is stored
+    #[arg(long, value_name = "BASE")]
+    base: Option<PathBuf>,
     /// Seed for codecs that round or select at random [default: a fresh one]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -50,7 +54,7 @@ fn parse_rule(text: &str) -> crate::Result<(String, Compressor)> {
 pub fn run(options: &Options) -> Result<()> {
     let rules = Rules::new(&REGISTRY, options.codecs.iter().cloned()).map_err(Failure::usage)?;
     let (path, max_inflated_bytes) = (&options.input, options.resources.max_inflated_bytes());
-    let (name, files, inputs) = if path.is_dir() && !is_standard_stream(path) {
+    let (name, files, mut inputs) = if path.is_dir() && !is_standard_stream(path) {
         let name = path.display().to_string();
         let files = Files::folder(path, &rules, max_inflated_bytes).about(&name)?;
         let inputs = files.paths().map(|(within, _)| path.join(within)).collect();
@@ -60,6 +64,10 @@ pub fn run(options: &Options) -> Result<()> {
         let files = Files::file(input.uncompressed()?, &rules, max_inflated_bytes).about(&input.name)?;
         (input.name, files, vec![path.clone()])
     };
+    let base_files =
+        options.base.as_ref().map(|path| BaseFiles::open(path, &options.resources)).transpose()?;
+    let base = base_files.as_ref().map(BaseFiles::base).transpose()?;
+    Vec::extend(&mut inputs, base_files.iter().flat_map(|base| base.paths.clone()));
     let destination = options.output.clone().map_or_else(|| default_path(path), Ok)?;
     let mut output = Output::create(&destination, options.force, &inputs)?;
 
@@ -69,8 +77,13 @@ pub fn run(options: &Options) -> Result<()> {
         bar.inc(bytes);
         Ok(())
     };
-    let settings =
-        model::Options { seed: options.seed, measure_error: true, progress, ..options.resources.options() };
+    let settings = model::Options {
+        base: base.as_ref(),
+        seed: options.seed,
+        measure_error: true,
+        progress,
+        ..options.resources.options()
+    };
     let report = files.save(&mut output, &settings).map_err(|error| output.blame(error, &name))?;
     output.commit()?;
     drop(bar);

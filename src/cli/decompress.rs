@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::failure::{Failure, Result};
+use super::base::BaseFiles;
+use super::failure::{About, Failure, Result};
 use super::input::{Input, is_standard_stream};
 use super::output::{Output, OutputFolder};
 use super::{Resources, terminal};
@@ -21,6 +22,9 @@ pub struct Options {
     /// The file or folder to write; an extension picks the format [default: IN without .gpk, as the source was]
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
+    /// The file or folder that IN was compressed against
+    #[arg(long, value_name = "BASE")]
+    base: Option<PathBuf>,
     /// Read only this tensor; repeat for several
     #[arg(long = "tensor", value_name = "NAME")]
     tensors: Vec<String>,
@@ -33,9 +37,14 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let input = Input::open(&options.input)?;
-    let archive = input.archive()?;
-    let positions = choose(&archive, &options.tensors, &input.name)?;
-    let (conversion, path) = target(options, &archive)?;
+    let base_files =
+        options.base.as_ref().map(|path| BaseFiles::open(path, &options.resources)).transpose()?;
+    let base = base_files.as_ref().map(BaseFiles::base).transpose()?;
+    let opened = input.archive(base.as_ref())?;
+    let against = base.as_ref().map(|base| opened.against(base));
+    let archive = against.as_ref().unwrap_or(&opened);
+    let positions = choose(archive, &options.tensors, &input.name)?;
+    let (conversion, path) = target(options, archive)?;
     // The default name is usually the whole original's, which a few of its tensors must not replace.
     if options.output.is_none() && !options.tensors.is_empty() && path.is_file() {
         return Err(Failure::new(format_args!(
@@ -46,15 +55,26 @@ pub fn run(options: &Options) -> Result<()> {
 
     let settings = options.resources.options();
     let restorer = match conversion {
-        Some(format) => Restorer::tensors(&archive, &positions, format, &settings),
-        None => Restorer::original(&archive, &settings),
+        Some(format) => Restorer::tensors(archive, &positions, format, &settings),
+        None => Restorer::original(archive, &settings),
     };
     let restorer = restorer.map_err(|error| {
         let advice = if error.kind() == ErrorKind::Limit { "; raise it with --max-bytes" } else { "" };
         Failure::new(format_args!("{}: {error}{advice}", input.name))
     })?;
+    let needs_base = |&position: &usize| archive.header(position).is_ok_and(|it| it.base_hash().is_some());
+    if base.is_some() {
+        archive.verify(&positions, &settings).about(&input.name)?;
+    } else if let Some(name) =
+        positions.iter().copied().find(needs_base).and_then(|at| archive.names().nth(at))
+    {
+        let file = &input.name;
+        return Err(Failure::new(format_args!(
+            "{file}: tensor {name:?} needs its base; name that with --base"
+        )));
+    }
     if conversion.is_some() && options.tensors.is_empty() {
-        let others = Original::without_tensors(&archive);
+        let others = Original::without_tensors(archive);
         if let Some(first) = others.first() {
             terminal::warn(&format!(
                 "only tensors are written, which leaves out {first:?} ({} in all)",
@@ -69,8 +89,8 @@ pub fn run(options: &Options) -> Result<()> {
     };
     let settings = model::Options { progress, ..settings };
 
-    if conversion.is_none() && Original::of(&archive) == Original::Folder && path != Path::new("/dev/null") {
-        let folder = OutputFolder::create(&path, options.force, &Original::paths(&archive).collect())?;
+    if conversion.is_none() && Original::of(archive) == Original::Folder && path != Path::new("/dev/null") {
+        let folder = OutputFolder::create(&path, options.force, &Original::paths(archive).collect())?;
         let both = format_args!("{} to {}", input.name, path.display());
         restorer.write_folder(&folder.path(), &settings).map_err(|error| error.about(both))?;
         return folder.commit(&options.input);

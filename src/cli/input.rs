@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crate::cli::REGISTRY;
 use crate::formats::Reader;
-use crate::model::{Loader, Source};
+use crate::model::{Base, Loader, Source};
 
 use crate::cli::failure::{About, Failure, Result};
 
@@ -56,8 +56,13 @@ impl Input {
         Ok(matches!(&start[..], b"\x89GPK" | b"\x89GPF"))
     }
 
-    pub fn archive(&self) -> Result<Loader<'static>> {
-        Ok(Loader::new(self.source.clone(), &REGISTRY).about(&self.name)?)
+    /// With its `base`, an update that is cut short can tell where.
+    pub fn archive(&self, base: Option<&Base>) -> Result<Loader<'static>> {
+        let opened = Loader::new(self.source.clone(), &REGISTRY).map_err(|error| match base {
+            Some(base) => base.locate_cut(self.source.clone(), error),
+            None => error,
+        });
+        Ok(opened.about(&self.name)?)
     }
 
     /// The content, which is to be a tensor file.

@@ -54,7 +54,7 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn list_archive(input: &Input) -> Result<Listing> {
-    let archive = input.archive()?;
+    let archive = input.archive(None)?;
     let (mut entries, mut firsts) = (Vec::new(), HashMap::new());
     for (position, stored) in archive.index.tensors.iter().enumerate() {
         let header = archive.header(position).about(&input.name)?;
@@ -120,7 +120,7 @@ impl Listing {
     fn to_json(&self, file: &str) -> Value {
         let tensor = |entry: &Entry| {
             let Entry { name, layout, header, same_as, .. } = entry;
-            json!({
+            let mut tensor = json!({
                 "name": name,
                 "type": entry.type_name(),
                 "shape": entry.shape(),
@@ -129,7 +129,13 @@ impl Listing {
             "same_as": same_as,
                 "codec": header.as_ref().map(CompressionDescriptor::full_name),
                 "lossy": header.as_ref().map(CompressionDescriptor::is_lossy),
-            })
+            });
+            if let Some((base, result)) = header.as_ref().and_then(|it| it.base_hash().zip(it.result_hash()))
+            {
+                tensor["base_hash"] = format!("{base:016x}").into();
+                tensor["result_hash"] = format!("{result:016x}").into();
+            }
+            tensor
         };
         let (original, compressed) = self.totals();
         json!({
@@ -192,10 +198,11 @@ impl Entry {
         ];
         if let Some(header) = &self.header {
             let own = Cell::bytes(header.compressed_len());
+            let against = if header.base_hash().is_some() { " against a base" } else { "" };
             row.extend([
                 ("compressed", if self.same_as.is_some() { Cell::number(0.0, "shared") } else { own }),
                 ("ratio", Cell::decimal(original as f64 / header.compressed_len() as f64, 3)),
-                ("codec", Cell::text(header.full_name())),
+                ("codec", Cell::text(header.full_name() + against)),
                 ("loss", Cell::text(if header.is_lossy() { "lossy" } else { "lossless" })),
             ]);
         }

@@ -1,5 +1,6 @@
 //! The `gradpack` command, for programs that carry it. `docs/cli.md` is its manual.
 
+mod base;
 mod bench;
 mod codecs;
 mod compress;

@@ -9,6 +9,7 @@ pub(crate) mod quantise;
 pub(crate) mod rate;
 mod sampling;
 pub(crate) mod sparse;
+pub(crate) mod steps;
 
 use std::sync::Arc;
 

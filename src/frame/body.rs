@@ -28,6 +28,11 @@ impl<'a> Body<'a> {
         header: &'a CompressionDescriptor,
         bytes: &'a [u8],
     ) -> Result<Self> {
+        ensure!(
+            header.against.is_none(),
+            InvalidInput,
+            "the frame was coded against a base, and none was given"
+        );
         let (info, payload_version, len) = (codec.info(), header.payload_version(), header.compressed_len());
         ensure!(
             (1..=info.payload_version()).contains(&payload_version),

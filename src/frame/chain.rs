@@ -140,8 +140,13 @@ impl Chain {
         Ok(Chunks::new(layout, len))
     }
 
-    fn fields<'a>(&'a self, chunks: Chunks<'a>) -> Fields<'a> {
-        Fields { info: self.info(), stage: self.stage.as_ref().map(|(stage, _)| *stage), chunks }
+    pub(super) fn fields<'a>(&'a self, chunks: Chunks<'a>) -> Fields<'a> {
+        Fields {
+            info: self.info(),
+            stage: self.stage.as_ref().map(|(stage, _)| *stage),
+            chunks,
+            against: None,
+        }
     }
 }
 

@@ -21,6 +21,38 @@ pub(super) const MAX_FRAME_LEN: u64 = (1 << 48) - 1;
 const LOSSY: u8 = 1;
 const HAS_SIDE_INFO: u8 = 2;
 const HAS_STAGE: u8 = 4;
+const HAS_BASE: u8 = 8;
+
+/// What the chunks of a frame against a base hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Content {
+    /// There are none: the result is the base.
+    Nothing = 0,
+    Steps = 1,
+    Difference = 2,
+    /// The result itself, where the base did not help.
+    Whole = 3,
+}
+
+/// What a header says of its frame's base.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Against {
+    pub(super) content: Content,
+    pub(super) base: u64,
+    pub(super) result: u64,
+}
+
+impl Against {
+    pub(super) const LEN: usize = 17;
+
+    fn read(reader: &mut Reader) -> Result<Self> {
+        let code = reader.u8()?;
+        let content = [Content::Nothing, Content::Steps, Content::Difference, Content::Whole]
+            .get(usize::from(code))
+            .ok_or_else(|| error!(Unsupported, "unknown way {code} to code against a base"))?;
+        Ok(Self { content: *content, base: reader.u64()?, result: reader.u64()? })
+    }
+}
 
 /// What a frame says of itself: its codec, and the tensor that it holds.
 ///
@@ -37,6 +69,7 @@ const HAS_STAGE: u8 = 4;
 pub struct CompressionDescriptor {
     codec: String,
     pub(super) stage: Option<Stage>,
+    pub(super) against: Option<Against>,
     payload_version: u8,
     flags: u8,
     layout: Layout,
@@ -80,7 +113,7 @@ impl CompressionDescriptor {
         let computed = checksum(&bytes[..header_len - CHECKSUM_LEN]) as u32;
         let intact = checksums_match(reader.u32()?.into(), computed.into());
         ensure!(intact, Corrupt, "checksum mismatch: the frame's header was altered");
-        let unknown = flags & !(LOSSY | HAS_SIDE_INFO | HAS_STAGE);
+        let unknown = flags & !(LOSSY | HAS_SIDE_INFO | HAS_STAGE | HAS_BASE);
         ensure!(unknown == 0, Unsupported, "the frame needs features ({unknown:#04x}) that this build lacks");
         Self::read_fields(Reader::new(fields, "the frame's header"), flags, header_len)
     }
@@ -112,8 +145,9 @@ impl CompressionDescriptor {
             stage = Stage::ALL.into_iter().find(|&stage| stage as u8 == code);
             ensure!(stage.is_some(), Unsupported, "unknown byte stage {code}");
         }
+        let against = (flags & HAS_BASE != 0).then(|| Against::read(&mut reader)).transpose()?;
         // Whatever is left is extensions, which a reader may skip.
-        Ok(Self { codec, stage, payload_version, flags, layout, chunk_len, header_len, frame_len })
+        Ok(Self { codec, stage, against, payload_version, flags, layout, chunk_len, header_len, frame_len })
     }
 
     /// The codec's name. A bare byte stage follows `NOOP`.
@@ -160,6 +194,21 @@ impl CompressionDescriptor {
         self.frame_len
     }
 
+    /// The hash of the base that the frame was coded against, if it needs one.
+    pub fn base_hash(&self) -> Option<u64> {
+        self.against.map(|against| against.base)
+    }
+
+    /// The hash of what a frame against a base decodes to. It is the base hash of the update that follows.
+    pub fn result_hash(&self) -> Option<u64> {
+        self.against.map(|against| against.result)
+    }
+
+    /// The header that the records would have in a frame of their own, as elements of `type_ex`.
+    pub(super) fn without_base(&self, type_ex: TypeEx) -> Result<Self> {
+        Ok(Self { against: None, layout: Layout::new(type_ex, self.layout.shape())?, ..self.clone() })
+    }
+
     pub(super) fn has_side_info(&self) -> bool {
         self.flags & HAS_SIDE_INFO != 0
     }
@@ -179,19 +228,26 @@ pub(super) struct Fields<'a> {
     pub(super) info: &'a CodecInfo,
     pub(super) stage: Option<Stage>,
     pub(super) chunks: Chunks<'a>,
+    pub(super) against: Option<Against>,
 }
 
 impl Fields<'_> {
     pub(super) fn len(self) -> usize {
         let names = 2 + self.info.name().len() + usize::from(self.stage.is_some());
-        FIXED_LEN + varints(self.chunks).map(varint_len).sum::<usize>() + names + CHECKSUM_LEN
+        let base = self.against.map_or(0, |_| Against::LEN);
+        FIXED_LEN + varints(self.chunks).map(varint_len).sum::<usize>() + names + base + CHECKSUM_LEN
     }
 
     /// Fills the first [`len`](Self::len) bytes of `frame`.
     pub(super) fn write(self, frame: &mut [u8], has_side_info: bool, frame_len: usize) {
-        let (Self { info, stage, chunks }, header_len) = (self, self.len());
+        let (Self { info, stage, chunks, against }, header_len) = (self, self.len());
         let header = &mut frame[..header_len];
-        let flags = [(info.is_lossy(), LOSSY), (has_side_info, HAS_SIDE_INFO), (stage.is_some(), HAS_STAGE)];
+        let flags = [
+            (info.is_lossy(), LOSSY),
+            (has_side_info, HAS_SIDE_INFO),
+            (stage.is_some(), HAS_STAGE),
+            (against.is_some(), HAS_BASE),
+        ];
         let mut at = 0;
         let mut put = |bytes: &[u8]| {
             header[at..at + bytes.len()].copy_from_slice(bytes);
@@ -211,6 +267,11 @@ impl Fields<'_> {
         put(info.name().as_bytes());
         if let Some(stage) = stage {
             put(&[stage as u8]);
+        }
+        if let Some(Against { content, base, result }) = against {
+            put(&[content as u8]);
+            put(&base.to_le_bytes());
+            put(&result.to_le_bytes());
         }
         let (fields, stored) = header.split_at_mut(header_len - CHECKSUM_LEN);
         stored.copy_from_slice(&(checksum(fields) as u32).to_le_bytes());

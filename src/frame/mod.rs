@@ -9,6 +9,7 @@ mod output;
 pub(crate) mod range;
 pub(crate) mod record;
 pub(crate) mod sum;
+pub(crate) mod update;
 
 pub(crate) use chain::Chain;
 pub use header::CompressionDescriptor;

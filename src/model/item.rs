@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::SquaredError;
+use super::{Base, SquaredError};
 use crate::element::TypeEx;
 use crate::error::{Error, Result};
 use crate::exec::Context;
@@ -56,6 +56,10 @@ impl Elements<'_> {
         TensorView::from_bytes(self.bytes(), layout.type_ex(), layout.shape())
     }
 
+    fn equals(&self, other: &Self) -> bool {
+        std::ptr::eq(self.bytes(), other.bytes()) || self.bytes() == other.bytes()
+    }
+
     pub(super) fn hash(&self) -> u64 {
         twox_hash::XxHash3_64::oneshot(self.bytes())
     }
@@ -88,17 +92,18 @@ pub(crate) struct Items<'a> {
     pub source: &'a dyn ItemSource,
 }
 
-/// Finds items that equal an earlier one.
+/// Finds items that equal an earlier one, and whose bases do too.
 pub(super) struct Duplicates<'a> {
     items: &'a Items<'a>,
+    base: Option<&'a Base<'a>>,
     /// The first item of each rule, kind, layout and hash.
     first: HashMap<(usize, Kind, &'a Layout, u64), usize>,
     cx: Context,
 }
 
 impl<'a> Duplicates<'a> {
-    pub fn new(items: &'a Items<'a>) -> Result<Self> {
-        Ok(Self { items, first: HashMap::new(), cx: Context::new()? })
+    pub fn new(items: &'a Items<'a>, base: Option<&'a Base<'a>>) -> Result<Self> {
+        Ok(Self { items, base, first: HashMap::new(), cx: Context::new()? })
     }
 
     /// The hash only proposes: a collision must not swap two tensors, so the bytes decide.
@@ -110,6 +115,19 @@ impl<'a> Duplicates<'a> {
         }
         let (a, b) =
             (self.items.source.read(first, &mut self.cx)?, self.items.source.read(position, &mut self.cx)?);
-        Ok((std::ptr::eq(a.bytes(), b.bytes()) || a.bytes() == b.bytes()).then_some(first))
+        if !a.equals(&b) {
+            return Ok(None);
+        }
+        drop((a, b));
+        let Some(base) = self.base else { return Ok(Some(first)) };
+        let bases = (
+            base.of(&self.items.list[first], &mut self.cx)?,
+            base.of(&self.items.list[position], &mut self.cx)?,
+        );
+        let are_equal = match bases {
+            (Some(a), Some(b)) => a.equals(&b),
+            (a, b) => a.is_none() && b.is_none(),
+        };
+        Ok(are_equal.then_some(first))
     }
 }

@@ -1,13 +1,17 @@
 //! An archive to tensors.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use super::workers::Workers;
-use super::{OpaqueType, Options, Source};
+use super::{Base, OpaqueType, Options, Source};
 use crate::archive::index::Index;
 use crate::error::{Error, Result, ensure, error};
 use crate::exec::{Buffer, Context, grown};
 use crate::frame::CompressionDescriptor;
+use crate::frame::update::{Checked, Update};
 use crate::registry::Registry;
-use crate::tensor::{Layout, Tensor};
+use crate::tensor::{Layout, Tensor, TensorView};
 
 /// An open archive of any version, or a bare frame, whose tensors are decoded in parallel.
 ///
@@ -17,13 +21,29 @@ use crate::tensor::{Layout, Tensor};
 pub struct Loader<'a> {
     source: Source<'a>,
     registry: &'a Registry,
-    pub(crate) index: Index,
+    pub(crate) index: Arc<Index>,
+    base: Option<&'a Base<'a>>,
+    /// For each frame, a tensor of it that the base has.
+    based: HashMap<usize, usize>,
 }
 
 impl<'a> Loader<'a> {
     /// Reads and checks the index.
     pub fn new(mut source: Source<'a>, registry: &'a Registry) -> Result<Self> {
-        Ok(Self { index: Index::read(&mut source)?, source, registry })
+        let index = Arc::new(Index::read(&mut source)?);
+        Ok(Self { index, source, registry, base: None, based: HashMap::new() })
+    }
+
+    /// This archive, with the base that it was saved against. The result will do for any tensor too.
+    pub fn against<'b>(&'b self, base: &'b Base<'b>) -> Loader<'b> {
+        let based = self.index.tensors.iter().enumerate().rev().filter(|(_, entry)| base.has(&entry.name));
+        Loader {
+            source: self.source.clone(),
+            registry: self.registry,
+            index: Arc::clone(&self.index),
+            base: Some(base),
+            based: based.map(|(position, entry)| (entry.frame, position)).collect(),
+        }
     }
 
     /// What the tensors came from, such as `safetensors`; empty if nothing was recorded.
@@ -85,22 +105,65 @@ impl<'a> Loader<'a> {
         let jobs = jobs.map(|(position, len, out)| ((position, out), len)).collect();
         let decode = |(position, out): (usize, &mut [u8]), cx: &mut Context| {
             let frame = self.index.entry(position)?.frame;
-            let decoded =
-                self.with_frame(frame, cx, |frame, cx| self.registry.decompress_into(frame, out, cx));
+            let decoded = self.with_base(frame, Some(position), cx, |frame, base, cx| match base {
+                Some(base) => self.registry.decompress_against_into(frame, base, out, cx),
+                None => self.registry.decompress_into(frame, out, cx),
+            });
             decoded.map(|()| out.len() as u64).map_err(|error| self.blame(position, error))
         };
         Workers::new(options)?.map(jobs, decode).try_for_each(|bytes| (options.progress)(bytes?))
     }
 
-    /// Checks every checksum of some tensors, and that their codecs are known, without decoding them.
+    /// Turns each buffer from its tensor's base into the tensor, in place. One that is the tensor already stays.
+    ///
+    /// All are checked before the first is changed. Until then, what is kept of the changes takes at most
+    /// an eighth of the buffers' bytes.
+    pub fn apply<'b>(
+        &self,
+        targets: impl IntoIterator<Item = (usize, &'b mut [u8])>,
+        options: &Options,
+    ) -> Result<()> {
+        let with_update =
+            |position, cx: &mut Context, work: &mut dyn FnMut(Update, &mut Context) -> Result<()>| {
+                let done = self.with_frame(self.index.entry(position)?.frame, cx, |frame, cx| {
+                    work(self.registry.update(&CompressionDescriptor::read(frame)?, frame, cx)?, cx)
+                });
+                done.map_err(|error| self.blame(position, error))
+            };
+        let mut targets =
+            Vec::from_iter(targets.into_iter().map(|(position, out)| (position, out, Checked::default())));
+        let mut workers = Workers::new(options)?;
+        let jobs =
+            targets.iter_mut().map(|(position, out, checked)| ((*position, &**out, checked), out.len()));
+        let checks = workers.map(jobs.collect(), |(position, out, checked), cx| {
+            with_update(position, cx, &mut |update, cx| update.check(out, cx).map(|it| *checked = it))?;
+            Ok(out.len() as u64)
+        });
+        for bytes in checks {
+            (options.progress)(bytes?)?;
+        }
+        // The caller is no longer asked, since stopping now would leave a model of two versions.
+        let jobs =
+            targets.into_iter().map(|target| (target.1.len(), target)).map(|(len, target)| (target, len));
+        let changes = workers.map(jobs.collect(), |(position, out, checked), cx| {
+            with_update(position, cx, &mut |update, cx| update.apply(&checked, out, cx))
+        });
+        changes.collect()
+    }
+
+    /// Checks every checksum of some tensors, their bases, and that their codecs are known, without decoding them.
     pub fn verify(&self, positions: &[usize], options: &Options) -> Result<()> {
         let job = |&position: &usize| {
             let frame = self.index.entry(position)?.frame;
             Ok(((position, frame), self.frame_len(frame)))
         };
         let verify = |(position, frame), cx: &mut Context| {
-            let verified = self.with_frame(frame, cx, |frame, cx| {
-                self.registry.body(&CompressionDescriptor::read(frame)?, frame, cx)?.verify(cx)
+            let verified = self.with_base(frame, Some(position), cx, |frame, base, cx| {
+                let header = CompressionDescriptor::read(frame)?;
+                match base {
+                    Some(base) => self.registry.update(&header, frame, cx)?.check_base(base, cx).map(drop),
+                    None => self.registry.body(&header, frame, cx)?.verify(cx),
+                }
             });
             verified.map_err(|error| self.blame(position, error))
         };
@@ -114,7 +177,34 @@ impl<'a> Loader<'a> {
 
     #[cfg(feature = "formats")]
     pub(crate) fn decode_frame(&self, frame: usize, cx: &mut Context) -> Result<Tensor> {
-        self.with_frame(frame, cx, |frame, cx| self.registry.decompress(frame, cx))
+        self.with_base(frame, None, cx, |frame, base, cx| match base {
+            Some(base) => self.registry.decompress_against(frame, base, cx),
+            None => self.registry.decompress(frame, cx),
+        })
+    }
+
+    /// Shows `work` a frame, and its base if it needs one and one was given: that of the tensor at `position`,
+    /// or else of any tensor that shares the frame.
+    fn with_base<T>(
+        &self,
+        number: usize,
+        position: Option<usize>,
+        cx: &mut Context,
+        work: impl FnOnce(&[u8], Option<&TensorView>, &mut Context) -> Result<T>,
+    ) -> Result<T> {
+        self.with_frame(number, cx, |frame, cx| {
+            let Some((base, hash)) = self.base.zip(CompressionDescriptor::read(frame)?.base_hash()) else {
+                return work(frame, None, cx);
+            };
+            for position in position.into_iter().chain(self.based.get(&number).copied()) {
+                if let Some((elements, layout)) = base.tensor(&self.index.tensors[position].name, cx)? {
+                    return work(frame, Some(&elements.view(layout)?), cx);
+                }
+            }
+            let run =
+                base.run(hash, cx)?.ok_or_else(|| error!(InvalidInput, "wrong base: this is not in it"))?;
+            work(frame, Some(&run.view()), cx)
+        })
     }
 
     fn frame_len(&self, frame: usize) -> usize {

@@ -19,6 +19,7 @@
 //! # Ok::<(), gradpack::Error>(())
 //! ```
 
+mod base;
 pub(crate) mod bit_allocation;
 pub(crate) mod item;
 mod load;
@@ -31,6 +32,7 @@ pub(crate) mod save;
 mod sparing;
 pub(crate) mod workers;
 
+pub use base::Base;
 pub use load::Loader;
 pub use options::Options;
 pub use output::OutputFile;

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::num::NonZero;
 
+use super::Base;
 use crate::error::Result;
 use crate::exec::Context;
 
-/// How an archive is saved or loaded. Of these only the seed affects its bytes.
+/// How an archive is saved or loaded. Of these only the seed and the base affect its bytes.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct Options<'a> {
@@ -14,6 +15,8 @@ pub struct Options<'a> {
     pub threads: usize,
     /// What random codecs draw from. Without it they draw afresh.
     pub seed: Option<u64>,
+    /// What saving codes each tensor against. To load, see [`Loader::against`](super::Loader::against).
+    pub base: Option<&'a Base<'a>>,
     /// The most that one tensor may decode to, and all that are loaded together.
     pub max_bytes: u64,
     /// Whether to decode each lossy frame again, so that the [`Report`](super::Report) has its error.
@@ -27,6 +30,7 @@ impl Default for Options<'_> {
         Self {
             threads: std::thread::available_parallelism().map_or(1, NonZero::get).min(Context::MAX_THREADS),
             seed: None,
+            base: None,
             max_bytes: Context::DEFAULT_MAX_BYTES,
             measure_error: false,
             progress: &|_| Ok(()),

@@ -12,6 +12,8 @@ const LEAST_SHARE_LEFT: f64 = 0.5;
 /// What the index takes for an item beside its name, and a frame beside its budget.
 const ENTRY_BYTES: usize = 16;
 const FRAME_HEADER_BYTES: usize = 56;
+/// What a frame takes to name its base.
+const BASE_BYTES: usize = 17;
 
 /// An outcome for each item, with no frame yet, and the rule that it fell under.
 pub(super) struct Plan {
@@ -39,7 +41,7 @@ impl Plan {
         for &(position, required, advised, _) in &surveys {
             overrides[plan.rules[position]] &= required.or(advised).is_some();
         }
-        let mut duplicates = Duplicates::new(items)?;
+        let mut duplicates = Duplicates::new(items, options.base)?;
         for (position, required, advised, hash) in surveys {
             let (rule, outcome) = (plan.rules[position], &mut plan.outcomes[position]);
             outcome.spared = required.or(advised.filter(|_| !overrides[rule]));
@@ -97,7 +99,7 @@ impl Plan {
     }
 
     /// Shares among each rule's lossy tensors the bits that its exact frames have left.
-    pub fn share_bits(&mut self, items: &Items, rules: &Rules) {
+    pub fn share_bits(&mut self, items: &Items, rules: &Rules, has_base: bool) {
         for (number, rule) in rules.all().iter().enumerate() {
             let Some(bits) = rule.compressor.bit_budget() else { continue };
             let (mut left, mut positions, mut lengths) = (0.0, Vec::new(), Vec::new());
@@ -109,7 +111,7 @@ impl Plan {
                 if item.name.is_some() && outcome.same_as.is_none() {
                     left += bits * item.layout.len() as f64;
                     if outcome.compressor.is_lossy() {
-                        bytes += FRAME_HEADER_BYTES;
+                        bytes += FRAME_HEADER_BYTES + if has_base { BASE_BYTES } else { 0 };
                         positions.push(position);
                         lengths.push(item.layout.len());
                     }

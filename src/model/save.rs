@@ -5,13 +5,14 @@ use std::io::Write;
 use super::item::{Duplicates, Elements, Item, ItemSource, Items, Kind};
 use super::plan::Plan;
 use super::workers::Workers;
-use super::{OpaqueType, Options, Outcome, Report, Rules};
+use super::{Base, OpaqueType, Options, Outcome, Report, Rules};
 use crate::archive::ArchiveWriter;
 use crate::archive::index::{Entry, check_tensors};
 use crate::compressor::Compressor;
 use crate::element::TypeEx;
 use crate::error::Result;
 use crate::exec::{Context, Seed};
+use crate::frame::CompressionDescriptor;
 use crate::tensor::TensorView;
 
 /// Borrowed tensors under their names, and what else an archive keeps of them.
@@ -36,6 +37,11 @@ impl<'a> Model<'a> {
     /// Adds the packed bytes of a tensor of another type, which every codec leaves exact.
     pub fn add_opaque(&mut self, name: impl Into<String>, opaque: OpaqueType, bytes: &'a [u8]) {
         self.tensors.push((name.into(), TensorView::from_slice(bytes), Some(opaque)));
+    }
+
+    /// These tensors as what another version is coded against, and decoded against.
+    pub fn as_base(&self) -> Base<'_> {
+        Base::new(self.tensors.iter().map(|(name, view, _)| (name.as_str(), view.layout())), self)
     }
 
     /// Writes the archive without seeking. Equal tensors are stored once.
@@ -136,16 +142,27 @@ impl<'a, W: Write> Saver<'a, W> {
     }
 
     fn write_lossless(&mut self) -> Result<()> {
-        let (items, rules, jobs) = (self.items, self.rules, self.jobs(false));
+        let (items, rules, base, jobs) = (self.items, self.rules, self.options.base, self.jobs(false));
         let frames = self.workers.map(jobs, |(position, compressor), cx| {
             let (item, elements) = (&items.list[position], items.source.read(position, cx)?);
             let frame = match item.kind {
-                Kind::Tensor | Kind::Opaque => compressor.compress(&elements.view(&item.layout)?, cx),
+                Kind::Tensor | Kind::Opaque => {
+                    compress(&compressor, (item, &elements), base, cx).map(|it| it.0)
+                }
+                _ if base.map_or(Ok(false), |base| base.has_run(item, elements.bytes(), cx))? => {
+                    let view = elements.view(&item.layout)?;
+                    rules.exact.compress_against(&view, &view, cx)
+                }
                 Kind::Framing | Kind::Other => compress_bytes(elements.bytes(), rules, cx),
             };
-            Ok((position, elements.hash(), frame.map_err(|error| item.blame(error))?))
+            let frame = frame.map_err(|error| item.blame(error))?;
+            // A frame against a base has hashed both already.
+            let header = CompressionDescriptor::read(&frame)?;
+            let both =
+                header.base_hash().zip(header.result_hash()).map(|(old, new)| old.rotate_left(1) ^ new);
+            Ok((position, both.unwrap_or_else(|| elements.hash()), frame))
         });
-        let mut duplicates = Duplicates::new(items)?;
+        let mut duplicates = Duplicates::new(items, base)?;
         for result in frames {
             let (position, hash, frame) = result?;
             let outcome = &mut self.plan.outcomes[position];
@@ -156,19 +173,23 @@ impl<'a, W: Write> Saver<'a, W> {
                 (self.options.progress)(items.list[position].layout.byte_len() as u64)?;
             }
         }
-        self.plan.share_bits(items, rules);
+        self.plan.share_bits(items, rules, base.is_some());
         Ok(())
     }
 
     fn write_lossy(&mut self) -> Result<()> {
         let (items, registry, jobs) = (self.items, self.rules.registry, self.jobs(true));
-        let Options { seed, measure_error, .. } = *self.options;
+        let Options { seed, base, measure_error, .. } = *self.options;
         let frames = self.workers.map(jobs, |(position, compressor), cx| {
             let (item, elements) = (&items.list[position], items.source.read(position, cx)?);
             cx.set_seed(seed.map(|seed| Seed::new(seed).tensor(position as u64)));
-            let frame =
-                compressor.compress(&elements.view(&item.layout)?, cx).map_err(|it| item.blame(it))?;
-            let decoded = measure_error.then(|| registry.decompress(&frame, cx)).transpose()?;
+            let (frame, old) =
+                compress(&compressor, (item, &elements), base, cx).map_err(|it| item.blame(it))?;
+            let decode = || match &old {
+                Some(old) => registry.decompress_against(&frame, &old.view(&item.layout)?, cx),
+                None => registry.decompress(&frame, cx),
+            };
+            let decoded = measure_error.then(decode).transpose()?;
             Ok((position, frame, decoded.map(|decoded| elements.error_of(&decoded, cx))))
         });
         for result in frames {
@@ -180,6 +201,21 @@ impl<'a, W: Write> Saver<'a, W> {
         }
         Ok(())
     }
+}
+
+/// A tensor's frame, and the elements that it is against, if `base` has any for it.
+fn compress<'a>(
+    compressor: &Compressor,
+    (item, elements): (&Item, &Elements),
+    base: Option<&'a Base>,
+    cx: &mut Context,
+) -> Result<(Vec<u8>, Option<Elements<'a>>)> {
+    let (view, old) = (elements.view(&item.layout)?, base.map_or(Ok(None), |base| base.of(item, cx))?);
+    let frame = match &old {
+        Some(old) => compressor.compress_against(&view, &old.view(&item.layout)?, cx),
+        None => compressor.compress(&view, cx),
+    };
+    Ok((frame?, old))
 }
 
 /// Bytes that shrink less than text does are often weights in a format that is not read, such as a pickle.

@@ -24,3 +24,4 @@ mod quantisers;
 mod rate;
 mod sparse;
 mod tensor;
+mod updates;

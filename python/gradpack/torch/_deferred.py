@@ -6,7 +6,7 @@ from typing import Any, cast
 from gradpack.torch import _state
 from gradpack.torch._exchange import build
 from gradpack.torch._group import HOST
-from gradpack.torch._options import Options
+from gradpack.torch._options import Options, for_gradients
 from gradpack.torch._plan import Plan
 from gradpack.torch._reducer import GradientReducer, Reducer, Stats
 
@@ -19,7 +19,7 @@ class DeferredReducer(GradientReducer):
 
     def __init__(self, codec: str, options: Options) -> None:
         self.codec, self.options = codec, options
-        self._idle = cast(Stats, build(SAMPLE, codec, options, HOST, True, 0, 1).stats())
+        self._idle = cast(Stats, build(SAMPLE, codec, for_gradients(options), HOST, True, 0, 1).stats())
         self._inner: Reducer | None = None
         self._loaded: Mapping[str, Any] | None = None
 

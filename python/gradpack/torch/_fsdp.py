@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from gradpack._arrays import is_a, type_name
 from gradpack._native import Error
 from gradpack.torch._deferred import DeferredReducer
+from gradpack.torch._gather import AllGather, Gathering
 from gradpack.torch._group import largest
-from gradpack.torch._options import Options
+from gradpack.torch._options import Options, default_threads, for_gradients
 from gradpack.torch._plan import Plan, shard_place
-from gradpack.torch._reducer import GradientReducer, Reducer, after_backward, in_backward
+from gradpack.torch._reducer import GradientReducer, Reducer, Stats, after_backward, in_backward
 from gradpack.torch._staging import mark_ready
 
 FSDP = "torch.distributed.fsdp"
@@ -106,7 +107,15 @@ class ShardReducer(GradientReducer):
         self._fsdp_state = units[first]._get_fsdp_state()
         group = replicas or shards
         assert group is not None
-        self._open(group, first.device, lambda: self._make_plan([]), codec, options)
+        self._open(group, first.device, lambda: self._make_plan([]), codec, for_gradients(options))
+        self._gathering: Gathering | None = None
+
+    def stats(self) -> Stats:
+        stats = super().stats()
+        if self._gathering:
+            stats["gather_sent_bytes"] = self._gathering.sent_bytes
+            stats["gather_plain_bytes"] = self._gathering.plain_bytes
+        return stats
 
     def _make_plan(self, unfrozen: list[Any]) -> Plan:
         known = {*self._numbers, *unfrozen}
@@ -222,7 +231,14 @@ def register(model: nn.Module, codec: str, options: Options) -> Reducer:
         has_failed = replicas and shards and largest([int(reducer is None)], shards, first.device)[0]
     if has_failed:
         raise Error("register failed on another rank, whose own error has the cause")
+    gathers = bool(options.get("gather_changes"))
+    if shards and all(largest([int(gathers), int(not gathers)], shards, first.device)):
+        raise Error("the ranks disagree on gather_changes")
+    if shards and gathers:
+        reducer._gathering = Gathering(options.get("threads") or default_threads(first.device))
     for unit, module in units.items():
+        if reducer._gathering:
+            module.set_custom_all_gather(AllGather(reducer._gathering))
         if replicas:
             module.set_custom_all_reduce(AllReduce(reducer, unit))
         else:

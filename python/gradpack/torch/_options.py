@@ -6,6 +6,8 @@ from typing import Any, Literal, TypedDict
 import torch
 import torch.distributed as dist
 
+from gradpack._native import Error
+
 # As torchrun, Open MPI and MPICH set it.
 LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 MOST_DEFAULT_THREADS = 16
@@ -24,6 +26,8 @@ class Options(TypedDict, total=False):
     """Under a lossy codec, tensors with fewer elements than this travel unchanged."""
     exchange: Literal["auto", "gather", "scatter"]
     """The route of the frames; "auto" takes the one on which the busiest rank sends less."""
+    gather_changes: bool
+    """For FSDP2: whether its all-gather sends only changes, for a copy of the model in host memory."""
     scaler: torch.amp.GradScaler | None
     """The loss scaler, so that the carried error follows changes of scale exactly."""
     threads: int | None
@@ -32,13 +36,24 @@ class Options(TypedDict, total=False):
     """The seed of codecs that draw random numbers. Each step, rank and tensor gets its own stream."""
 
 
+def for_gradients(options: Options) -> Options:
+    """Without the one that is about weights."""
+    rest = options.copy()
+    if not isinstance(gathers := rest.pop("gather_changes", False), bool | None):
+        raise TypeError(f"gather_changes must be True or False, not {gathers!r}")
+    return rest
+
+
 def coding(options: Options, device: torch.device) -> dict[str, Any]:
     """The options that the library's reducer takes."""
     for name in options.keys() - Options.__optional_keys__:
         raise TypeError(f"unknown option {name!r}; the options are {', '.join(Options.__annotations__)}")
     if not isinstance(options.get("scaler"), torch.amp.GradScaler | None):
         raise TypeError(f"scaler must be a GradScaler, not {options['scaler']!r}")
-    chosen = {name: value for name, value in options.items() if name != "scaler" and value is not None}
+    if options.get("gather_changes"):
+        raise Error("gather_changes is for an FSDP2 model, since no other gathers its weights")
+    given = for_gradients(options).items()
+    chosen = {name: value for name, value in given if name != "scaler" and value is not None}
     return {"threads": default_threads(device)} | chosen
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from itertools import zip_longest
 from threading import Lock
-from typing import Any, NoReturn, TypedDict, Unpack, cast
+from typing import Any, NoReturn, NotRequired, TypedDict, Unpack, cast
 
 import torch
 import torch.distributed as dist
@@ -32,6 +32,8 @@ class Stats(TypedDict):
     residual_norm: float
     coding_seconds: float
     waiting_seconds: float
+    gather_sent_bytes: NotRequired[int]
+    gather_plain_bytes: NotRequired[int]
 
 
 class Reducer:

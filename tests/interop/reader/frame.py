@@ -5,7 +5,7 @@ import math
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from . import casts, exact, lowrank, quantisers, rate, sparse, stages
+from . import base, casts, exact, lowrank, quantisers, rate, sparse, stages
 from .cursor import Cursor
 from .elements import KINDS, TYPES
 
@@ -42,7 +42,7 @@ class Frame:
         assert header.take(5) == b"\x89GPF\x01"
         flags = header.uint()
         header.take(2)
-        assert flags < 8 and header.uint(6) == len(data)
+        assert flags < 16 and header.uint(6) == len(data)
         self.lossy = bool(flags & 1)
         self.kind = KINDS[header.uint()]
         self.dtype = np.dtype(TYPES[self.kind])
@@ -55,16 +55,21 @@ class Frame:
         assert 1 <= self.version <= VERSIONS.get(self.codec, 1), "unknown payload version"
         self.stage = header.uint() if flags & 4 else None
         assert self.stage in (None, stages.LZ4, stages.ZSTD, stages.GZIP)
+        self.content = header.uint() if flags & 8 else None
+        self.base_hash, self.result_hash = (header.uint(8), header.uint(8)) if flags & 8 else (None, None)
 
         self.side = read_block(source, 0) if flags & 2 else b""
         salt = xxh3_64_intdigest(self.side) if flags & 2 else 0
-        starts = range(0, self.size, self.chunk_length)
+        starts = range(0, 0 if self.content == base.NOTHING else self.size, self.chunk_length)
         self.chunks = {start: read_block(source, salt + i + 1) for i, start in enumerate(starts)}
         source.finish()
 
     # Overflow and NaN are ordinary results of the codecs' arithmetic.
     @np.errstate(all="ignore")
-    def decode(self):
+    def decode(self, old=None):
+        return self.decode_alone() if self.content is None else base.decode(self, old)
+
+    def decode_alone(self):
         side = Cursor(self.side)
         decode_chunk = CODECS[self.codec](self, side)
         side.finish()

@@ -1,5 +1,6 @@
 //! The `gradpack` binary, run as a user runs it.
 
+mod base;
 mod bench;
 mod commands;
 mod files;

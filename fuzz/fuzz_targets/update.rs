@@ -1,0 +1,3 @@
+#![no_main]
+
+gradpack_fuzz::target!(update, gradpack::Registry::new());

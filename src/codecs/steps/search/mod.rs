@@ -1,0 +1,4 @@
+//! The encoder, which may change freely.
+
+pub(super) mod encode;
+mod fit;
