@@ -71,9 +71,10 @@ def run(rank: int, file: Path, codecs: list[str], steps: int, store: str) -> Non
         for (codec, reducer), median in zip(reducers.items(), medians, strict=True):
             stats = reducer.stats()
             coding = stats["coding_seconds"] / (stats["coding_seconds"] + stats["waiting_seconds"])
+            fewer = stats["gradient_bytes"] / stats["sent_bytes"]
             print(
-                f"{codec:26} {1e3 * median:6.1f} ms, {median / plain:.2f} times Gloo's; {coding:.0%} of it coding;"
-                f" {stats['gradient_bytes'] / stats['sent_bytes']:.1f} times fewer bytes"
+                f"{codec:26} {1e3 * median:6.1f} ms, {median / plain:.2f} times Gloo's;"
+                f" {coding:.0%} of it coding; {fewer:.1f} times fewer bytes"
             )
     dist.destroy_process_group()
 

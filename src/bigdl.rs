@@ -2,8 +2,8 @@
 
 use crate::element::TypeEx;
 use crate::error::{Result, ensure, error};
-use crate::simd::Isa;
 use crate::simd::convert::convert;
+use crate::simd::{Isa, with_standard_floats};
 use crate::tensor::{Storage, TensorView, checked_range};
 
 /// Elements that are widened at a time, so that they stay in cache.
@@ -129,9 +129,10 @@ impl Fp16CompressedTensor {
     /// [`add`](Self::add) for the elements from `offset` on, as many as `other` has.
     pub fn add_at(&mut self, offset: usize, other: &Self) -> Result<()> {
         let range = checked_range(offset, other.len(), self.len())?;
-        for (item, &addend) in self.items[range].iter_mut().zip(&other.items) {
-            *item = truncate_sum(widen(*item) + widen(addend));
-        }
+        let pairs = self.items[range].iter_mut().zip(&other.items);
+        with_standard_floats(|| {
+            pairs.for_each(|(item, &addend)| *item = truncate_sum(widen(*item) + widen(addend)))
+        });
         Ok(())
     }
 
@@ -146,10 +147,8 @@ impl Fp16CompressedTensor {
             let totals = &mut totals[..items.len()];
             first.decompress_at(index * BLOCK, totals)?;
             for other in rest {
-                totals
-                    .iter_mut()
-                    .zip(&other.items[index * BLOCK..])
-                    .for_each(|(total, &item)| *total += widen(item));
+                let pairs = totals.iter_mut().zip(&other.items[index * BLOCK..]);
+                with_standard_floats(|| pairs.for_each(|(total, &item)| *total += widen(item)));
             }
             items.iter_mut().zip(totals).for_each(|(item, total)| *item = truncate_sum(*total));
         }

@@ -11,6 +11,7 @@ pub(crate) fn all() -> KernelCases {
     simd::reduce::kernel_cases(&mut cases);
     simd::transpose::kernel_cases(&mut cases);
     simd::update::kernel_cases(&mut cases);
+    simd::update::balanced::kernel_cases(&mut cases);
     entropy::bit_planes::kernels::kernel_cases(&mut cases);
     entropy::bitmap::kernels::kernel_cases(&mut cases);
     entropy::byte_rans::kernels::kernel_cases(&mut cases);

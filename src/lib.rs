@@ -31,8 +31,8 @@ mod wire;
 
 pub use archive::{ArchiveReader, ArchiveWriter};
 pub use codec::{
-    ChunkCx, ChunkDecoder, ChunkEncoder, Codec, CodecInfo, DecodeCx, Domain, Parameter, Params, PlanCx,
-    Policy, Values, ValuesMut,
+    ChunkCx, ChunkDecoder, ChunkEncoder, Codec, CodecInfo, DecodeCx, Domain, ErrorBound, Parameter, Params,
+    PlanCx, Policy, Values, ValuesMut,
 };
 pub use compressor::Compressor;
 pub use element::{Element, TypeEx};

@@ -15,7 +15,7 @@ pub use context::{DecodeCx, PlanCx};
 pub use info::CodecInfo;
 pub(crate) use info::{MAX_NAME_LEN, is_codec_name};
 pub use params::{Parameter, Params};
-pub use policy::Policy;
+pub use policy::{ErrorBound, Policy};
 pub use traits::{ChunkDecoder, ChunkEncoder, Codec};
 pub(crate) use traits::{Fused, decode_elements, with_decoded_floats};
 pub use values::{Domain, Values, ValuesMut};

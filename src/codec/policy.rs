@@ -23,10 +23,20 @@ pub struct Policy {
     pub bits_key: Option<&'static str>,
     /// The integer parameter that limits how many low-rank components are sent first, if the caller left it open.
     pub components_key: Option<&'static str>,
-    /// Whether the descriptor promises a bound on the error of the values that the codec is given.
-    pub bounds_error: bool,
+    /// The number parameter that promises a bound on the error of the values that the codec is given.
+    pub error_bound: Option<ErrorBound>,
     /// The number parameter that is a threshold in the values' own units, which feedback can steer.
     pub threshold_key: Option<&'static str>,
+}
+
+/// A parameter that bounds the error, by its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorBound {
+    /// The largest error of any value, in the values' own units.
+    Absolute(&'static str),
+    /// The least signal-to-noise ratio, in decibels.
+    Decibels(&'static str),
 }
 
 impl Default for Policy {
@@ -40,7 +50,7 @@ impl Default for Policy {
             keeps_finiteness: true,
             bits_key: None,
             components_key: None,
-            bounds_error: false,
+            error_bound: None,
             threshold_key: None,
         }
     }

@@ -67,7 +67,7 @@ impl Shard {
     /// doubles holds only if the codec gets them as they are.
     pub(super) fn is_coded_in_f32(&self) -> bool {
         self.compressor.is_lossy()
-            && !(self.layout.type_ex() == TypeEx::Double && self.compressor.policy().bounds_error)
+            && !(self.layout.type_ex() == TypeEx::Double && self.compressor.policy().error_bound.is_some())
     }
 
     pub(super) fn frame_type(&self) -> TypeEx {

@@ -80,14 +80,9 @@ impl Reducer {
         let (policy, plan) =
             (compressor.policy(), with_standard_floats(|| Plan::new(compressor, &layouts, ranks, options))?);
         // A bound on the error holds for the values that the codec gets, so by default those are the caller's.
-        let balance = options.balance.unwrap_or(policy.balance && !policy.bounds_error);
-        let decay = options.decay.unwrap_or(if policy.bounds_error {
-            0.0
-        } else if policy.bits_key.is_some() && !policy.unbiased {
-            1.0
-        } else {
-            policy.feedback_decay
-        });
+        let balance = options.balance.unwrap_or(policy.balance && policy.error_bound.is_none());
+        let decay =
+            options.decay.unwrap_or(if policy.error_bound.is_some() { 0.0 } else { policy.feedback_decay });
         let feedback = FeedbackOptions::default().decay(decay);
         let feedback =
             options.target_density.map_or(Ok(feedback), |density| feedback.target_density(density))?;

@@ -4,7 +4,7 @@ use super::message;
 use super::plan::{LOSSLESS, Shard, UNCHANGED, nothing};
 use super::receiver;
 use super::side::{Call, Hop, ShardMemory};
-use crate::codec::{Chunks, DEFAULT_CHUNK_LEN, Domain};
+use crate::codec::{Chunks, DEFAULT_CHUNK_LEN, Domain, ErrorBound};
 use crate::element::TypeEx;
 use crate::error::{Result, error};
 use crate::exec::{Buffer, Context, Seed, grown, lock};
@@ -38,12 +38,13 @@ pub(super) fn encode(
     }
     let sender = hop as usize * side.ranks + side.rank;
     let seed = Seed::new(memory.run).step(memory.clock.steps).sender(sender as u64).tensor(index as u64);
+    let chain = &with_error_bound(call, shard);
     if !shard.is_coded_in_f32() {
-        return cx.with_seed(seed, |cx| append_plain(&shard.compressor.chain, &values, message, cx));
+        return cx.with_seed(seed, |cx| append_plain(chain, &values, message, cx));
     }
     let (start, kept) = (message.len(), &mut *lock(&memory.shards[index]));
     append(shard.bound, message, |out| {
-        cx.with_seed(seed, |cx| encode_lossy(call, shard, kept, &values, out, cx))
+        cx.with_seed(seed, |cx| encode_lossy(call, (shard, chain), kept, &values, out, cx))
     })?;
     // A frame that only its owner will decode must be decoded here too, to learn what it lost.
     let is_sent_away = hop == Hop::Reduce && shard.owner.is_some();
@@ -54,9 +55,28 @@ pub(super) fn encode(
     Ok(())
 }
 
+/// The shard's codec, with any bound on the error made to hold for the caller: in the units before the loss
+/// scale, and over both hops together.
+fn with_error_bound(call: Call, shard: &Shard) -> Chain {
+    const DB_A_HALVING: f64 = 6.03;
+
+    let (mut chain, has_two_hops) =
+        (shard.compressor.chain.clone(), shard.owner.is_some() && !call.is_paired);
+    let (key, factor, gain) = match shard.compressor.policy().error_bound {
+        Some(ErrorBound::Absolute(key)) => {
+            (key, call.memory.clock.unit * if has_two_hops { 0.5 } else { 1.0 }, 0.0)
+        }
+        Some(ErrorBound::Decibels(key)) if has_two_hops => (key, 1.0, DB_A_HALVING),
+        _ => return chain,
+    };
+    let bound = chain.params.number(key).unwrap_or_default();
+    chain.params.set_number(key, bound * factor + gain);
+    chain
+}
+
 fn encode_lossy(
     call: Call,
-    shard: &Shard,
+    (shard, chain): (&Shard, &Chain),
     ShardMemory { tracker, paired }: &mut ShardMemory,
     gradient: &TensorView,
     out: &mut [u8],
@@ -66,7 +86,6 @@ fn encode_lossy(
     let scales = call
         .preconditioner(shard, paired, side.rank)
         .map(|(preconditioner, start)| preconditioner.forward(start));
-    let chain = &shard.compressor.chain;
     // A tensor that comes a second time in a step goes without its residual, which is spent.
     if side.carries_error(shard) && !tracker.is_in_step() {
         let (settings, clock) = (&side.feedback, memory.clock);

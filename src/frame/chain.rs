@@ -56,7 +56,7 @@ impl Chain {
         cx: &mut Context,
     ) -> Result<usize> {
         out.iter_mut().take(1).for_each(|magic| *magic = 0);
-        if self.info().is_lossy() && !self.codec.policy(&self.params).bounds_error {
+        if self.info().is_lossy() && self.codec.policy(&self.params).error_bound.is_none() {
             self.check_range(input, cx)?;
         }
         self.with_plan(input, memory, out, cx, |plan, out, cx| {

@@ -93,7 +93,9 @@ impl<'a> Matrix<'a> {
         iterations: usize,
         cx: &mut PlanCx,
     ) -> Result<Components> {
-        let (isa, Sides { rows, columns }, key) = (cx.isa(), self.sides, cx.random_key());
+        // Any start will do, so with no seed given it is a fixed one, and equal inputs give equal frames.
+        let key = cx.context.seed.unwrap_or_default().key();
+        let (isa, Sides { rows, columns }) = (cx.isa(), self.sides);
         let Components { mut left, mut right } = Components::zeros(self.sides, count)?;
         if let Some(remembered) = cx.memory().filter(|memory| memory.len() == right.len()) {
             right.copy_from_slice(remembered);

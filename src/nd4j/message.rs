@@ -34,13 +34,13 @@ reals!(f16: f16::from_f32, bf16: bf16::from_f32, f32: std::convert::identity, f6
 /// Calls a function that is generic over [`Real`] on aligned bytes of a type known at run time.
 macro_rules! with_reals {
     ($function:ident($bytes:expr, $type_ex:expr $(, $argument:expr)*)) => {
-        match $type_ex {
+        crate::simd::with_standard_floats(|| match $type_ex {
             TypeEx::Float16 => $function::<f16>(crate::tensor::cast_aligned_mut($bytes) $(, $argument)*),
             TypeEx::Bfloat16 => $function::<bf16>(crate::tensor::cast_aligned_mut($bytes) $(, $argument)*),
             TypeEx::Float => $function::<f32>(crate::tensor::cast_aligned_mut($bytes) $(, $argument)*),
             TypeEx::Double => $function::<f64>(crate::tensor::cast_aligned_mut($bytes) $(, $argument)*),
             other => Err(error!(Unsupported, "ND4J messages work on floats of 16 to 64 bits, not on {other}")),
-        }
+        })
     };
 }
 

@@ -179,7 +179,7 @@ fn finite_values_stay_finite() {
         }
         let huge = TensorView::new(&[1e300f64, -1e300, 1.0, 0.0], &[2, 2]).unwrap();
         match compressor.compress(&huge, &mut context()) {
-            Ok(frame) if compressor.policy().bounds_error => {
+            Ok(frame) if compressor.policy().error_bound.is_some() => {
                 let decoded = REGISTRY.decompress(&frame, &mut context()).unwrap();
                 assert!(decoded.as_slice::<f64>().unwrap().iter().all(|x| x.is_finite()), "{compressor}");
             }

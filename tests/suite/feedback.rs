@@ -319,7 +319,7 @@ fn doubles_outside_the_range_of_f32_are_kept_or_refused() {
         let mut feedback = ErrorFeedback::new(compressor.clone(), options()).unwrap();
         assert_fails(feedback.compress("w", &view, &mut context()), "range of f32");
         let frame = compressor.compress(&view, &mut context());
-        if compressor.policy().bounds_error {
+        if compressor.policy().error_bound.is_some() {
             drop(frame.unwrap())
         } else {
             assert_fails(frame, "range of f32")

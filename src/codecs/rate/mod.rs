@@ -10,7 +10,7 @@ use format::Decoder;
 use search::{Encoder, Settings, UserTarget, budget, framing_len};
 
 use crate::codec::{
-    ChunkDecoder, ChunkEncoder, Codec, CodecInfo, DecodeCx, Parameter, Params, PlanCx, Policy,
+    ChunkDecoder, ChunkEncoder, Codec, CodecInfo, DecodeCx, ErrorBound, Parameter, Params, PlanCx, Policy,
 };
 use crate::error::{Result, ensure};
 use crate::linalg::product::MAX_COMPONENTS;
@@ -81,14 +81,14 @@ impl Codec for Rate {
 
     fn policy(&self, params: &Params) -> Policy {
         let settings = Settings::new(params);
-        let policy = Policy {
-            feedback_decay: 0.5,
-            balance: true,
-            bits_key: Some("bits").filter(|key| params.is_given(key)),
-            components_key: Some("rank").filter(|key| !params.is_given(key)),
-            bounds_error: !matches!(settings.target, UserTarget::Bits(_)),
-            ..Policy::default()
+        let (bits_key, error_bound) = match settings.target {
+            UserTarget::Bits(_) => (Some("bits"), None),
+            UserTarget::Snr(_) => (None, Some(ErrorBound::Decibels("snr"))),
+            UserTarget::MaxError(_) => (None, Some(ErrorBound::Absolute("max_error"))),
         };
+        // Low rank and full feedback help only together, so a codec without feedback gets no components unasked.
+        let components_key = Some("rank").filter(|key| !params.is_given(key) && !settings.stochastic);
+        let policy = Policy { balance: true, bits_key, components_key, error_bound, ..Policy::default() };
         policy.unbiased_if(settings.stochastic)
     }
 

@@ -56,7 +56,7 @@ impl Codec for RandK {
     }
 
     fn policy(&self, params: &Params) -> Policy {
-        Policy::default().unbiased_if(params.choice("scale") == Some("unbiased"))
+        Policy { random: true, ..Policy::default() }.unbiased_if(params.choice("scale") == Some("unbiased"))
     }
 
     fn max_encoded_len(&self, params: &Params, layout: &Layout) -> Result<usize> {

@@ -264,7 +264,7 @@ fn combine_vector<S: Simd>(
 }
 
 #[cfg(test)]
-pub(super) fn kernel_cases(cases: &mut crate::simd::kernel_case::KernelCases) {
+pub(crate) fn kernel_cases(cases: &mut crate::simd::kernel_case::KernelCases) {
     for width in [100, 768] {
         let factors = crate::simd::kernel_case::normal_deviates(5, width + 7);
         let factors: &[f32] = factors.leak();

@@ -103,7 +103,6 @@ fn stream_vector<S: Simd>(s: S, src: &[u8], dst: &mut [u8]) {
 
 #[cfg(test)]
 pub(crate) fn kernel_cases(cases: &mut super::kernel_case::KernelCases) {
-    balanced::kernel_cases(cases);
     cases.add("add scaled", |isa, input, out| {
         out.word = add_scaled(isa, input.floats, 0.3, out.floats) as u64
     });

@@ -160,7 +160,7 @@ fn a_bound_on_the_error_holds_for_the_caller_s_values() {
             .map(|(index, value)| value * if index < 128 && index % 64 < 2 { 30.0 } else { 0.1 })
             .collect::<Vec<f32>>()
     };
-    for route in [Route::Gather] {
+    for route in ROUTES {
         on_ranks(3, |rank| {
             let mut reducer = rank.reducer("RATE:max_error=0.01", &shape, &hook_options(route));
             for step in 0..30 {
@@ -184,7 +184,7 @@ fn random_codecs_differ_between_reducers_unless_seeded() {
             let mut reducer = rank.reducer(descriptor, &SHAPES, &options(|options| options.seed = seed));
             rank.step(&mut reducer, 0)
         };
-        for descriptor in ["RANDK:scale=unbiased", "QUANT:bits=2,rounding=stochastic"] {
+        for descriptor in ["RANDK", "QUANT:bits=2,rounding=stochastic"] {
             assert!(first_step(descriptor, None) != first_step(descriptor, None), "{descriptor}");
             assert!(first_step(descriptor, Some(5)) == first_step(descriptor, Some(5)), "{descriptor}");
         }

@@ -144,6 +144,9 @@ const MODES: &[(&str, TypeEx, &[usize], Values)] = &[
     ("RATE:max_error=0.05", Float, &[40, 70], Uniform),
     ("RATE:bits=6", Float, MATRIX, Wide),
     ("RATE:bits=0.5", Float, &[3000], Skewed),
+    ("RATE:bits=2", Float, &[40, 70], Counter),
+    ("RATE:bits=1.3", Float, &[40, 70], Uniform),
+    ("RATE:bits=6", Bfloat16, &[400, 330], Palette),
 ];
 
 pub struct Case {

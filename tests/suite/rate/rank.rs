@@ -84,3 +84,17 @@ fn shared_gradient_matrices_gain_over_both_parts() {
         }
     }
 }
+
+#[test]
+fn under_feedback_scattered_zeros_do_not_crowd_out_the_factors() {
+    let (left, right, gates) = (gaussian(1, 128, 1.0), gaussian(2, 256, 1.0), gaussian(3, 128 * 256, 1.0));
+    let value = |index: usize| {
+        if gates[index] > 1.3 || index < 256 { 0.0 } else { left[index / 256] * right[index % 256] }
+    };
+    let values: Vec<f32> = (0..128 * 256).map(value).collect();
+    let options = gradpack::FeedbackOptions::default();
+    let mut feedback = gradpack::ErrorFeedback::new(compressor("RATE:bits=0.3,rank=4"), options).unwrap();
+    let view = gradpack::TensorView::new(&values, &[128, 256]).unwrap();
+    let decoded = decompress(&feedback.compress("w", &view, &mut context()).unwrap());
+    assert!(snr_db(&values, &decoded) > 9.0 && decoded[..256] == [0.0; 256]);
+}

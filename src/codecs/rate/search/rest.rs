@@ -38,8 +38,11 @@ impl Rest {
         let mut values = cx.scratch(|SpareRests(spares), _| spares.pop().unwrap_or_default());
         let mut zeros = vec![Vec::new(); len.div_ceil(chunk_len)];
         let jobs = grown(&mut values, len)?.chunks_mut(chunk_len).zip(&mut zeros);
+        // Feedback takes back what factors add to a lone zero. Patching those after a ReLU would cost more than
+        // the factors gain, and rows or columns of zeros stay zero by themselves.
+        let patches_zeros = cx.memory().is_none();
         cx.zip_chunks(input, Domain::Floats, chunk_len, jobs, |(rest, zeros), values, cx| {
-            invert(cx.isa, &transform, cx.range().start, values.floats(), rest, zeros);
+            invert(cx.isa, &transform, cx.range().start, values.floats(), rest, (zeros, patches_zeros));
             Ok(())
         })?;
         Ok(Self { transform, stored, values, len, zeros })
@@ -78,7 +81,7 @@ fn invert(
     start: usize,
     values: &[f32],
     rest: &mut [f32],
-    zeros: &mut Vec<u32>,
+    (zeros, patches_zeros): (&mut Vec<u32>, bool),
 ) {
     match transform {
         Transform::Offset(offset) => {
@@ -92,7 +95,9 @@ fn invert(
                 let end = ((start + at + 1).next_multiple_of(len) - start).min(values.len());
                 let (values, rest) = (&values[at..end], &mut rest[at..end]);
                 product.write(isa, start + at, Base::Minus(values), rest, Store::Cached);
-                spare_zeros(isa, at, values, rest, zeros);
+                if patches_zeros {
+                    spare_zeros(isa, at, values, rest, zeros);
+                }
                 at = end;
             }
         }
