@@ -55,6 +55,8 @@ pub(crate) struct Tracker {
     /// [`Clock::overflows`] when that step was taken.
     overflows: u64,
     staged: State,
+    /// Zeros that stand for the committed state until there is one, and then take the next step.
+    initial: State,
     progress: Progress,
     /// Of the latest step, whether it counted or not.
     pub(crate) stats: Option<StepStats>,
@@ -81,8 +83,7 @@ impl Tracker {
     /// Writes the frame of the gradient plus the residual, and stages the next state. An error stages nothing.
     pub(crate) fn step(&mut self, step: Step, out: &mut [u8], cx: &mut Context) -> Result<usize> {
         let (Step { settings, clock, .. }, len) = (step, step.gradient.layout().len());
-        let (mut fresh, new) = (State::default(), &mut self.staged);
-        let old = self.committed.as_mut().unwrap_or(&mut fresh);
+        let (old, new) = (self.committed.as_mut().unwrap_or(&mut self.initial), &mut self.staged);
         for state in [&mut *old, &mut *new] {
             state.residual.resize(len)?;
             state.velocity.resize(if settings.momentum > 0.0 { len } else { 0 })?;
@@ -148,7 +149,8 @@ impl Tracker {
     /// Ends the step under way, if any, and keeps its state if it `counts`.
     pub(crate) fn end_step(&mut self, counts: bool, clock: Clock) {
         if counts && self.progress == Progress::Staged && self.is_finite() {
-            std::mem::swap(self.committed.get_or_insert_default(), &mut self.staged);
+            let old = self.committed.get_or_insert_with(|| std::mem::take(&mut self.initial));
+            std::mem::swap(old, &mut self.staged);
             self.overflows = clock.overflows;
         }
         self.progress = Progress::Idle;

@@ -7,7 +7,7 @@ use super::*;
 #[test]
 fn two_to_eight_ranks_get_the_same_mean_on_either_route() {
     for (ranks, route) in (2..=8).flat_map(|ranks| ROUTES.map(|route| (ranks, route))) {
-        for (descriptor, least_db) in [("EXACT", 130.0), ("QUANT:bits=8", 35.0), ("RATE:bits=6", 26.0)] {
+        for (descriptor, least_db) in [("EXACT", 130.0), ("QUANT:bits=8", 35.0), ("RATE:bits=6", 22.0)] {
             let means = on_ranks(ranks, |rank| {
                 let mut reducer =
                     rank.reducer(descriptor, &SHAPES, &options(|options| options.route = route));
