@@ -46,7 +46,11 @@ pub fn seeds(registry: &Registry) -> Vec<Vec<u8>> {
         let mut new = base.clone();
         let bytes = new.as_bytes_mut().iter_mut().step_by(stride * base.layout().type_ex().width());
         bytes.enumerate().for_each(|(index, byte)| *byte ^= 1 << index.trailing_ones().min(7));
-        let frame = registry.compressor(descriptor).unwrap().compress_against(&new.view(), &base.view(), &mut context());
+        let frame = registry.compressor(descriptor).unwrap().compress_against(
+            &new.view(),
+            &base.view(),
+            &mut context(),
+        );
         seeds.extend(frame.map(|frame| [&start[..], &frame].concat()));
     };
     for type_ex in 0..TypeEx::ALL.len() as u8 {
@@ -55,7 +59,9 @@ pub fn seeds(registry: &Registry) -> Vec<Vec<u8>> {
         }
     }
     for info in chosen_codecs(registry) {
-        [TypeEx::Bfloat16, TypeEx::Double].into_iter().for_each(|it| add([it as u8, 1, 0], &info.examples()[0], 1));
+        [TypeEx::Bfloat16, TypeEx::Double]
+            .into_iter()
+            .for_each(|it| add([it as u8, 1, 0], &info.examples()[0], 1));
     }
     seeds
 }

@@ -221,7 +221,7 @@ impl Case {
             Weights if index % 5000 == 7 => 1e9,
             Weights => normal * (1.0 + (index / columns % 8) as f32 / 8.0),
             Pruned if index * 7919 % 1001 < 250 => 0.0,
-            Pruned => (1.0 + normal) * if index % columns % 8 == 0 { 4.0 } else { 1.0 },
+            Pruned => (1.0 + normal) * if (index % columns).is_multiple_of(8) { 4.0 } else { 1.0 },
         };
         tensor(&normals.iter().copied().enumerate().map(value).collect::<Vec<_>>(), self.type_ex, self.shape)
     }

@@ -91,7 +91,7 @@ proptest! {
     #[test]
     fn a_view_and_its_copy_give_identical_frames_in_every_codec((type_ex, axes) in prop_oneof![plans(70, 2), plans(8, 4)]) {
         let examples = REGISTRY.codecs().flat_map(|codec| codec.examples().iter().map(|example| &**example));
-        Case::new(type_ex, &axes).assert_frames_match(examples, &mut Context::new()?);
+        Case::new(type_ex, &axes).assert_frames_match(examples, &mut crate::common::context());
     }
 }
 
