@@ -54,7 +54,7 @@ def compress(
 
     With `base`, an earlier version that the receiver holds, only the change is coded.
     """
-    return _native.compress(elements(x), codec, base_elements(base), threads, seed)
+    return _native.compress(elements(x), codec, threads, seed, base_elements(base))
 
 
 def compress_into(

@@ -31,7 +31,7 @@ _Named: TypeAlias = Sequence[tuple[str, Elements, Opaque | None]]
 class Error(ValueError): ...
 
 def compress(
-    input: Elements, codec: str, base: Elements | None, threads: int, seed: int | None
+    input: Elements, codec: str, threads: int, seed: int | None, base: Elements | None = None
 ) -> bytearray: ...
 def compress_into(
     input: Elements, codec: str, out: object, base: Elements | None, threads: int, seed: int | None
@@ -54,10 +54,11 @@ def run_command(arguments: Sequence[str]) -> int: ...
 def save(
     path: str | None,
     source: tuple[str, bytes],
-    tensors: tuple[_Named, _Named | None],
+    tensors: _Named,
     rules: Sequence[tuple[str, str]],
     threads: int | None,
     seed: int | None,
+    base: _Named | None = None,
 ) -> bytes: ...
 def locate_cut(message: str, path: str | None, data: object, base: _Named) -> str: ...
 

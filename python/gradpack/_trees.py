@@ -32,7 +32,7 @@ def write(
     tensors = [(name, *it) for name, it in zip(_names.names(described.paths), stored, strict=True)]
     old = None if base is None else Base(base).stored(name for name, *_ in tensors)
     return _native.save(
-        path, (_description.SOURCE_FORMAT, described.text), (tensors, old), rules, threads, seed
+        path, (_description.SOURCE_FORMAT, described.text), tensors, rules, threads, seed, old
     )
 
 

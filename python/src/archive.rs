@@ -79,22 +79,24 @@ impl Settings {
 }
 
 /// Writes an archive to `path`, whole or not at all. Without a path it returns the archive.
-/// `tensors` come with those of their base.
 #[pyfunction]
+#[pyo3(signature = (path, source, tensors, rules, threads, seed, base=None))]
+#[allow(clippy::too_many_arguments)]
 pub fn save<'py>(
     py: Python<'py>,
     path: Option<PathBuf>,
     source: (String, Bytes),
-    tensors: (Named, Option<Named>),
+    tensors: Named,
     rules: Vec<(String, String)>,
     threads: Option<i128>,
     seed: Option<i128>,
+    base: Option<Named>,
 ) -> PyResult<Bound<'py, PyBytes>> {
     let archive = Settings { threads, seed, max_bytes: None }.run(py, |options| {
         let rules = rules.iter().map(|(pattern, codec)| Ok((pattern, REGISTRY.compressor(codec)?)));
         let rules = Rules::new(&REGISTRY, rules.collect::<Result<Vec<_>>>()?)?;
-        let (model, mut archive) = (add_all(Model::new(&source.0, source.1.read()), &tensors.0)?, Vec::new());
-        let old = tensors.1.as_ref().map(|base| add_all(Model::default(), base)).transpose()?;
+        let (model, mut archive) = (add_all(Model::new(&source.0, source.1.read()), &tensors)?, Vec::new());
+        let old = base.as_ref().map(|base| add_all(Model::default(), base)).transpose()?;
         let (base, mut options) = (old.as_ref().map(Model::as_base), *options);
         options.base = base.as_ref();
         let options = &options;

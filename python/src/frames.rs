@@ -9,13 +9,14 @@ use crate::error::{Raise, invalid};
 use crate::runtime::{Call, REGISTRY};
 
 #[pyfunction]
+#[pyo3(signature = (input, codec, threads, seed, base=None))]
 pub fn compress<'py>(
     py: Python<'py>,
     input: Elements,
     codec: &str,
-    base: Option<Elements>,
     threads: i128,
     seed: Option<i128>,
+    base: Option<Elements>,
 ) -> PyResult<Bound<'py, PyByteArray>> {
     let compressor = REGISTRY.compressor(codec).raise()?;
     new_bytearray(py, max_len(&compressor, input.layout(), base.is_some()).raise()?, |out| {
