@@ -1,4 +1,4 @@
-//! Any bytes as the messages that one rank of an exchange receives.
+//! Any bytes as the messages that one rank of an exchange receives, or as its saved state.
 
 use gradpack::exchange::{Options, Reducer, Route, Transport};
 use gradpack::{Registry, Result, TypeEx};
@@ -38,8 +38,11 @@ impl<'a> Transport for Scripted<'a> {
     }
 }
 
-/// One step of `rank`, whose descriptor and route lead the input. Returns what it sent.
-fn step(registry: &Registry, rank: usize, input: &[u8]) -> Option<Vec<u8>> {
+/// In place of a message's length, this says that the rest is a state to restore.
+const STATE: &[u8] = &[0xFF; 3];
+
+/// One step of `rank`, whose descriptor and route lead the input. Returns what it sent, and its state.
+fn step(registry: &Registry, rank: usize, input: &[u8]) -> Option<[Vec<u8>; 2]> {
     let mut input = Input(input);
     let descriptor = input.line()?;
     registry.codecs().flat_map(|info| info.examples()).find(|example| *example == descriptor)?;
@@ -50,13 +53,21 @@ fn step(registry: &Registry, rank: usize, input: &[u8]) -> Option<Vec<u8>> {
     let layouts = tensors.iter().map(|tensor| tensor.layout().clone()).collect();
     let mut reducer =
         Reducer::new(&registry.compressor(descriptor).unwrap(), layouts, rank, RANKS, &options).ok()?;
+    if let Some(state) = input.0.strip_prefix(STATE) {
+        let fresh = reducer.save();
+        assert!(
+            reducer.restore(state).is_ok() || reducer.save() == fresh,
+            "a refused state changed something"
+        );
+        input = Input(&[]);
+    }
     let mut transport = Scripted { input, expected: Vec::new(), sent: Vec::new() };
     let mut arguments: Vec<_> = tensors.iter_mut().map(|tensor| tensor.as_bytes_mut()).enumerate().collect();
     if reducer.all_reduce(&mut arguments, &mut transport, &mut context()).is_ok() {
         reducer.end_step();
         reducer.restore(&reducer.save()).expect("no message spoils the state");
     }
-    Some(transport.sent)
+    Some([transport.sent, reducer.save()])
 }
 
 pub fn run(registry: &Registry, input: &[u8]) {
@@ -67,11 +78,12 @@ pub fn seeds(registry: &Registry) -> Vec<Vec<u8>> {
     let examples = chosen_codecs(registry).flat_map(|info| info.examples());
     let starts =
         examples.flat_map(|example| [0, 1].map(|route| [example.as_bytes(), &[b'\n', route]].concat()));
-    // Rank 1 sends its second hop only once it has heard rank 0's first.
+    // Each answer gets one round further: the preconditioners' digests, the first hop, then the second.
     let conversation = |start: Vec<u8>| {
-        let answer = |heard: Vec<u8>, rank| step(registry, rank, &[&*start, &heard].concat());
-        let messages = [0, 1].into_iter().try_fold(Vec::new(), answer)?;
-        Some([start, messages].concat())
+        let answer = |[heard, _]: [Vec<u8>; 2], rank| step(registry, rank, &[&*start, &heard].concat());
+        let [messages, _] = [1, 0, 1, 0, 1].into_iter().try_fold(Default::default(), answer)?;
+        let [_, state] = answer([messages.clone(), Vec::new()], 0)?;
+        Some([[&*start, &messages].concat(), [&start, STATE, &state].concat()])
     };
-    starts.filter_map(conversation).collect()
+    starts.filter_map(conversation).flatten().collect()
 }
