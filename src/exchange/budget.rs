@@ -80,6 +80,11 @@ impl<'a> Budget<'a> {
         Ok(self.at(low))
     }
 
+    /// The most low-rank components that this gives a tensor.
+    pub(super) fn components(&self) -> usize {
+        self.compressor.policy().components_key.and(self.compressor.bit_budget()).map_or(0, components)
+    }
+
     fn at(&self, level: f64) -> Vec<Option<Compressor>> {
         let budget = self.compressor.bit_budget().zip(self.compressor.bit_range());
         let compressor = |share: &Share| {

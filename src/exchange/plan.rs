@@ -18,6 +18,8 @@ use crate::tensor::{Layout, TensorView};
 const SECOND_HOP_BYTES: usize = 16 << 10;
 /// A cut that costs more than this in headers, repeated low-rank factors or imbalance is not made.
 const CUT_ALLOWANCE: f64 = 1.08;
+/// Each shard repeats the factor of the columns. With fewer rows than this for each component, that takes its bits.
+const ROWS_A_COMPONENT: usize = 8;
 
 fn built_in(descriptor: &str) -> Compressor {
     Registry::new().compressor(descriptor).expect("it is built in")
@@ -146,8 +148,13 @@ impl Plan {
         if options.route == Route::Gather || options.route == Route::Auto && ranks <= 2 {
             return Ok(gather);
         }
-        let mut scatter =
-            Self::of(Route::Scatter, gather.shards.iter().map(|whole| whole.cut(ranks)).collect());
+        let (least_rows, fair_share) =
+            (ranks * ROWS_A_COMPONENT * budget.components(), gather.bound() / ranks);
+        let cut = |whole: &Shard| match whole.layout.shape() {
+            [rows, _, ..] if *rows < least_rows && whole.bound <= fair_share => vec![whole.clone()],
+            _ => whole.cut(ranks),
+        };
+        let mut scatter = Self::of(Route::Scatter, gather.shards.iter().map(cut).collect());
         scatter.fit(&budget)?;
         let busiest_share = scatter.assign_owners(ranks);
         let scatter_bytes = scatter.bound() - busiest_share + (ranks - 1) * busiest_share;

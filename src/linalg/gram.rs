@@ -11,7 +11,7 @@ pub(super) const GROUP: usize = 4;
 /// Rows that go through both products while they are in cache.
 pub(super) const PANEL: usize = 8;
 /// Rows that are multiplied together in the first product. Their sums fill half the registers of AVX2.
-const TILE: usize = 4;
+pub(super) const TILE: usize = 4;
 /// Runs of [`GROUP`] columns that a tile keeps in L1 while every group of vectors meets them.
 const STRIP: usize = 256;
 

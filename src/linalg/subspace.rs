@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::gram::{self, GROUP, Lanes, PANEL, Panel, Projections};
+use super::gram::{self, GROUP, Lanes, PANEL, Panel, Projections, TILE};
 use super::matrix::{dot, interleave, transpose};
 use super::orthonormal::orthonormalise;
 use super::product::Components;
@@ -177,9 +177,9 @@ impl<'a> Matrix<'a> {
                 .zip(sums.chunks_mut(sums_len));
             cx.context.for_each(
                 parts,
-                || Ok(()),
-                |((rows, by_row), sums), (), _| {
-                    self.multiply_part(isa, rows, vectors, by_row, sums);
+                || Ok((vec![Default::default(); width / GROUP], vec![Default::default(); width / GROUP])),
+                |((rows, by_row), sums), (room, projections), _| {
+                    self.multiply_part(isa, rows, vectors, (room, projections), by_row, sums);
                     Ok(())
                 },
             )?;
@@ -205,10 +205,11 @@ impl<'a> Matrix<'a> {
         isa: Isa,
         rows: &[WeightedRow],
         vectors: &[Lanes],
+        (room, projections): (&mut [[Lanes; TILE]], &mut [Projections]),
         by_row: &mut [f32],
         sums: &mut [f32],
     ) {
-        let (columns, groups) = (self.sides.columns, by_row.len() / rows.len() / GROUP);
+        let columns = self.sides.columns;
         let (scale, mut by_row) =
             ((1.0 / self.energy.sqrt()) as f32, by_row.as_chunks_mut::<GROUP>().0.iter_mut());
         // A short panel repeats the last row, with a weight of zero.
@@ -217,14 +218,12 @@ impl<'a> Matrix<'a> {
                 &self.values[rows[(first + i).min(rows.len() - 1)].0 * columns..][..columns]
             })
         };
-        let (mut room, mut projections) =
-            (vec![Default::default(); groups], vec![Projections::default(); groups]);
         sums.fill(0.0);
         for first in (0..rows.len()).step_by(PANEL) {
-            gram::project(isa, &panel(first), vectors, &mut room, &mut projections);
+            gram::project(isa, &panel(first), vectors, room, projections);
             for i in 0..PANEL {
                 let weight = scale * rows.get(first + i).map_or(0.0, |&(_, weight)| weight);
-                for group in &mut projections {
+                for group in projections.iter_mut() {
                     group[i] = group[i].map(|projection| projection * weight);
                     by_row.next().into_iter().for_each(|out| *out = group[i]);
                 }
@@ -233,7 +232,7 @@ impl<'a> Matrix<'a> {
                 isa,
                 &panel(first),
                 &panel(first + PANEL),
-                &projections,
+                projections,
                 bytemuck::cast_slice_mut(sums),
             );
         }
