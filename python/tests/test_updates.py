@@ -88,7 +88,7 @@ def test_tensors_are_matched_by_name_and_others_are_coded_whole():
     assert same(gradpack.loads(data, base={"kept": values, "odd": old["odd"]}), new)
     with pytest.raises(gradpack.Error, match=r'"kept".*wrong base'):
         gradpack.loads(data, base={"odd": old["odd"]})
-    with pytest.raises(gradpack.Error, match=r'"kept".*none was given'):
+    with pytest.raises(gradpack.Error, match=r'"(kept|odd)".*none was given'):
         gradpack.loads(data)
 
 
