@@ -1,7 +1,7 @@
 //! Each decoder behind a valid header: scalar against every vector level, and accumulating against
 //! decoding and then adding.
 
-use gradpack::{CompressionDescriptor, Registry, SimdLevel};
+use gradpack::{CompressionDescriptor, Registry, SimdLevel, Tensor, TypeEx};
 
 use crate::input::Input;
 use crate::{context, payloads, values};
@@ -39,8 +39,7 @@ pub fn run(registry: &Registry, input: &[u8]) {
     cx.set_simd(summing_level).unwrap();
     match (scalar, registry.accumulate(&frame, &mut sum, SCALE, &mut cx)) {
         (Ok(decoded), Ok(())) => {
-            let expected: Vec<_> =
-                values::floats(&decoded).iter().map(|value| START + SCALE * value).collect();
+            let expected = added(&decoded);
             assert!(values::same_floats(&sum, &expected), "accumulating differs from decoding and adding");
         }
         (Err(_), Err(_)) => assert!(values::same_floats(&sum, &untouched), "a refused frame changed the sum"),
@@ -48,6 +47,16 @@ pub fn run(registry: &Registry, input: &[u8]) {
             panic!("decoding gives {:?}, and accumulating {:?}", decoded.err(), summed.err())
         }
     }
+}
+
+/// Doubles and integers are added in `f64` and rounded once, since `f32` cannot hold them.
+fn added(tensor: &Tensor) -> Vec<f32> {
+    let type_ex = tensor.layout().type_ex();
+    if type_ex.is_float() && type_ex != TypeEx::Double {
+        return values::floats(tensor).iter().map(|value| START + SCALE * value).collect();
+    }
+    let (start, scale) = (f64::from(START), f64::from(SCALE));
+    values::doubles(tensor).iter().map(|value| (start + scale * value) as f32).collect()
 }
 
 pub fn seeds(registry: &Registry) -> Vec<Vec<u8>> {
