@@ -22,12 +22,20 @@ def run(*arguments):
     return subprocess.check_output([*COMMAND, *arguments])
 
 
+def mx_tensors():
+    if not hasattr(torch, "float4_e2m1fn_x2"):
+        return {}
+    return {
+        "pairs": torch.arange(6, dtype=torch.uint8).view(2, 3).view(torch.float4_e2m1fn_x2),
+        "scales": noise(8).abs().to(torch.float8_e8m0fnu),
+    }
+
+
 def tensors():
     return {
         "bias": noise(64),
         "complex": noise(4, 2).view(torch.complex64),
-        "pairs": torch.arange(6, dtype=torch.uint8).view(2, 3).view(torch.float4_e2m1fn_x2),
-        "scales": noise(8).abs().to(torch.float8_e8m0fnu),
+        **mx_tensors(),
         "weight": noise(64, 64).bfloat16(),
     }
 
