@@ -90,7 +90,8 @@ NUMPY_TYPES += [ml_dtypes.bfloat16, ml_dtypes.float8_e3m4, ml_dtypes.float8_e8m0
 @pytest.mark.filterwarnings("ignore:ComplexHalf")
 @pytest.mark.parametrize("name", [*TORCH_TYPES.split(), "float8_e8m0fnu", "float4_e2m1fn_x2"])
 def test_every_torch_type_in_any_layout(name):
-    dtype = getattr(torch, name)
+    if (dtype := getattr(torch, name, None)) is None:
+        pytest.skip(f"this torch has no {name}")
     x = (torch.arange(12 * dtype.itemsize) % 3 == 0).to(torch.uint8).view(dtype).reshape(3, 4)
     tree = [x, x.T, x[1:, ::2], x[:0], x[0, 0] if name != "float4_e2m1fn_x2" else x[0]]
     assert_same(round_trip(tree, "RATE:bits=2"), tree)
