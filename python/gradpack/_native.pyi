@@ -121,6 +121,7 @@ class Reducer:
         owners: Sequence[int] | None = None,
         gradients: bool = False,
         decay: float | None = None,
+        lead: float | None = None,
         balance: bool | None = None,
         target_density: float | None = None,
         exact_below: int | None = None,

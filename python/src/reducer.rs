@@ -60,7 +60,7 @@ impl Reducer {
     #[new]
     #[pyo3(signature = (
         codec, tensors, rank, ranks, *, owners = None, gradients = false,
-        decay = None, balance = None, target_density = None,
+        decay = None, lead = None, balance = None, target_density = None,
         exact_below = None, exchange = "auto", threads = 1, seed = None
     ))]
     #[allow(clippy::too_many_arguments)]
@@ -72,6 +72,7 @@ impl Reducer {
         owners: Option<Vec<usize>>,
         gradients: bool,
         decay: Option<f32>,
+        lead: Option<f32>,
         balance: Option<bool>,
         target_density: Option<f64>,
         exact_below: Option<i128>,
@@ -81,7 +82,7 @@ impl Reducer {
     ) -> PyResult<Self> {
         let build = || {
             let mut options = Options::default();
-            (options.owners, options.decay, options.balance) = (owners, decay, balance);
+            (options.owners, options.decay, options.lead, options.balance) = (owners, decay, lead, balance);
             (options.gradients, options.target_density, options.route) =
                 (gradients, target_density, exchange.parse()?);
             options.exact_below = exact_below.map(|len| count("exact_below", len)).transpose()?;

@@ -1,8 +1,8 @@
-//! Each tensor's codec: whether it is spared, its share of a bit budget, and its low-rank components.
+//! Each tensor's codec: whether it is spared, its share of a bit budget, its low-rank components and its lead.
 
 use super::Options;
 use crate::compressor::Compressor;
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::linalg::sides::Sides;
 use crate::model::Sparing;
 use crate::tensor::Layout;
@@ -14,6 +14,8 @@ const UNEVEN_BITS: f64 = 1.5;
 /// The components at one bit a value, and the most at any budget. More cost time and gain nothing.
 const COMPONENTS_AT_ONE_BIT: f64 = 8.0;
 const MOST_COMPONENTS: f64 = 32.0;
+/// More lead gains nothing, and makes an optimiser take the difference of two gradients for their size.
+const MOST_LEAD: f32 = 0.5;
 /// However much headers and small tensors take, a matrix keeps this share of the budget's bits a value.
 const LEAST_SHARE: f64 = 0.25;
 /// Halvings that find the level to a part in a million.
@@ -101,6 +103,16 @@ impl<'a> Budget<'a> {
         };
         self.shares.iter().map(compressor).collect()
     }
+}
+
+/// The most lead: the one that is `given`, or else some under a bit budget. A residual that decays would not take
+/// all of it back.
+pub(super) fn lead(compressor: &Compressor, decay: f32, given: Option<f32>) -> Result<f32> {
+    let is_carried = decay == 1.0;
+    let lead = given.unwrap_or(if is_carried && compressor.bit_budget().is_some() { MOST_LEAD } else { 0.0 });
+    ensure!((0.0..=1.0).contains(&lead), InvalidInput, "lead must be from 0 to 1, not {lead}");
+    ensure!(is_carried || lead == 0.0, InvalidInput, "lead needs decay=1, but decay is {decay}");
+    Ok(lead)
 }
 
 /// What must arrive on time is a matrix's leading components, whose size follows its sides and not its area.

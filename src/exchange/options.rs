@@ -44,6 +44,9 @@ impl fmt::Display for Route {
 pub struct Options {
     /// The share of each step's coding error that is added to the next, from 0 (no feedback) to 1.
     pub decay: Option<f32>,
+    /// Under full feedback, the most of each gradient, from 0 to 1, that is sent a second time to make up for the
+    /// delay of what is held back. Later steps take it back.
+    pub lead: Option<f32>,
     /// Whether to divide each matrix by its running row and column magnitudes before coding it.
     pub balance: Option<bool>,
     /// For a codec with a threshold: the share of values toward which each tensor's threshold is steered.

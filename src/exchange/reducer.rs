@@ -9,7 +9,7 @@ use super::plan::Plan;
 use super::side::{Call, Hop, Memory, Side};
 use super::state::{Saved, StateV1};
 use super::transport::Metered;
-use super::{Options, Route, Transport, agreement};
+use super::{Options, Route, Transport, agreement, budget};
 use crate::compressor::Compressor;
 use crate::element::TypeEx;
 use crate::error::{Result, ensure, error};
@@ -87,6 +87,7 @@ impl Reducer {
         let feedback =
             options.target_density.map_or(Ok(feedback), |density| feedback.target_density(density))?;
         let feedback = feedback.settled(compressor)?;
+        let lead = budget::lead(compressor, decay, options.lead)?;
         let Options { target_density, exact_below, gradients, seed, .. } = options;
         let given = [
             ("target_density", target_density.map(|it| it.to_string())),
@@ -96,7 +97,7 @@ impl Reducer {
         let given: String =
             given.into_iter().filter_map(|(name, value)| Some(format!(", {name}={}", value?))).collect();
         let settings = format!(
-            "{compressor} (decay={decay}, balance={balance}{given}, gradients={gradients}, exchange={}; gradpack {}, plan {:016x}) \
+            "{compressor} (decay={decay}, lead={lead}, balance={balance}{given}, gradients={gradients}, exchange={}; gradpack {}, plan {:016x}) \
              on {ranks} ranks for {}",
             plan.route,
             env!("CARGO_PKG_VERSION"),
@@ -111,6 +112,7 @@ impl Reducer {
             plan,
             feedback,
             balance,
+            lead,
             spares_by_sign,
             has_given_owners: options.owners.is_some(),
         };
@@ -321,7 +323,8 @@ impl Reducer {
             tensors.iter().for_each(|(number, _)| memory.pair(side, *number));
         }
         let (bytes, sent_before) = (tensors.iter().map(|(_, bytes)| bytes.len()).sum(), transport.sent_bytes);
-        let call = Call { side, memory, is_paired, store: Store::for_output(bytes) };
+        let leading_hop = hops.last().copied().filter(|_| hops[0] == Hop::Reduce);
+        let call = Call { side, memory, is_paired, leading_hop, store: Store::for_output(bytes) };
         let found = Collective { call, transport, spare_messages }.run(hops, tensors, cx)?;
         self.stats.gradient_bytes += bytes as u64;
         self.stats.sent_bytes += transport.sent_bytes - sent_before;

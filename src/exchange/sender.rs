@@ -8,7 +8,7 @@ use crate::codec::{Chunks, DEFAULT_CHUNK_LEN, Domain, ErrorBound};
 use crate::element::TypeEx;
 use crate::error::{Result, error};
 use crate::exec::{Buffer, Context, Seed, grown, lock};
-use crate::feedback::Step;
+use crate::feedback::{Settlement, Step};
 use crate::frame::{Chain, range};
 use crate::model::Sparing;
 use crate::simd::update::Corrected;
@@ -44,7 +44,7 @@ pub(super) fn encode(
     }
     let (start, kept) = (message.len(), &mut *lock(&memory.shards[index]));
     append(shard.bound, message, |out| {
-        cx.with_seed(seed, |cx| encode_lossy(call, (shard, chain), kept, &values, out, cx))
+        cx.with_seed(seed, |cx| encode_lossy(call, (shard, hop, chain), kept, &values, out, cx))
     })?;
     // A frame that only its owner will decode must be decoded here too, to learn what it lost.
     let is_sent_away = hop == Hop::Reduce && shard.owner.is_some();
@@ -76,7 +76,7 @@ fn with_error_bound(call: Call, shard: &Shard) -> Chain {
 
 fn encode_lossy(
     call: Call,
-    (shard, chain): (&Shard, &Chain),
+    (shard, hop, chain): (&Shard, Hop, &Chain),
     ShardMemory { tracker, paired }: &mut ShardMemory,
     gradient: &TensorView,
     out: &mut [u8],
@@ -89,15 +89,9 @@ fn encode_lossy(
     // A tensor that comes a second time in a step goes without its residual, which is spent.
     if side.carries_error(shard) && !tracker.is_in_step() {
         let (settings, clock) = (&side.feedback, memory.clock);
-        let step = Step {
-            chain,
-            settings,
-            clock,
-            gradient,
-            frame_type: TypeEx::Float,
-            scales,
-            caller_settles: true,
-        };
+        let lead = if call.leading_hop == Some(hop) { side.lead } else { 0.0 };
+        let settlement = Some(Settlement { scales, lead, store: call.store });
+        let step = Step { chain, settings, clock, gradient, frame_type: TypeEx::Float, settlement };
         return tracker.step(step, out, cx);
     }
     if scales.is_none() && gradient.layout().type_ex() == TypeEx::Float {
@@ -113,7 +107,7 @@ fn encode_lossy(
             // Adding a value's own zero changes nothing, but for an infinity, which NaN then stands for.
             let values =
                 Corrected { gradient: values.floats(), gain: 1.0, residual: values.floats(), decay: 0.0 };
-            balanced::correct(cx.isa, values, scales.unwrap_or(Scales::ONES).skip(cx.range().start), out);
+            balanced::correct(cx.isa, values, None, scales.unwrap_or(Scales::ONES).skip(cx.range().start), out);
             Ok(())
         })?;
         chain.encode(&TensorView::new(floats, shard.layout.shape())?, None, out, cx)

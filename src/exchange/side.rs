@@ -28,6 +28,8 @@ pub(super) struct Side {
     pub(super) plan: Plan,
     pub(super) feedback: feedback::Settings,
     pub(super) balance: bool,
+    /// The most of a gradient that is sent ahead.
+    pub(super) lead: f32,
     /// Whether a shard with no negative value travels exactly.
     pub(super) spares_by_sign: bool,
     /// Whether the caller chose the owners, so that the tensors are its own shards.
@@ -115,6 +117,8 @@ pub(super) struct Call<'a> {
     pub(super) memory: &'a Memory,
     /// Whether shards go no further than their owners, and so use the paired preconditioners.
     pub(super) is_paired: bool,
+    /// The last hop of a mean. Were both to lead, the second would amplify the first.
+    pub(super) leading_hop: Option<Hop>,
     /// Whether results are written past the cache.
     pub(super) store: Store,
 }

@@ -108,7 +108,7 @@ impl ErrorFeedback {
             .step(self.clock.steps)
             .tensor(twox_hash::XxHash3_64::oneshot(key.as_bytes()));
         let (settings, clock) = (&self.settings, self.clock);
-        let step = Step { chain, settings, clock, gradient, frame_type, scales: None, caller_settles: false };
+        let step = Step { chain, settings, clock, gradient, frame_type, settlement: None };
         let len = cx.call(|cx| {
             if chain.info().is_lossy() || settings.momentum > 0.0 || settings.clip.is_some() {
                 chain.check_range(gradient, cx)?;

@@ -2,6 +2,7 @@
 
 pub(crate) mod checkpoint;
 mod error_feedback;
+mod lead;
 mod options;
 mod pass;
 mod scale_guard;
@@ -16,4 +17,4 @@ pub(crate) use options::Settings;
 pub(crate) use state::State;
 pub use stats::StepStats;
 pub use threshold::ThresholdControl;
-pub(crate) use tracker::{Clock, Step, Tracker};
+pub(crate) use tracker::{Clock, Settlement, Step, Tracker};

@@ -4,7 +4,7 @@
 
 use std::sync::Mutex;
 
-use super::{State, Step, StepStats};
+use super::{Settlement, State, Step, StepStats};
 use crate::codec::{ChunkCx, ChunkDecoder, Chunks, Domain, Fused, with_decoded_floats};
 use crate::element::TypeEx;
 use crate::error::Result;
@@ -13,7 +13,7 @@ use crate::frame::body::{Body, Checksums};
 use crate::frame::decode::Frame;
 use crate::frame::{Chain, CompressionDescriptor};
 use crate::simd::convert::Conversion;
-use crate::simd::update::balanced::{self, Scales};
+use crate::simd::update::balanced::{self, Lead, Scales};
 use crate::simd::update::{self, Corrected};
 use crate::simd::{INFINITY, reduce};
 use crate::tensor::{Layout, TensorView};
@@ -29,6 +29,8 @@ pub(super) struct Pass<'a> {
     gain: f32,
     decay: f32,
     momentum: f32,
+    /// The share of the gradient that is sent ahead.
+    lead: f32,
     residual_limit: Option<f32>,
 }
 
@@ -47,6 +49,8 @@ struct Converted(Buffer<u8>);
 struct Part<'a> {
     residual: &'a mut [f32],
     velocity: &'a mut [f32],
+    /// The codec's input, unless that is the residual.
+    reshaped: &'a mut [f32],
     stats: StepStats,
 }
 
@@ -54,8 +58,8 @@ impl<'a> Pass<'a> {
     /// A pass that first shrinks the `old` state by `factor`.
     pub(super) fn new(
         step: Step<'a>,
-        old: &'a State,
-        factor: f32,
+        (old, factor): (&'a State, f32),
+        lead: f32,
         threshold: Option<f64>,
         cx: &mut Context,
     ) -> Result<Self> {
@@ -73,6 +77,7 @@ impl<'a> Pass<'a> {
             gain: 1.0,
             decay: settings.decay * factor,
             momentum: settings.momentum * factor,
+            lead,
             residual_limit: clipping.map(|((multiple, _), threshold)| multiple * threshold as f32),
         };
         if let Some(most) = settings.clip {
@@ -82,19 +87,19 @@ impl<'a> Pass<'a> {
     }
 
     /// Reads the gradient, and goes on as far as it can without reading it again. `new`'s buffers are as long as the old ones.
-    pub(super) fn begin(&self, new: &mut State, out: &mut [u8], cx: &mut Context) -> Result<Begun> {
+    pub(super) fn begin(&self, new: &mut State, reshaped: &mut [f32], out: &mut [u8], cx: &mut Context) -> Result<Begun> {
         let (chain, chunks) = (&self.chain, self.chain.chunks(&self.layout)?);
         let State { residual, velocity, memory, .. } = new;
         memory.clone_from(&self.old.memory);
-        let parts = split(residual, velocity, chunks);
+        let parts = split([residual, velocity, reshaped], chunks);
         let encoded_bytes =
             if !chain.info().is_lossy() && self.gain == 1.0 && self.step.settings.momentum == 0.0 {
                 Some(self.pass_through(&parts, chunks, out, cx)?)
-            } else if chain.codec.plans_from_values(&chain.params) || self.step.scales.is_some() {
+            } else if chain.codec.plans_from_values(&chain.params) || self.step.reshaping().is_some() {
                 self.for_each_chunk(chunks, cx, |gradient, cx| {
-                    let Part { residual, velocity, stats } = &mut *lock(&parts[cx.index()]);
+                    let Part { residual, velocity, reshaped, stats } = &mut *lock(&parts[cx.index()]);
                     stats.gradient_squares =
-                        self.add(gradient, self.corrected(gradient, velocity, cx), residual, cx);
+                        self.add(gradient, self.corrected(gradient, velocity, cx), [residual, reshaped], cx);
                 })?;
                 None
             } else {
@@ -111,23 +116,25 @@ impl<'a> Pass<'a> {
         &self,
         begun: Begun,
         new: &mut State,
+        reshaped: &[f32],
         out: &mut [u8],
         cx: &mut Context,
     ) -> Result<(StepStats, bool)> {
         if begun.is_complete {
             return Ok((begun.stats, true));
         }
-        let encoded_bytes = self.compress_whole(&new.residual, &mut new.memory, out, cx)?;
+        let input = if self.step.reshaping().is_some() { reshaped } else { &new.residual };
+        let encoded_bytes = self.compress_whole(input, &mut new.memory, out, cx)?;
         let stats = StepStats { encoded_bytes, ..begun.stats };
         // Steering needs the count of what was sent now.
         let is_steered = self.step.settings.control.is_some_and(|control| control.is_steered());
-        let is_left = self.step.scales.is_some() || self.step.caller_settles;
+        let is_left = self.step.settlement.is_some();
         if is_left && !is_steered {
             return Ok((stats, false));
         }
         let header = CompressionDescriptor::read(out)?;
         let frame = Frame::open(Body::read(&*self.chain.codec, &header, out)?, cx)?;
-        let parts = split(&mut new.residual, &mut [], header.chunks());
+        let parts = split([&mut new.residual, &mut [], &mut []], header.chunks());
         frame.for_each_chunk(parts.iter(), Checksums::Trust, cx, |part, payload, cx| match is_left {
             true => with_decoded_floats(frame.decoder(), payload, cx, |values| {
                 lock(part).stats.sent = count_sent(values)
@@ -199,7 +206,7 @@ impl<'a> Pass<'a> {
                         (sent, self.squares_of(gradient.floats(), cx));
                     return Ok(len);
                 }
-                part.stats.gradient_squares = self.add(gradient.floats(), values, part.residual, cx);
+                part.stats.gradient_squares = self.add(gradient.floats(), values, [part.residual, &mut []], cx);
                 let floats = (bytemuck::cast_slice(part.residual), TypeEx::Float);
                 let len = cx.read_as(floats, to, |values, cx| plan.encoder.encode(values, out, cx))?;
                 self.subtract(&*decoder, &out[..len], part, cx).map(|()| len)
@@ -256,10 +263,15 @@ impl<'a> Pass<'a> {
         Corrected { gradient: velocity, gain: 1.0, ..values }
     }
 
-    /// Leaves `values` in `out` as the codec is to get them, and returns the [squares](Self::squares_of) of `gradient`.
-    fn add(&self, gradient: &[f32], values: Corrected, out: &mut [f32], cx: &ChunkCx) -> f64 {
-        let scales = self.step.scales.unwrap_or(Scales::ONES).skip(cx.range().start);
-        let squares = balanced::correct(cx.isa, values, scales, out);
+    /// Leaves `values` in `due`, and in `reshaped` if the codec is to get them otherwise. Returns the
+    /// [squares](Self::squares_of) of `gradient`.
+    fn add(&self, gradient: &[f32], values: Corrected, [due, reshaped]: [&mut [f32]; 2], cx: &ChunkCx) -> f64 {
+        let (lead, scales, out) = match self.step.reshaping() {
+            Some(Settlement { scales, store, .. }) => (Some(Lead { share: self.lead, due, store }), scales, reshaped),
+            None => (None, None, due),
+        };
+        let scales = scales.unwrap_or(Scales::ONES).skip(cx.range().start);
+        let squares = balanced::correct(cx.isa, values, lead, scales, out);
         let will_do =
             self.gain == 1.0 && self.step.settings.momentum == 0.0 && reduce::are_accurate([squares, 0.0]);
         if will_do { squares } else { self.squares_of(gradient, cx) }
@@ -290,11 +302,12 @@ impl<'a> Pass<'a> {
     }
 }
 
-fn split<'a>(residual: &'a mut [f32], velocity: &'a mut [f32], chunks: Chunks) -> Vec<Mutex<Part<'a>>> {
-    let mut velocities = velocity.chunks_mut(chunks.len);
+fn split<'a>([residual, velocity, reshaped]: [&'a mut [f32]; 3], chunks: Chunks) -> Vec<Mutex<Part<'a>>> {
+    let (mut velocities, mut reshaped) = (velocity.chunks_mut(chunks.len), reshaped.chunks_mut(chunks.len));
     let part = |residual| Part {
         residual,
         velocity: velocities.next().unwrap_or_default(),
+        reshaped: reshaped.next().unwrap_or_default(),
         stats: StepStats::default(),
     };
     residual.chunks_mut(chunks.len).map(part).map(Mutex::new).collect()

@@ -2,11 +2,12 @@
 
 use super::pass::Pass;
 use super::threshold::within_range;
-use super::{Settings, State, StepStats, scale_guard};
+use super::{Settings, State, StepStats, lead, scale_guard};
 use crate::element::TypeEx;
 use crate::error::Result;
-use crate::exec::Context;
+use crate::exec::{Buffer, Context, grown};
 use crate::frame::Chain;
+use crate::simd::Store;
 use crate::simd::update::balanced::Scales;
 use crate::tensor::TensorView;
 
@@ -41,10 +42,26 @@ pub(crate) struct Step<'a> {
     pub(crate) gradient: &'a TensorView<'a>,
     /// The element type that the frame holds.
     pub(crate) frame_type: TypeEx,
-    /// What values are multiplied by on their way to the codec. Only the caller can then subtract the frame.
+    /// Given if the caller decodes the frame anyway, and so would rather [settle](Tracker::settle) the step.
+    pub(crate) settlement: Option<Settlement<'a>>,
+}
+
+/// What a caller that subtracts the frame itself can ask for.
+#[derive(Clone, Copy)]
+pub(crate) struct Settlement<'a> {
+    /// What values are multiplied by on their way to the codec.
     pub(crate) scales: Option<Scales<'a>>,
-    /// Whether the caller decodes the frame anyway, and so would rather [settle](Tracker::settle) the step.
-    pub(crate) caller_settles: bool,
+    /// The most of the gradient that is sent [ahead](lead).
+    pub(crate) lead: f32,
+    /// How to write the residual, which is not read until then.
+    pub(crate) store: Store,
+}
+
+impl Step<'_> {
+    /// The settlement, if the codec is to get other values than the residual keeps.
+    pub(super) fn reshaping(&self) -> Option<Settlement<'_>> {
+        self.settlement.filter(|settlement| settlement.scales.is_some() || settlement.lead > 0.0)
+    }
 }
 
 /// It holds a second state, so that a step can be abandoned after a later tensor overflows.
@@ -66,7 +83,7 @@ pub(crate) struct Tracker {
 enum Progress {
     #[default]
     Idle,
-    /// The staged residual still holds all that was to be sent.
+    /// The staged residual still holds all that was due.
     Encoded,
     Staged,
 }
@@ -82,6 +99,15 @@ impl Tracker {
 
     /// Writes the frame of the gradient plus the residual, and stages the next state. An error stages nothing.
     pub(crate) fn step(&mut self, step: Step, out: &mut [u8], cx: &mut Context) -> Result<usize> {
+        #[derive(Default)]
+        struct Reshaped(Buffer<f32>);
+
+        let len = step.reshaping().map_or(0, |_| step.gradient.layout().len());
+        cx.with_scratch(|Reshaped(buffer), cx| self.step_through(step, grown(buffer, len)?, out, cx))
+    }
+
+    /// `reshaped` is room for the codec's input, or empty if that is the staged residual.
+    fn step_through(&mut self, step: Step, reshaped: &mut [f32], out: &mut [u8], cx: &mut Context) -> Result<usize> {
         let (Step { settings, clock, .. }, len) = (step, step.gradient.layout().len());
         let (old, new) = (self.committed.as_mut().unwrap_or(&mut self.initial), &mut self.staged);
         for state in [&mut *old, &mut *new] {
@@ -94,8 +120,9 @@ impl Tracker {
         let mut control =
             settings.control.map(|control| if is_remembered { control.at(old.threshold) } else { control });
         let threshold = control.map(|control| within_range(control.threshold() * clock.unit));
-        let mut pass = Pass::new(step, old, 1.0, threshold, cx)?;
-        let mut begun = pass.begin(new, out, cx)?;
+        let lead = lead::share(old, step.settlement.map_or(0.0, |settlement| settlement.lead));
+        let mut pass = Pass::new(step, (old, 1.0), lead, threshold, cx)?;
+        let mut begun = pass.begin(new, reshaped, out, cx)?;
 
         // The gradient's norm comes out of that pass for free, and seldom says that it must be run again.
         let norm = begun.stats.gradient_squares.sqrt();
@@ -112,12 +139,13 @@ impl Tracker {
             Some(threshold) if is_remembered && after_overflow => Some(threshold * factor),
             _ => threshold,
         };
-        if factor != 1.0 || moved != threshold {
+        let kept_lead = if lead::is_spike(old, norm) { 0.0 } else { lead };
+        if factor != 1.0 || moved != threshold || kept_lead != lead {
             control = control.zip(moved).map(|(control, moved)| control.at(within_range(moved / clock.unit)));
-            pass = Pass::new(step, old, factor as f32, moved.map(within_range), cx)?;
-            begun = pass.begin(new, out, cx)?;
+            pass = Pass::new(step, (old, factor as f32), kept_lead, moved.map(within_range), cx)?;
+            begun = pass.begin(new, reshaped, out, cx)?;
         }
-        let (stats, is_subtracted) = pass.finish(begun, new, out, cx)?;
+        let (stats, is_subtracted) = pass.finish(begun, new, reshaped, out, cx)?;
         let mut steered = control.filter(|control| {
             control.is_steered() && (is_remembered || !settings.starts_from_gradient || norm > 0.0)
         });
@@ -130,7 +158,7 @@ impl Tracker {
         Ok(stats.encoded_bytes)
     }
 
-    /// What was to be sent, if the frame is still to be subtracted from it.
+    /// What was due, if the frame is still to be subtracted from it.
     pub(crate) fn unsettled(&mut self) -> Option<&mut [f32]> {
         (self.progress == Progress::Encoded).then_some(&mut *self.staged.residual)
     }

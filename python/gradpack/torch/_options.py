@@ -18,6 +18,8 @@ class Options(TypedDict, total=False):
 
     decay: float
     """The share of each step's coding error that is added to the next, from 0 (no feedback) to 1."""
+    lead: float
+    """The most of each gradient, from 0 to 1, that is sent ahead to make up for the delay of feedback."""
     balance: bool
     """Whether to divide each matrix by its running row and column magnitudes before coding it."""
     target_density: float

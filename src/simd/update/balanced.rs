@@ -76,53 +76,90 @@ fn total_of_all(lanes: [f32; LANES + 1]) -> f64 {
     total(std::array::from_fn(|index| lanes[index]), lanes[LANES])
 }
 
-/// Writes `values` times their scales, and returns the sum of the gradient's squares, taken in `f32`.
-pub(crate) fn correct(isa: Isa, values: Corrected, scales: Scales, out: &mut [f32]) -> f64 {
-    assert!(values.gradient.len() == out.len() && values.residual.len() == out.len());
-    dispatch!(isa, correct_scalar(values, scales, out), |s| correct_vector(s, values, scales, out))
+/// What [`correct`] sends ahead of time, and where it leaves the values that are due.
+pub(crate) struct Lead<'a> {
+    /// The share of the gradient that is added once more.
+    pub(crate) share: f32,
+    /// Gets the values without that share or any scale.
+    pub(crate) due: &'a mut [f32],
+    pub(crate) store: Store,
 }
 
-fn correct_scalar(values: Corrected, scales: Scales, out: &mut [f32]) -> f64 {
+/// Writes `values`, and any `lead`, times their scales. Returns the sum of the gradient's squares, taken in `f32`.
+pub(crate) fn correct(isa: Isa, values: Corrected, lead: Option<Lead>, scales: Scales, out: &mut [f32]) -> f64 {
+    assert!(values.gradient.len() == out.len() && values.residual.len() == out.len());
+    assert!(lead.as_ref().is_none_or(|lead| lead.due.len() == out.len()));
+    dispatch!(isa, correct_scalar(values, lead, scales, out), |s| match lead {
+        Some(lead) => correct_vector::<_, true>(s, values, lead, scales, out),
+        None => {
+            let unused = Lead { share: 0.0, due: &mut [], store: Store::Cached };
+            correct_vector::<_, false>(s, values, unused, scales, out)
+        }
+    })
+}
+
+fn correct_scalar(values: Corrected, mut lead: Option<Lead>, scales: Scales, out: &mut [f32]) -> f64 {
     let mut squares = [0.0; LANES + 1];
     for part in scales.parts(out.len()) {
         let (row, columns) = scales.of(&part);
         for (offset, (index, column)) in part.range.zip(columns).enumerate() {
-            squares[lane(offset, columns.len())] += values.gradient[index] * values.gradient[index];
-            out[index] = values.at(index) * (row * column);
+            let (gradient, mut sum) = (values.gradient[index], values.at(index));
+            squares[lane(offset, columns.len())] += gradient * gradient;
+            if let Some(lead) = &mut lead {
+                (lead.due[index], sum) = (sum, sum + lead.share * gradient);
+            }
+            out[index] = sum * (row * column);
         }
     }
     total_of_all(squares)
 }
 
 #[inline(always)]
-fn correct_vector<S: Simd>(s: S, values: Corrected, scales: Scales, out: &mut [f32]) -> f64 {
+fn correct_vector<S: Simd, const LEADS: bool>(
+    s: S,
+    values: Corrected,
+    Lead { share, due: mut unwritten, store }: Lead,
+    scales: Scales,
+    out: &mut [f32],
+) -> f64 {
     let (gain, decay) = (s.splat_f32(values.gain), s.splat_f32(values.decay));
-    let (mut squares, mut rest) = (s.splat(0), 0.0);
+    let (mut squares, mut rest, writer) = (s.splat(0), 0.0, Writer::new(s, store));
     for part in scales.parts(out.len()) {
         let ((row, columns), range) = (scales.of(&part), part.range);
         let (columns, last_columns) = columns.as_chunks::<LANES>();
         let gradients = values.gradient[range.clone()].as_chunks::<LANES>().0;
         let residuals = values.residual[range.clone()].as_chunks::<LANES>().0;
         let outs = out[range.clone()].as_chunks_mut::<LANES>().0;
+        let (dues, last_dues) =
+            unwritten.split_off_mut(..range.len()).unwrap_or_default().as_chunks_mut::<LANES>();
+        let mut dues = dues.iter_mut();
         for (((out, gradient), residual), columns) in
             outs.iter_mut().zip(gradients).zip(residuals).zip(columns)
         {
             let gradient = s.load_ahead(gradient);
             squares = s.add_f32(squares, s.mul_f32(gradient, gradient));
-            let sum = s.add_f32(s.mul_f32(gain, gradient), s.mul_f32(decay, s.load_ahead(residual)));
+            let mut sum = s.add_f32(s.mul_f32(gain, gradient), s.mul_f32(decay, s.load_ahead(residual)));
+            if LEADS && let Some(due) = dues.next() {
+                writer.put(due, sum);
+                sum = s.add_f32(sum, s.mul_f32(s.splat_f32(share), gradient));
+            }
             s.prefetch_ahead(out);
             s.store(out, s.mul_f32(sum, s.mul_f32(s.splat_f32(row), s.load(columns))));
         }
-        for (index, column) in (range.end - last_columns.len()..).zip(last_columns) {
-            rest += values.gradient[index] * values.gradient[index];
-            out[index] = values.at(index) * (row * column);
+        for (offset, (index, column)) in (range.end - last_columns.len()..).zip(last_columns).enumerate() {
+            let (gradient, mut sum) = (values.gradient[index], values.at(index));
+            rest += gradient * gradient;
+            if LEADS {
+                (last_dues[offset], sum) = (sum, sum + share * gradient);
+            }
+            out[index] = sum * (row * column);
         }
     }
     total(bytemuck::cast(squares), rest)
 }
 
-/// Turns what was to be sent into `(it - decoded) * scales`. Returns the sum of that residual's squares, taken in
-/// `f32`, and how many decoded values are not zero.
+/// Takes `decoded` times the scales from `residual`. Returns the sum of the squares that are left, taken in `f32`,
+/// and how many decoded values are not zero.
 pub(crate) fn subtract(isa: Isa, decoded: &[f32], scales: Scales, residual: &mut [f32]) -> (f64, usize) {
     assert!(decoded.len() == residual.len() && u32::try_from(decoded.len()).is_ok());
     dispatch!(isa, subtract_scalar(decoded, scales, residual), |s| subtract_vector(
@@ -135,7 +172,7 @@ fn subtract_scalar(decoded: &[f32], scales: Scales, residual: &mut [f32]) -> (f6
     for part in scales.parts(decoded.len()) {
         let (row, columns) = scales.of(&part);
         for (offset, (index, column)) in part.range.zip(columns).enumerate() {
-            residual[index] = (residual[index] - decoded[index]) * (row * column);
+            residual[index] -= decoded[index] * (row * column);
             squares[lane(offset, columns.len())] += residual[index] * residual[index];
         }
     }
@@ -153,15 +190,13 @@ fn subtract_vector<S: Simd>(s: S, decoded: &[f32], scales: Scales, residual: &mu
         for ((residual, sent), columns) in residuals.iter_mut().zip(sent).zip(columns) {
             let sent = s.load_ahead(sent);
             counts = s.add(counts, s.min(s.magnitude(sent), s.splat(1)));
-            let left = s.mul_f32(
-                s.sub_f32(s.load_ahead(residual), sent),
-                s.mul_f32(s.splat_f32(row), s.load(columns)),
-            );
+            let scaled = s.mul_f32(sent, s.mul_f32(s.splat_f32(row), s.load(columns)));
+            let left = s.sub_f32(s.load_ahead(residual), scaled);
             squares = s.add_f32(squares, s.mul_f32(left, left));
             s.store(residual, left);
         }
         for ((residual, &sent), column) in last_residuals.iter_mut().zip(last_sent).zip(last_columns) {
-            *residual = (*residual - sent) * (row * column);
+            *residual -= sent * (row * column);
             (rest, count) = (rest + *residual * *residual, count + usize::from(sent != 0.0));
         }
     }
@@ -271,7 +306,14 @@ pub(crate) fn kernel_cases(cases: &mut crate::simd::kernel_case::KernelCases) {
         let scales = Scales { rows: &factors[width..], columns: &factors[..width], start: 3 * width - 48 };
         cases.add(format!("balance, rows of {width}"), move |isa, input, out| {
             let values = Corrected { gradient: input.finite, gain: 0.3, residual: input.finite, decay: 0.9 };
-            out.word = correct(isa, values, scales, out.floats).to_bits();
+            out.word = correct(isa, values, None, scales, out.floats).to_bits();
+        });
+        cases.add(format!("lead and balance, rows of {width}"), move |isa, input, out| {
+            let (gradient, residual) = input.finite.split_at(input.finite.len() / 2);
+            let values = Corrected { gradient, gain: 0.3, residual: &residual[..gradient.len()], decay: 0.9 };
+            let (due, sent) = out.floats[..2 * gradient.len()].split_at_mut(gradient.len());
+            let lead = Lead { share: 0.4, due, store: input.store };
+            out.word = correct(isa, values, Some(lead), scales, sent).to_bits();
         });
         cases.add(format!("subtract and unbalance, rows of {width}"), move |isa, input, out| {
             let (squares, count) = subtract(isa, input.finite, scales, out.floats);
