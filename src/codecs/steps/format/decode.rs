@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::super::kernels::{self, LIST_SLACK, Locate};
+use super::super::kernels::{self, Bitmaps, Locate};
 use super::super::pieces;
 use super::code::{Code, ExponentField, with_code};
 use super::gaps::{self, Listed};
@@ -112,23 +112,18 @@ impl DecodeMemory {
         }
 
         let starts = std::array::from_fn(|class| 64 * stride * class);
-        let mut state = Locate {
-            bits: bytemuck::cast_slice(bitmaps),
-            cursors: starts,
-            flips: lists.map(|list| u64::from(list.is_inverted).wrapping_neg()),
-            idle,
-            places: grown(&mut self.places, old.len() + LIST_SLACK)?,
-            count: 0,
-        };
+        let (bits, inverted) = (bytemuck::cast_slice(bitmaps), lists.map(|list| list.is_inverted));
         let codes: &mut [T] = bytemuck::cast_slice_mut(grown(&mut self.elements, size_of_val(old))?);
+        let mut state = Locate::new(
+            Bitmaps { bits, cursors: starts, inverted, idle },
+            grown(&mut self.places, old.len())?,
+            codes,
+        );
         for (piece, groups) in pieces(old.len()) {
-            let first = state.count;
-            state = kernels::locate(isa, (&old[piece.clone()], groups.start), (field, classes), state);
-            let changes = codes[first..].iter_mut().zip(&state.places[first..state.count]);
-            changes.for_each(|(code, &place)| *code = old[place as usize]);
+            state.add(isa, (&old[piece.clone()], groups.start), (field, classes));
             visit(piece);
         }
-        let fit = (0..CLASSES).all(|class| lists[class].end <= state.cursors[class] - starts[class]);
+        let fit = (0..CLASSES).all(|class| lists[class].end <= state.bitmaps.cursors[class] - starts[class]);
         ensure!(fit, Corrupt, "a list of gaps runs past the last element of its class");
         ensure!(state.count > 0, Corrupt, "the payload lists no changes");
         Ok(state.count)

@@ -10,6 +10,8 @@ use crate::wire::Reader;
 
 const COUNT_ORDER: u32 = 4;
 const ORDER_BITS: u32 = 5;
+/// The places past its last that [`write`] may overwrite in its spare room.
+pub(crate) const SPARE_SLACK: usize = 4;
 
 /// The room that [`write`] needs for a bitmap of `len` bits.
 pub(crate) const fn room(len: usize) -> usize {
@@ -17,19 +19,10 @@ pub(crate) const fn room(len: usize) -> usize {
 }
 
 /// Writes a bitmap of `len` bits, given the places of the set ones, and counts the bytes.
-/// `spare` has room for as many places.
+/// `spare` has room for `len` places and [`SPARE_SLACK`] more.
 pub(crate) fn write(isa: Isa, set: &[u32], len: u32, spare: &mut [u32], out: &mut [u8]) -> usize {
-    let (is_inverted, mut listed) = (2 * set.len() > len as usize, set);
-    if is_inverted {
-        let (mut count, mut next) = (0, 0);
-        for &place in set.iter().chain([&len]) {
-            for clear in next..place {
-                (spare[count], count) = (clear, count + 1);
-            }
-            next = place + 1;
-        }
-        listed = &spare[..count];
-    }
+    let (is_inverted, (gaps, clear)) = (2 * set.len() > len as usize, spare.split_at_mut(len as usize / 2));
+    let listed = if is_inverted { clear_places(set, len, clear) } else { set };
     let mut writer = BitWriter::new(out);
     writer.put(is_inverted.into(), 1);
     writer.put_number(listed.len() as u32, COUNT_ORDER);
@@ -39,52 +32,72 @@ pub(crate) fn write(isa: Isa, set: &[u32], len: u32, spare: &mut [u32], out: &mu
     // The best order for geometric gaps is log2 of 0.96 times half more than their mean.
     let order = ((2 * len as usize - listed.len()) * 123 / (256 * listed.len())).max(1).ilog2();
     writer.put(order, ORDER_BITS);
-    dispatch!(isa, put_gaps(listed, order, writer), |_s| put_gaps(listed, order, writer))
+    let gaps = &mut gaps[..listed.len()];
+    dispatch!(isa, put_gaps(listed, gaps, order, writer), |_s| put_gaps(listed, gaps, order, writer))
 }
 
-/// Gaps go four to a write where they fit, since each write waits for the last.
+/// The places below `len` that are not in `set`.
+fn clear_places<'a>(set: &[u32], len: u32, room: &'a mut [u32]) -> &'a [u32] {
+    let (mut count, mut next) = (0, 0);
+    for &place in set.iter().chain([&len]) {
+        // Most runs are short, and writing those blindly leaves no branch to mispredict.
+        let (mut at, end) = (count, count + (place - next) as usize);
+        loop {
+            let first = next + (at - count) as u32;
+            room[at..at + SPARE_SLACK].copy_from_slice(&[first, first + 1, first + 2, first + 3]);
+            at += SPARE_SLACK;
+            if at >= end {
+                break;
+            }
+        }
+        (count, next) = (end, place + 1);
+    }
+    &room[..count]
+}
+
+/// Gaps go several to a write where they fit, since each write waits for the last.
 #[inline(always)]
-fn put_gaps(places: &[u32], order: u32, writer: BitWriter) -> usize {
-    let (mut writer, mut next, mask) = (writer, 0, (1 << order) - 1);
-    let gap = |place: u32, next: &mut u32| place - std::mem::replace(next, place + 1);
+fn put_gaps(places: &[u32], gaps: &mut [u32], order: u32, writer: BitWriter) -> usize {
+    let (mut writer, mask) = (writer, (1 << order) - 1);
+    gaps[0] = places[0];
+    for (gap, (place, last)) in gaps[1..].iter_mut().zip(places[1..].iter().zip(places)) {
+        *gap = place - last - 1;
+    }
     let (fours, rest) =
-        if 4 * order <= BitWriter::MAX_WIDTH { places.as_chunks::<4>() } else { (&[][..], places) };
+        if 4 * order <= BitWriter::MAX_WIDTH { gaps.as_chunks::<4>() } else { (&[][..], &*gaps) };
     if order > 0 {
         for four in fours {
             let mut bits = 0;
-            for (index, &place) in four.iter().enumerate() {
-                bits |= u64::from(gap(place, &mut next) & mask) << (index as u32 * order);
+            for &gap in four.iter().rev() {
+                bits = bits << order | u64::from(gap & mask);
             }
             writer.put_wide(bits, 4 * order);
         }
-        for &place in rest {
-            writer.put(gap(place, &mut next) & mask, order);
+        for &gap in rest {
+            writer.put(gap & mask, order);
         }
     }
-    next = 0;
-    for four in fours {
-        let (mut bits, mut width, mut after) = (0, 0, next);
-        for &place in four {
-            width += gap(place, &mut after) >> order;
+    let (eights, rest) = gaps.as_chunks::<8>();
+    for eight in eights {
+        let (mut bits, mut width) = (0, 0);
+        for &gap in eight {
+            width += gap >> order;
             (bits, width) = (bits | 1u64.wrapping_shl(width), width + 1);
         }
         if width <= BitWriter::MAX_WIDTH {
             writer.put_wide(bits, width);
         } else {
-            writer = put_quotients(four, next, order, writer);
+            writer = put_quotients(eight, order, writer);
         }
-        next = after;
     }
-    put_quotients(rest, next, order, writer).len()
+    put_quotients(rest, order, writer).len()
 }
 
 #[inline(never)]
-fn put_quotients<'a>(places: &[u32], mut next: u32, order: u32, mut writer: BitWriter<'a>) -> BitWriter<'a> {
-    for &place in places {
-        let quotient = (place - next) >> order;
+fn put_quotients<'a>(gaps: &[u32], order: u32, mut writer: BitWriter<'a>) -> BitWriter<'a> {
+    for quotient in gaps.iter().map(|gap| gap >> order) {
         (0..quotient / 32).for_each(|_| writer.put(0, 32));
         writer.put(1 << (quotient % 32), quotient % 32 + 1);
-        next = place + 1;
     }
     writer
 }
@@ -129,23 +142,34 @@ impl Gaps<'_> {
     fn mark(self, words: &mut [u64]) -> Option<(usize, usize)> {
         const WINDOW: usize = 56;
         let Self { bytes, start, mut count, order, len } = self;
-        let (mut remainder_at, mut end) = (start, start + count * order as usize);
-        let (mut window_at, mut next) = (end, 0);
+        let (mut remainder_at, mut end, mut place) = (start, start + count * order as usize, u64::MAX);
+        let (mut window_at, mask) = (end, (1 << order) - 1);
+        // A place is the sum of the gaps so far, and a one's position that of the quotients. So this is all of the
+        // next place but its remainder and what the position of its one adds.
+        let (mut base, each) = (((end as u64) << order).wrapping_neg(), 1u64.wrapping_sub(1 << order));
         while count > 0 {
             let mut ones = (first_word(bytes.get(window_at / 8..)?) >> (window_at % 8)) & ((1 << WINDOW) - 1);
-            while ones != 0 && count > 0 {
-                let one = window_at + ones.trailing_zeros() as usize;
-                let remainder = first_word(&bytes[remainder_at / 8..]) >> (remainder_at % 8);
-                let place = next + (((one - end) as u64) << order | remainder & ((1 << order) - 1));
-                if place >= len as u64 {
-                    return None;
-                }
-                words[place as usize / 64] |= 1 << (place % 64);
-                (next, end, remainder_at) = (place + 1, one + 1, remainder_at + order as usize);
-                (ones, count) = (ones & (ones - 1), count - 1);
+            let taken = count.min(ones.count_ones() as usize);
+            for _ in 0..taken {
+                let remainder = match bytes.get(remainder_at / 8..remainder_at / 8 + 8) {
+                    Some(word) => bytemuck::pod_read_unaligned(word),
+                    None => last_word(bytes, remainder_at / 8),
+                };
+                end = window_at + ones.trailing_zeros() as usize;
+                base = base.wrapping_add(remainder >> (remainder_at % 8) & mask);
+                place = base.wrapping_add((end as u64) << order);
+                *words.get_mut(usize::try_from(place / 64).ok()?)? |= 1 << (place % 64);
+                (base, remainder_at, ones) =
+                    (base.wrapping_add(each), remainder_at + order as usize, ones & (ones - 1));
             }
-            window_at += WINDOW;
+            (count, window_at) = (count - taken, window_at + WINDOW);
         }
-        Some((end, next as usize))
+        let next = place.wrapping_add(1);
+        (next <= len as u64).then_some((end + usize::from(self.count > 0), next as usize))
     }
+}
+
+#[cold]
+fn last_word(bytes: &[u8], at: usize) -> u64 {
+    first_word(&bytes[at..])
 }

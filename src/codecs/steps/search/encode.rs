@@ -5,8 +5,8 @@ use std::ops::Range;
 use super::super::format::code::{Code, ExponentField, with_code};
 use super::super::format::gaps;
 use super::super::format::model::{self, CLASSES, PADDING_CONTEXT, STEP_CONTEXTS, Scale};
-use super::super::kernels::{self, Group, LIST_SLACK, Scan};
-use super::super::{PIECE_LEN, pieces};
+use super::super::kernels::{self, Scan, ScanRoom};
+use super::super::pieces;
 use super::fit::{self, Places};
 use crate::codec::ChunkCx;
 use crate::element::TypeEx;
@@ -34,10 +34,9 @@ pub(crate) fn max_len(len: usize, type_ex: TypeEx) -> usize {
 #[derive(Default)]
 struct Memory {
     marks: Buffer<u64>,
-    groups: Buffer<u64>,
     places: Buffer<u32>,
-    /// For each class, the changed elements' places among its members; and then the idle groups.
-    ranks: [Buffer<u32>; CLASSES + 1],
+    ranks: Buffer<u32>,
+    idle: Buffer<u32>,
     steps: Buffer<u8>,
     exponents: Buffer<u8>,
     integers: Buffer<i8>,
@@ -82,37 +81,26 @@ impl Memory {
         visit: &mut dyn FnMut(Range<usize>),
     ) -> Result<(usize, usize)> {
         let group_count = old.len().div_ceil(64);
-        let groups = grown(&mut self.groups, group_count.min(PIECE_LEN / 64) * size_of::<Group>() / 8)?;
-        let places = grown(&mut self.places, old.len() + LIST_SLACK)?;
-        let steps: &mut [T] = bytemuck::cast_slice_mut(grown(&mut self.steps, size_of_val(old))?);
-        let exponents = grown(&mut self.exponents, old.len())?;
-        self.ranks.iter_mut().try_for_each(|ranks| grown(ranks, old.len()).map(drop))?;
-        let [ranks @ .., idle] = self.ranks.each_mut().map(|ranks| &mut **ranks);
-        let class_of = std::array::from_fn(|exponent| classes.of(exponent as u8) as u8);
-        let (mut found, mut count, mut idle_count) = (Found { ranks, counts: [0; _], class_of, field }, 0, 0);
-        let mut scan =
-            Scan { groups: bytemuck::cast_slice_mut(groups), places, count, sizes: [0; _], skips_idle };
-        for (piece, words) in pieces(old.len()) {
-            let pair = [&old[piece.clone()], &new[piece.clone()]];
-            scan = kernels::scan(isa, pair, (field, classes), Scan { count: 0, ..scan });
-            let (found, scanned, changes) =
-                (&mut found, &scan, (&mut steps[count..], &mut exponents[count..]));
-            dispatch!(isa, found.add(pair, scanned, changes), |_s| found.add(pair, scanned, changes));
-            count += scan.count;
-            for (index, group) in words.zip(&*scan.groups).take_while(|_| skips_idle) {
-                (idle[idle_count], idle_count) = (index as u32, idle_count + usize::from(group.changes == 0));
-            }
+        let room = ScanRoom {
+            ranks: grown(&mut self.ranks, CLASSES * old.len())?,
+            steps: bytemuck::cast_slice_mut(grown(&mut self.steps, size_of_val(old))?),
+            exponents: grown(&mut self.exponents, old.len())?,
+            idle: grown(&mut self.idle, group_count)?,
+        };
+        let mut scan = Scan::new((field, classes), skips_idle, room);
+        for (piece, _) in pieces(old.len()) {
+            scan.add(isa, [&old[piece.clone()], &new[piece.clone()]]);
             visit(piece);
         }
 
         let mut writer = BitWriter::new(out);
         classes.write(&mut writer);
-        let mut at = writer.len();
-        at += gaps::write(isa, &idle[..idle_count], group_count as u32, scan.places, &mut out[at..]);
-        for ((ranks, count), size) in found.ranks.iter().zip(found.counts).zip(scan.sizes) {
-            at += gaps::write(isa, &ranks[..count], size, scan.places, &mut out[at..]);
+        let (mut at, spare) = (writer.len(), grown(&mut self.places, old.len() + gaps::SPARE_SLACK)?);
+        at += gaps::write(isa, &scan.room.idle[..scan.idle_count], group_count as u32, spare, &mut out[at..]);
+        for (part, size) in scan.classes() {
+            at += gaps::write(isa, &scan.room.ranks[part], size, spare, &mut out[at..]);
         }
-        Ok((at, count))
+        Ok((at, scan.count))
     }
 
     fn write_steps<T: Code>(
@@ -160,47 +148,6 @@ impl Memory {
             }
         }
         Ok(at + writer.len())
-    }
-}
-
-/// A chunk's changes so far, by class.
-struct Found<'a> {
-    ranks: [&'a mut [u32]; CLASSES],
-    counts: [usize; CLASSES],
-    class_of: [u8; 256],
-    field: ExponentField,
-}
-
-impl Found<'_> {
-    /// Adds those of a piece that was scanned, and writes their steps and exponents.
-    #[inline(always)]
-    fn add<T: Code>(
-        &mut self,
-        [old, new]: [&[T]; 2],
-        scan: &Scan,
-        (steps, exponents): (&mut [T], &mut [u8]),
-    ) {
-        /// A batch's counts share one register, since counts in memory would make each change wait for the last.
-        const COUNT_BITS: usize = 12;
-        const BATCH: usize = (1 << COUNT_BITS) - 1;
-        let (new, groups, field) = (&new[..old.len()], &*scan.groups, self.field);
-        let batches = steps.chunks_mut(BATCH).zip(exponents.chunks_mut(BATCH));
-        for ((steps, exponents), places) in batches.zip(scan.places[..scan.count].chunks(BATCH)) {
-            let mut counts = 0u64;
-            let count = |counts: u64, class: usize| (counts >> (COUNT_BITS * class)) as usize & BATCH;
-            for ((step, exponent), &place) in steps.iter_mut().zip(exponents).zip(places) {
-                let (old, new, group) =
-                    (old[place as usize], new[place as usize], &groups[place as usize / 64]);
-                (*step, *exponent) =
-                    (T::truncate(new.widen().wrapping_sub(old.widen())), old.exponent(field));
-                let class = usize::from(self.class_of[usize::from(*exponent)]);
-                let earlier = group.members[class] & ((1 << (place % 64)) - 1);
-                self.ranks[class][self.counts[class] + count(counts, class)] =
-                    group.before[class] + earlier.count_ones();
-                counts += 1 << (COUNT_BITS * class);
-            }
-            (0..CLASSES).for_each(|class| self.counts[class] += count(counts, class));
-        }
     }
 }
 

@@ -60,7 +60,7 @@ pub(super) fn places<T: Code>(
         LEAST_IDLE_GAIN * (choice_bits(busy as f32, (groups - busy) as f32) + within(busy)) < within(groups);
 
     // Unchanged elements are plentiful, so only one in `sparseness` counts.
-    let sparseness = stride(64 * if skips_idle { busy } else { groups }, 2048);
+    let sparseness = stride(64 * if skips_idle { busy } else { groups }, 1024);
     let (mut counts, mut skip) = ([[0; 256]; 2], 0);
     for (group, &word) in runs(every).flat_map(|run| old[run].chunks(64)).zip(changed) {
         let exponent = |place: usize| usize::from(group[place].exponent(field));
@@ -133,7 +133,7 @@ fn centre(numbers: impl Iterator<Item = usize>) -> (usize, usize) {
 
 /// Steps of one size in value, as an optimiser takes, or else of one size in codes, as decay and integers give.
 pub(super) fn scale<T: Code>(steps: &[T], exponents: &[u8], field: ExponentField) -> Scale {
-    const SAMPLES: usize = 512;
+    const SAMPLES: usize = 256;
     /// The leading bits of a typical step, which are coded. The rest is noise.
     const CODED_BITS: usize = 2;
 
