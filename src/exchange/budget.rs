@@ -14,6 +14,8 @@ const UNEVEN_BITS: f64 = 1.5;
 /// The components at one bit a value, and the most at any budget. More cost time and gain nothing.
 const COMPONENTS_AT_ONE_BIT: f64 = 8.0;
 const MOST_COMPONENTS: f64 = 32.0;
+/// With a lead, each whole step of delay gets this many, which is as many as are multiplied together.
+const COMPONENT_GROUP: f64 = 4.0;
 /// More lead gains nothing, and makes an optimiser take the difference of two gradients for their size.
 const MOST_LEAD: f32 = 0.5;
 /// However much headers and small tensors take, a matrix keeps this share of the budget's bits a value.
@@ -30,14 +32,29 @@ enum Share {
     Weighted(f64),
 }
 
+/// What becomes of feedback's delay.
+#[derive(Clone, Copy)]
+pub(super) enum Delay {
+    /// A lead makes up for most of one hop's.
+    MadeUp,
+    /// There is no lead, or there is a second hop.
+    Remains,
+}
+
 pub(super) struct Budget<'a> {
+    delay: Delay,
     compressor: &'a Compressor,
     layouts: &'a [Layout],
     shares: Vec<Share>,
 }
 
 impl<'a> Budget<'a> {
-    pub(super) fn new(compressor: &'a Compressor, layouts: &'a [Layout], options: &Options) -> Self {
+    pub(super) fn new(
+        compressor: &'a Compressor,
+        layouts: &'a [Layout],
+        options: &Options,
+        delay: Delay,
+    ) -> Self {
         let sparing = options.exact_below.map_or_else(|| Sparing::new(layouts), Sparing::below);
         let codes_vectors =
             options.gradients && options.exact_below.is_none() && compressor.bit_budget().is_some();
@@ -60,7 +77,12 @@ impl<'a> Budget<'a> {
                 *weight = uneven * *weight * elements / f64::max(weighted, 1.0) + (1.0 - uneven);
             }
         }
-        Self { compressor, layouts, shares }
+        Self { delay, compressor, layouts, shares }
+    }
+
+    /// The same, for values that are coded a second time on their way.
+    pub(super) fn with_second_hop(self) -> Self {
+        Self { delay: Delay::Remains, ..self }
     }
 
     /// Each tensor's codec, or `None` if it travels exactly. `bytes` says what those would send in all.
@@ -84,7 +106,11 @@ impl<'a> Budget<'a> {
 
     /// The most low-rank components that this gives a tensor.
     pub(super) fn components(&self) -> usize {
-        self.compressor.policy().components_key.and(self.compressor.bit_budget()).map_or(0, components)
+        self.compressor
+            .policy()
+            .components_key
+            .and(self.compressor.bit_budget())
+            .map_or(0, |bits| components(bits, self.delay))
     }
 
     fn at(&self, level: f64) -> Vec<Option<Compressor>> {
@@ -99,7 +125,7 @@ impl<'a> Budget<'a> {
                 Share::Weighted(weight) => (level * weight).max(LEAST_SHARE * mean),
             };
             let compressor = self.compressor.with_bit_budget(bits.clamp(*range.start(), *range.end()));
-            Some(compressor.with_components(components(*mean)))
+            Some(compressor.with_components(components(*mean, self.delay)))
         };
         self.shares.iter().map(compressor).collect()
     }
@@ -124,6 +150,10 @@ fn weight(layout: &Layout) -> f64 {
 
 /// The low-rank components under a mean of `bits`. Feedback delays what is not sent, by about the inverse of the
 /// bits, and delay harms the directions of high curvature. So the fewer the bits, the more of those go first.
-fn components(bits: f64) -> usize {
-    (COMPONENTS_AT_ONE_BIT / (bits * bits)).min(MOST_COMPONENTS).round_ties_even() as usize
+fn components(bits: f64, delay: Delay) -> usize {
+    let count = match delay {
+        Delay::MadeUp => COMPONENT_GROUP * (1.0 / bits).floor(),
+        Delay::Remains => (COMPONENTS_AT_ONE_BIT / (bits * bits)).round_ties_even(),
+    };
+    count.min(MOST_COMPONENTS) as usize
 }

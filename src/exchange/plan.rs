@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use super::budget::Budget;
+use super::budget::{Budget, Delay};
 use super::{Options, Route};
 use crate::compressor::Compressor;
 use crate::element::TypeEx;
@@ -131,12 +131,18 @@ impl Plan {
         layouts: &[Layout],
         ranks: usize,
         options: &Options,
+        lead: f32,
     ) -> Result<Self> {
         let whole =
             |(tensor, layout): (usize, &Layout)| Ok(vec![Shard::new(tensor, 0, layout.clone(), None)?]);
         let mut gather =
             Self::of(Route::Gather, layouts.iter().enumerate().map(whole).collect::<Result<_>>()?);
-        let budget = Budget::new(compressor, layouts, options);
+        let budget = Budget::new(
+            compressor,
+            layouts,
+            options,
+            if lead > 0.0 { Delay::MadeUp } else { Delay::Remains },
+        );
         gather.fit(&budget)?;
         if let Some(owners) = &options.owners {
             let fits = owners.len() == layouts.len() && owners.iter().all(|&owner| owner < ranks);
@@ -148,6 +154,7 @@ impl Plan {
         if options.route == Route::Gather || options.route == Route::Auto && ranks <= 2 {
             return Ok(gather);
         }
+        let budget = budget.with_second_hop();
         let (least_rows, fair_share) =
             (ranks * ROWS_A_COMPONENT * budget.components(), gather.bound() / ranks);
         let cut = |whole: &Shard| match whole.layout.shape() {

@@ -77,8 +77,7 @@ impl Reducer {
                 "tensor {number}, {layout}: only floats of 16 bits or more can be averaged"
             ));
         }
-        let (policy, plan) =
-            (compressor.policy(), with_standard_floats(|| Plan::new(compressor, &layouts, ranks, options))?);
+        let policy = compressor.policy();
         // A bound on the error holds for the values that the codec gets, so by default those are the caller's.
         let balance = options.balance.unwrap_or(policy.balance && policy.error_bound.is_none());
         let decay =
@@ -88,6 +87,7 @@ impl Reducer {
             options.target_density.map_or(Ok(feedback), |density| feedback.target_density(density))?;
         let feedback = feedback.settled(compressor)?;
         let lead = budget::lead(compressor, decay, options.lead)?;
+        let plan = with_standard_floats(|| Plan::new(compressor, &layouts, ranks, options, lead))?;
         let Options { target_density, exact_below, gradients, seed, .. } = options;
         let given = [
             ("target_density", target_density.map(|it| it.to_string())),

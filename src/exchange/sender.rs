@@ -107,7 +107,13 @@ fn encode_lossy(
             // Adding a value's own zero changes nothing, but for an infinity, which NaN then stands for.
             let values =
                 Corrected { gradient: values.floats(), gain: 1.0, residual: values.floats(), decay: 0.0 };
-            balanced::correct(cx.isa, values, None, scales.unwrap_or(Scales::ONES).skip(cx.range().start), out);
+            balanced::correct(
+                cx.isa,
+                values,
+                None,
+                scales.unwrap_or(Scales::ONES).skip(cx.range().start),
+                out,
+            );
             Ok(())
         })?;
         chain.encode(&TensorView::new(floats, shard.layout.shape())?, None, out, cx)

@@ -87,7 +87,13 @@ impl<'a> Pass<'a> {
     }
 
     /// Reads the gradient, and goes on as far as it can without reading it again. `new`'s buffers are as long as the old ones.
-    pub(super) fn begin(&self, new: &mut State, reshaped: &mut [f32], out: &mut [u8], cx: &mut Context) -> Result<Begun> {
+    pub(super) fn begin(
+        &self,
+        new: &mut State,
+        reshaped: &mut [f32],
+        out: &mut [u8],
+        cx: &mut Context,
+    ) -> Result<Begun> {
         let (chain, chunks) = (&self.chain, self.chain.chunks(&self.layout)?);
         let State { residual, velocity, memory, .. } = new;
         memory.clone_from(&self.old.memory);
@@ -206,7 +212,8 @@ impl<'a> Pass<'a> {
                         (sent, self.squares_of(gradient.floats(), cx));
                     return Ok(len);
                 }
-                part.stats.gradient_squares = self.add(gradient.floats(), values, [part.residual, &mut []], cx);
+                part.stats.gradient_squares =
+                    self.add(gradient.floats(), values, [part.residual, &mut []], cx);
                 let floats = (bytemuck::cast_slice(part.residual), TypeEx::Float);
                 let len = cx.read_as(floats, to, |values, cx| plan.encoder.encode(values, out, cx))?;
                 self.subtract(&*decoder, &out[..len], part, cx).map(|()| len)
@@ -265,9 +272,17 @@ impl<'a> Pass<'a> {
 
     /// Leaves `values` in `due`, and in `reshaped` if the codec is to get them otherwise. Returns the
     /// [squares](Self::squares_of) of `gradient`.
-    fn add(&self, gradient: &[f32], values: Corrected, [due, reshaped]: [&mut [f32]; 2], cx: &ChunkCx) -> f64 {
+    fn add(
+        &self,
+        gradient: &[f32],
+        values: Corrected,
+        [due, reshaped]: [&mut [f32]; 2],
+        cx: &ChunkCx,
+    ) -> f64 {
         let (lead, scales, out) = match self.step.reshaping() {
-            Some(Settlement { scales, store, .. }) => (Some(Lead { share: self.lead, due, store }), scales, reshaped),
+            Some(Settlement { scales, store, .. }) => {
+                (Some(Lead { share: self.lead, due, store }), scales, reshaped)
+            }
             None => (None, None, due),
         };
         let scales = scales.unwrap_or(Scales::ONES).skip(cx.range().start);

@@ -107,7 +107,13 @@ impl Tracker {
     }
 
     /// `reshaped` is room for the codec's input, or empty if that is the staged residual.
-    fn step_through(&mut self, step: Step, reshaped: &mut [f32], out: &mut [u8], cx: &mut Context) -> Result<usize> {
+    fn step_through(
+        &mut self,
+        step: Step,
+        reshaped: &mut [f32],
+        out: &mut [u8],
+        cx: &mut Context,
+    ) -> Result<usize> {
         let (Step { settings, clock, .. }, len) = (step, step.gradient.layout().len());
         let (old, new) = (self.committed.as_mut().unwrap_or(&mut self.initial), &mut self.staged);
         for state in [&mut *old, &mut *new] {

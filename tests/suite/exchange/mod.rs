@@ -5,6 +5,7 @@ mod defaults;
 #[path = "../../../examples/average_over_channels.rs"]
 pub mod example;
 mod failures;
+mod lead;
 mod state;
 
 use example::Channels;
