@@ -220,7 +220,7 @@ impl Candidate {
         cx: &mut PlanCx,
     ) -> Result<Verdict> {
         let (isa, full_use) =
-            (cx.isa(), if cx.memory().is_some() { FULL_USE_WITH_FEEDBACK } else { FULL_USE });
+            (cx.isa(), if self.search.config.has_feedback { FULL_USE_WITH_FEEDBACK } else { FULL_USE });
         let (extra, expected, safer, enough) = match measure {
             Measure::Bytes => (self.extra_bytes, self.choice.bytes, 1.0, full_use * limit - ALLOWANCE as f64),
             Measure::Noise => (0.0, self.choice.noise, -1.0, FULL_NOISE * limit),

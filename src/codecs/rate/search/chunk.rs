@@ -1,4 +1,4 @@
-//! QuantiserHeader one chunk with a chosen step.
+//! Coding one chunk with a chosen step.
 
 use super::block_stats::{BlockClassifier, BlockStats};
 use super::quantise::Overflows;

@@ -55,6 +55,7 @@ impl Encoder {
             bits: settings.target.estimated_bits(),
             shrinks: false,
             bias: 0.0,
+            has_feedback: cx.memory().is_some(),
         };
         let components = settings.components;
         let mut encoder =

@@ -130,6 +130,7 @@ fn encode(joined: &[f32], sides: Sides, step: f32, cx: &mut PlanCx) -> Result<Ve
         bits: 2.0,
         shrinks: false,
         bias: 0.0,
+        has_feedback: false,
     };
     let mut search = StepSearch::new(&view, config, SearchTarget::Step(step), cx)?;
     let choice = search.choose(isa, SearchTarget::Step(step))?;

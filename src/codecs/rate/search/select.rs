@@ -15,8 +15,9 @@ use crate::tensor::TensorView;
 
 /// The share of the bytes that factors may take. The rest is for block levels and the largest errors.
 const FACTOR_SHARE: f64 = 0.9;
-/// Factors are trusted for later steps if they leave less than this share of the noise without them.
-const CLEAR_WIN: f64 = 0.9;
+/// Factors that won stay trusted until their share of noise grows by this factor at least. A residual is mostly
+/// noise, so under feedback they win by little, and yet they carry what must not wait.
+const TRUSTED_GROWTH: f64 = 1.25;
 
 /// A tensor and what is asked of it.
 #[derive(Clone, Copy)]
@@ -122,11 +123,10 @@ impl Selection<'_> {
             (Some(plain), factored) => (plain, factored),
         };
         hints.plain_step = (f64::from(plain.choice.quantiser.step) / norm) as f32;
-        if let Some(winner) =
-            factored.as_ref().filter(|factored| is_within(factored, CLEAR_WIN * plain.choice.noise))
-        {
+        if let Some(winner) = factored.as_ref().filter(|factored| is_within(factored, plain.choice.noise)) {
             // A tensor that loses half of this lead, in dB, has changed too much for the comparison to hold.
-            hints.trusted_noise = ((plain.choice.noise * winner.choice.noise).sqrt() / matrix.energy) as f32;
+            let halfway = (plain.choice.noise * winner.choice.noise).sqrt();
+            hints.trusted_noise = (halfway.max(TRUSTED_GROWTH * winner.choice.noise) / matrix.energy) as f32;
             hints.trusted_steps = TRUSTED_STEPS;
         }
         Ok(plain.or(factored, self.target, cx))

@@ -20,6 +20,8 @@ use crate::tensor::TensorView;
 const MAX_TRIALS: usize = 24;
 /// A size may fall short of its limit by this share, which costs 0.04 dB for each bit a value.
 const SIZE_TOLERANCE: f64 = 0.006;
+/// The same under error feedback.
+const FEEDBACK_TOLERANCE: f64 = 0.012;
 /// At high rates it may fall short by at most this many bytes a value, or 0.05 dB.
 const SIZE_TOLERANCE_EACH: f64 = 0.001;
 /// Noise may fall short of its limit by this share, or 0.04 dB.
@@ -32,6 +34,9 @@ const FIRST_NEAR_TOLERANCES: f64 = 3.0;
 const TRUSTED_SLOPES: Range<f64> = 0.75..1.33;
 /// Keeps one odd pair of trials from making the next stride far too long or short.
 const MAX_SLOPE: f64 = 4.0;
+/// A residual crowds up to the edge of the dead zone, so at low rates the size falls faster than the model says.
+const FEEDBACK_SLOPE: f64 = 1.5;
+const LOW_RATE: f64 = 0.9;
 /// Octaves within which a difference of block levels can outweigh that of the step.
 const ANCHOR_REACH: f64 = 0.3;
 /// The least and the most octaves of a stride between such trials.
@@ -192,10 +197,13 @@ impl StepSearch {
 
     /// The step that comes closest to `limit` from below, or else the safest that was tried.
     fn search(&mut self, isa: Isa, measure: Measure, limit: f64) -> Result<Trial> {
+        let SearchConfig { has_feedback, bits, .. } = self.config;
+        let share = if has_feedback { FEEDBACK_TOLERANCE } else { SIZE_TOLERANCE };
+        let first_slope = if has_feedback && bits < LOW_RATE { FEEDBACK_SLOPE } else { 1.0 };
         let (fixed, tolerance, safer) = match measure {
             Measure::Bytes => (
                 self.fixed_bytes,
-                (SIZE_TOLERANCE * limit).min(SIZE_TOLERANCE_EACH * self.stats().len as f64).max(2.0),
+                (share * limit).min(SIZE_TOLERANCE_EACH * self.stats().len as f64).max(2.0),
                 1.0,
             ),
             Measure::Noise => (0.0, NOISE_TOLERANCE * limit, -1.0),
@@ -208,7 +216,8 @@ impl StepSearch {
         // The latest trials on each side of the limit, with their anchors, and the closest within it.
         let (mut within, mut beyond, mut best) = (None, None, None);
         for count in 1..=MAX_TRIALS {
-            let is_guess = count == 1 && self.anchor.is_none();
+            // Under feedback the guess is close, and new levels would put the next trial on another curve.
+            let is_guess = count == 1 && self.anchor.is_none() && !has_feedback;
             let trial = self.try_step(isa, log_step.exp2() as f32)?;
             let amount = match measure {
                 Measure::Bytes => trial.bytes,
@@ -218,12 +227,13 @@ impl StepSearch {
                 return Ok(trial);
             }
             let seen = self.estimate.solve(measure, amount - fixed);
-            let slope =
-                last.map_or(1.0, |(last_step, last_seen)| (seen - last_seen) / (log_step - last_step));
+            let slope = last
+                .map_or(first_slope, |(last_step, last_seen)| (seen - last_seen) / (log_step - last_step));
             // A short stride needs no trial, unless the model has just predicted one badly.
             let near = if count == 1 { FIRST_NEAR_TOLERANCES } else { NEAR_TOLERANCES };
             let is_near = (amount - (limit - tolerance / 2.0)).abs() < near * tolerance && tolerance > 8.0;
-            if measure == Measure::Bytes && is_near && TRUSTED_SLOPES.contains(&slope) {
+            let slopes = if has_feedback { TRUSTED_SLOPES.start..MAX_SLOPE } else { TRUSTED_SLOPES };
+            if measure == Measure::Bytes && is_near && slopes.contains(&slope) {
                 let step = (log_step + (target - seen) / slope).clamp(finest, coarsest).exp2() as f32;
                 return Ok(Trial { step, bytes: limit - tolerance / 2.0, ..trial });
             }

@@ -109,4 +109,6 @@ pub(super) struct SearchConfig {
     pub(super) shrinks: bool,
     /// The octaves by which the step is expected to lie above the model's.
     pub(super) bias: f64,
+    /// Whether a later step sends what this one leaves, so that time counts for more than the last bytes.
+    pub(super) has_feedback: bool,
 }
