@@ -12,6 +12,8 @@ use crate::tensor::{Layout, Panel, TensorView};
 
 /// 256 KiB of `f32`, which stays in L2 between coding and hashing.
 pub(crate) const DEFAULT_CHUNK_LEN: usize = 1 << 16;
+/// 16 KiB of `f32`, which leaves half of L1 for what streams past.
+pub(crate) const PIECE_LEN: usize = 1 << 12;
 /// Bounds the buffers that a frame can make a decoder take.
 pub(crate) const MAX_CHUNK_LEN: usize = 1 << 22;
 /// What a frame adds to each chunk, and to side information if there is any: a length and a checksum.
@@ -44,6 +46,18 @@ impl ChunkCx<'_> {
     pub fn range(&self) -> Range<usize> {
         let start = self.index * self.chunks.len;
         start..self.layout().len().min(start + self.chunks.len)
+    }
+
+    /// Cuts the chunk after multiples of 64, near the multiples of `len` in the tensor, and counts from its start.
+    pub(crate) fn pieces(&self, len: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+        const UNIT: usize = 64;
+        // A piece that ends within a row slows the rows around it, so such pieces are longer.
+        let (len, range, mut end) = (if len.is_multiple_of(UNIT) { len } else { 8 * len }, self.range(), 0);
+        std::iter::from_fn(move || {
+            let (start, cut) = (end, (range.start + end + 1).next_multiple_of(len) - range.start);
+            end = cut.next_multiple_of(UNIT).min(range.len());
+            (start < end).then_some(start..end)
+        })
     }
 
     /// Lends `work` this thread's one `T`, as an earlier chunk or frame left it.
@@ -90,9 +104,17 @@ impl ChunkCx<'_> {
 
     /// Lends `work` a buffer. Unlike with [`scratch`](Self::scratch), nested calls each keep their own.
     pub(crate) fn with_buffer<R>(&mut self, work: impl FnOnce(&mut Buffer<u8>, &mut Self) -> R) -> R {
-        let mut buffer = self.scratch(|spares: &mut Vec<Buffer<u8>>, _| spares.pop().unwrap_or_default());
-        let result = work(&mut buffer, self);
-        self.scratch(|spares: &mut Vec<Buffer<u8>>, _| spares.push(buffer));
+        self.with_spare(work)
+    }
+
+    /// The same for any `T`.
+    pub(crate) fn with_spare<T: Default + Send + 'static, R>(
+        &mut self,
+        work: impl FnOnce(&mut T, &mut Self) -> R,
+    ) -> R {
+        let mut value = self.scratch(|spares: &mut Vec<T>, _| spares.pop().unwrap_or_default());
+        let result = work(&mut value, self);
+        self.scratch(|spares: &mut Vec<T>, _| spares.push(value));
         result
     }
 }

@@ -10,12 +10,12 @@ mod traits;
 mod values;
 
 pub use chunk::ChunkCx;
-pub(crate) use chunk::{Chunks, DEFAULT_CHUNK_LEN, MAX_CHUNK_LEN, RECORD_OVERHEAD};
+pub(crate) use chunk::{Chunks, DEFAULT_CHUNK_LEN, MAX_CHUNK_LEN, PIECE_LEN, RECORD_OVERHEAD};
 pub use context::{DecodeCx, PlanCx};
 pub use info::CodecInfo;
 pub(crate) use info::{MAX_NAME_LEN, is_codec_name};
 pub use params::{Parameter, Params};
 pub use policy::{ErrorBound, Policy};
 pub use traits::{ChunkDecoder, ChunkEncoder, Codec};
-pub(crate) use traits::{Fused, decode_elements, with_decoded_floats};
+pub(crate) use traits::{Fused, PieceWork, Pieces, decode_elements, in_decoded_pieces, with_decoded_floats};
 pub use values::{Domain, Values, ValuesMut};

@@ -1,5 +1,7 @@
 //! The three traits that a codec implements: plan once per tensor, then code independent chunks.
 
+use std::ops::Range;
+
 use super::{
     ChunkCx, CodecInfo, DEFAULT_CHUNK_LEN, DecodeCx, Domain, Params, PlanCx, Policy, Values, ValuesMut,
 };
@@ -118,6 +120,42 @@ pub trait ChunkDecoder: Send + Sync {
         let isa = cx.isa;
         with_decoded_floats(self, payload, cx, |values| update::add_scaled(isa, values, scale, sum))
     }
+
+    /// Lends `work` the values of an `f32` chunk. A built-in codec makes each piece as it is asked for, so that
+    /// several frames can be read in step while their pieces stay in cache.
+    #[doc(hidden)]
+    fn in_pieces(&self, payload: &[u8], cx: &mut ChunkCx, work: PieceWork) -> Result<()> {
+        in_decoded_pieces(self, payload, cx, work)
+    }
+}
+
+/// A chunk's values, in order.
+pub trait Pieces {
+    /// The values in `piece`, which follows the last, and ends on a multiple of 64 or with the chunk.
+    fn read(&mut self, piece: Range<usize>) -> Result<&[f32]>;
+}
+
+/// What is done with [`Pieces`].
+pub type PieceWork<'a> = &'a mut dyn FnMut(&mut dyn Pieces, &mut ChunkCx) -> Result<()>;
+
+impl Pieces for &[f32] {
+    fn read(&mut self, piece: Range<usize>) -> Result<&[f32]> {
+        Ok(&self[piece])
+    }
+}
+
+/// [`ChunkDecoder::in_pieces`], by decoding the whole chunk first.
+pub(crate) fn in_decoded_pieces(
+    decoder: &(impl ChunkDecoder + ?Sized),
+    payload: &[u8],
+    cx: &mut ChunkCx,
+    work: PieceWork,
+) -> Result<()> {
+    cx.with_buffer(|buffer, cx| {
+        let elements = grown(buffer, cx.range().len() * size_of::<f32>())?;
+        decode_elements(decoder, payload, elements, cx)?;
+        work(&mut bytemuck::cast_slice::<_, f32>(elements), cx)
+    })
 }
 
 /// Decodes a chunk into elements of the tensor's own type, at any alignment.

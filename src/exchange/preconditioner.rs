@@ -42,13 +42,14 @@ impl RunSums {
         Self { start: scales.start, len, rows: vec![0.0; rows], columns: vec![0.0; width.min(len)] }
     }
 
-    pub(super) fn room(&mut self) -> SquareSums<'_> {
-        SquareSums { rows: &mut self.rows, columns: &mut self.columns }
-    }
-
-    /// If so, every value was finite too.
-    pub(super) fn are_finite(&self) -> bool {
-        self.rows.iter().all(|sum| sum.is_finite())
+    /// Those of the rest of the run, from where `scales` start.
+    pub(super) fn room_from(&mut self, scales: Scales) -> SquareSums<'_> {
+        let width = scales.columns.len();
+        let first_column = if self.len < width { scales.start - self.start } else { 0 };
+        SquareSums {
+            rows: &mut self.rows[scales.start / width - self.start / width..],
+            columns: &mut self.columns[first_column..],
+        }
     }
 }
 
@@ -130,5 +131,32 @@ impl Preconditioner {
     fn derive_scales(&mut self) {
         self.scales.iter_mut().zip(&self.powers).for_each(|(scale, power)| *scale = power.sqrt().sqrt());
         self.inverses.iter_mut().zip(&self.scales).for_each(|(inverse, scale)| *inverse = scale.recip());
+    }
+}
+
+#[test]
+fn sums_do_not_depend_on_where_runs_and_pieces_end() {
+    use crate::simd::update::balanced::combine;
+    use crate::simd::{Isa, Store};
+
+    let (rows, columns) = (7, 150);
+    let values: Vec<f32> = (0..rows * columns).map(|index| (index * index % 11) as f32).collect();
+    let mut expected = vec![0.0; rows + columns];
+    for (index, value) in values.iter().enumerate() {
+        expected[index / columns] += value * value;
+        expected[rows + index % columns] += value * value;
+    }
+    let layout = Layout::new(crate::element::TypeEx::Float, &[rows, columns]).unwrap();
+    for (run_len, piece_len) in [(1050, 1050), (1050, 64), (400, 192), (128, 64), (128, 128)] {
+        let mut preconditioner = Preconditioner::new(&layout).unwrap();
+        for (start, run) in (0..).step_by(run_len).zip(values.chunks(run_len)) {
+            let mut sums = RunSums::new(preconditioner.backward(start), run.len());
+            for (start, piece) in (start..).step_by(piece_len).zip(run.chunks(piece_len)) {
+                let (scales, out) = (preconditioner.backward(start), &mut vec![0.0; piece.len()]);
+                combine(Isa::Scalar, [(piece, 0.5); 2], scales, (out, Store::Cached), sums.room_from(scales));
+            }
+            preconditioner.note(&sums);
+        }
+        assert_eq!(preconditioner.staged, expected, "runs of {run_len} in pieces of {piece_len}");
     }
 }

@@ -1,18 +1,21 @@
 //! Averaging one shard's frames.
 //!
-//! A chunk of every frame is decoded, subtracted from this rank's residual if it is its own, averaged, and
+//! A piece of every frame is decoded, subtracted from this rank's residual if it is its own, averaged, and
 //! brought back from its balanced units, all while it is in cache.
+
+use std::ops::Range;
 
 use super::message::{Content, Received, about_sender};
 use super::plan::Shard;
 use super::preconditioner::RunSums;
 use super::side::{Call, ShardMemory};
-use crate::codec::{ChunkCx, decode_elements};
+use crate::codec::{ChunkCx, PIECE_LEN, PieceWork, Pieces};
 use crate::element::TypeEx;
 use crate::error::Result;
 use crate::exec::{Buffer, Context, grown, lock};
 use crate::frame::decode::Frame;
 use crate::frame::sum::{Sum, needs_doubles};
+use crate::linalg::product;
 use crate::simd::convert::Conversion;
 use crate::simd::update::balanced::{self, Scales};
 use crate::simd::{INFINITY, Store, reduce, update};
@@ -166,59 +169,131 @@ struct ChunkFindings {
 }
 
 #[derive(Default)]
-struct ChunkBuffers([Buffer<f32>; 3]);
+struct ChunkBuffers {
+    /// The sum of more frames than two.
+    total: Buffer<f32>,
+    /// A piece of an output that nobody wants.
+    unwanted: Buffer<f32>,
+}
+
+/// What one chunk's pieces go into.
+struct ChunkOutputs<'a> {
+    out: Option<&'a mut [f32]>,
+    residual: Option<&'a mut [f32]>,
+    unwanted: &'a mut Buffer<f32>,
+    found: ChunkFindings,
+}
 
 impl Mean<'_> {
     fn chunk(
         &self,
         out: Option<&mut [f32]>,
-        mut residual: Option<&mut [f32]>,
-        ChunkBuffers([total, next, spare]): &mut ChunkBuffers,
+        residual: Option<&mut [f32]>,
+        ChunkBuffers { total, unwanted }: &mut ChunkBuffers,
         cx: &mut ChunkCx,
     ) -> Result<ChunkFindings> {
-        let (isa, len, scales) = (cx.isa, cx.range().len(), self.scales.skip(cx.range().start));
-        let (total, next, mut found) = (grown(total, len)?, grown(next, len)?, ChunkFindings::default());
-        let mut decode = |number: usize, values: &mut [f32]| {
-            let frame = &self.frames[number];
-            let decoded = frame.with_payload(self.stored[number][cx.index()], cx, |payload, cx| {
-                decode_elements(frame.decoder(), payload, bytemuck::cast_slice_mut(values), cx)
-            });
-            decoded.map_err(about_sender(self.senders[number]))?;
-            if let Some(residual) = residual.take_if(|_| self.own == Some(number)) {
-                (found.residual_squares, found.sent) = balanced::subtract(isa, values, scales, residual);
-                if !reduce::are_accurate([found.residual_squares, 0.0]) {
-                    found.residual_squares = reduce::sum_of_squares(isa, residual);
-                }
-            }
-            Result::<()>::Ok(())
-        };
+        let (isa, range) = (cx.isa, cx.range());
+        let sums = (out.is_some() || self.needs_sums)
+            .then(|| RunSums::new(self.scales.skip(range.start), range.len()));
+        let mut outputs =
+            ChunkOutputs { out, residual, unwanted, found: ChunkFindings { sums, ..Default::default() } };
         // A power of two scales exactly and keeps the sum from overflowing.
         let weight = 1.0 / self.divisor.next_power_of_two() as f32;
-        decode(0, total)?;
-        let terms = match (self.frames.len(), self.divisor.is_power_of_two()) {
-            (1, true) => [(&*total, weight / 2.0); 2],
-            (2, true) => {
-                decode(1, next)?;
-                [(&*total, weight), (&*next, weight)]
-            }
+        let piece_len = product::piece_len(cx.layout(), PIECE_LEN);
+        match (self.frames.len(), self.divisor.is_power_of_two()) {
+            (1, true) => self.with_frame(0, cx, &mut |only, cx| {
+                cx.pieces(piece_len).try_for_each(|piece| {
+                    let values = self.read((0, only), &piece, &mut outputs, cx)?;
+                    self.write([(values, weight / 2.0); 2], piece, &mut outputs, cx)
+                })
+            })?,
+            (2, true) => self.with_frame(0, cx, &mut |first, cx| {
+                self.with_frame(1, cx, &mut |second, cx| {
+                    cx.pieces(piece_len).try_for_each(|piece| {
+                        let first = self.read((0, first), &piece, &mut outputs, cx)?;
+                        let second = self.read((1, second), &piece, &mut outputs, cx)?;
+                        self.write([(first, weight), (second, weight)], piece, &mut outputs, cx)
+                    })
+                })
+            })?,
             (count, _) => {
-                total.iter_mut().for_each(|value| *value *= weight);
-                for number in 1..count {
-                    decode(number, next)?;
-                    update::add_scaled(isa, next, weight, total);
+                let total = grown(total, range.len())?;
+                for number in 0..count {
+                    self.with_frame(number, cx, &mut |frame, cx| {
+                        for piece in cx.pieces(piece_len) {
+                            let (values, total) = (
+                                self.read((number, frame), &piece, &mut outputs, cx)?,
+                                &mut total[piece.clone()],
+                            );
+                            match number {
+                                0 => total
+                                    .iter_mut()
+                                    .zip(values)
+                                    .for_each(|(total, value)| *total = value * weight),
+                                _ => _ = update::add_scaled(isa, values, weight, total),
+                            }
+                            if number + 1 == count {
+                                total.iter_mut().for_each(|value| *value /= self.divisor as f32 * weight);
+                                self.write([(total, 0.5); 2], piece, &mut outputs, cx)?;
+                            }
+                        }
+                        Ok(())
+                    })?;
                 }
-                total.iter_mut().for_each(|value| *value /= self.divisor as f32 * weight);
-                [(&*total, 0.5); 2]
             }
+        }
+        Ok(outputs.found)
+    }
+
+    /// Lends `work` this chunk of a frame. An error names its sender, unless it comes from `work`.
+    fn with_frame(&self, number: usize, cx: &mut ChunkCx, work: PieceWork) -> Result<()> {
+        let (frame, mut result) = (&self.frames[number], Ok(()));
+        let opened = frame.with_payload(self.stored[number][cx.index()], cx, |payload, cx| {
+            frame.decoder().in_pieces(payload, cx, &mut |pieces, cx| {
+                result = work(pieces, cx);
+                Ok(())
+            })
+        });
+        opened.map_err(about_sender(self.senders[number])).and(result)
+    }
+
+    /// The next piece of a frame, which leaves the residual if the frame is this rank's.
+    fn read<'p>(
+        &self,
+        (number, frame): (usize, &'p mut dyn Pieces),
+        piece: &Range<usize>,
+        ChunkOutputs { residual, found, .. }: &mut ChunkOutputs,
+        cx: &ChunkCx,
+    ) -> Result<&'p [f32]> {
+        let values = frame.read(piece.clone()).map_err(about_sender(self.senders[number]))?;
+        if let Some(residual) = residual.as_mut().filter(|_| self.own == Some(number)) {
+            let (residual, scales) =
+                (&mut residual[piece.clone()], self.scales.skip(cx.range().start + piece.start));
+            let (squares, sent) = balanced::subtract(cx.isa, values, scales, residual);
+            let is_accurate = reduce::are_accurate([squares, 0.0]);
+            found.residual_squares +=
+                if is_accurate { squares } else { reduce::sum_of_squares(cx.isa, residual) };
+            found.sent += sent;
+        }
+        Ok(values)
+    }
+
+    /// Writes a piece of the mean, if it or its sums are wanted.
+    fn write(
+        &self,
+        terms: [(&[f32], f32); 2],
+        piece: Range<usize>,
+        ChunkOutputs { out, unwanted, found, .. }: &mut ChunkOutputs,
+        cx: &ChunkCx,
+    ) -> Result<()> {
+        let Some(sums) = &mut found.sums else { return Ok(()) };
+        let scales = self.scales.skip(cx.range().start + piece.start);
+        let (out, store) = match out {
+            Some(out) => (&mut out[piece], self.store),
+            None => (grown(unwanted, piece.len())?, Store::Cached),
         };
-        let out = match out {
-            Some(out) => out,
-            None if self.needs_sums => grown(spare, len)?,
-            None => return Ok(found),
-        };
-        let sums = found.sums.insert(RunSums::new(scales, len));
-        balanced::combine(isa, terms, scales, (out, self.store), sums.room());
-        found.has_overflow = !sums.are_finite() && reduce::max_magnitude_bits(isa, out) >= INFINITY;
-        Ok(found)
+        let is_finite = balanced::combine(cx.isa, terms, scales, (out, store), sums.room_from(scales));
+        found.has_overflow |= !is_finite && reduce::max_magnitude_bits(cx.isa, out) >= INFINITY;
+        Ok(())
     }
 }

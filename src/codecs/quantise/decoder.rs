@@ -1,16 +1,19 @@
 //! Reading the chunks of any quantiser.
 
+use std::ops::Range;
+
 use super::Family;
 use super::encoder::FactorBuffers;
 use super::format::{Format, IN_ROWS};
 use super::granularity::RowBlocks;
-use super::kernels::{self, Runs, Sink};
+use super::kernels::{self, CodeFormat, Runs, Sink};
 use crate::codec::with_decoded_floats;
-use crate::codec::{ChunkCx, ChunkDecoder, DecodeCx, ValuesMut};
+use crate::codec::{ChunkCx, ChunkDecoder, DecodeCx, PieceWork, Pieces, ValuesMut};
 use crate::element::TypeEx;
 use crate::error::{Result, ensure};
-use crate::exec::grown;
+use crate::exec::{Buffer, grown};
 use crate::simd::update::add_scaled;
+use crate::simd::{Isa, Store};
 use crate::tensor::Storage;
 use crate::wire::Reader;
 
@@ -72,10 +75,15 @@ impl Decoder {
         Ok(Chunk { format, run, row_blocks, body, scales })
     }
 
-    /// Returns how many of the values that it added are not zero.
-    fn decode_to(&self, payload: &[u8], sink: Sink, out: &mut [f32], cx: &mut ChunkCx) -> Result<usize> {
-        let Chunk { format, run, row_blocks, body, scales } = self.parse(payload, out.len())?;
-        cx.scratch(|buffers: &mut FactorBuffers, cx| {
+    /// Lends `work` a chunk with the factors of its scales.
+    fn with_codes<R>(
+        &self,
+        payload: &[u8],
+        cx: &mut ChunkCx,
+        work: impl FnOnce(Codes, &mut ChunkCx) -> Result<R>,
+    ) -> Result<R> {
+        let Chunk { format, run, row_blocks, body, scales } = self.parse(payload, cx.range().len())?;
+        cx.with_spare(|buffers: &mut FactorBuffers, cx| {
             let (runs, skew) = match &self.channels {
                 Some(channels) => (Runs::new(&channels.factors, run), cx.range().start),
                 None => {
@@ -84,27 +92,51 @@ impl Decoder {
                     match row_blocks {
                         None => (Runs::new(factors, run), 0),
                         Some(blocks) => {
-                            let per_value = grown(&mut buffers.per_value, out.len())?;
+                            let per_value = grown(&mut buffers.per_value, cx.range().len())?;
                             blocks.spread(factors, per_value);
                             (Runs::new(per_value, 1), 0)
                         }
                     }
                 }
             };
-            let (room, mut added) = (grown(&mut buffers.spread, Runs::ROOM)?, 0);
-            for (at, out) in (0..).step_by(runs.reach()).zip(out.chunks_mut(runs.reach())) {
-                let factors = runs.spread(cx.isa, at + skew, out.len(), room);
-                added += kernels::decode(
-                    cx.isa,
-                    format.code_format,
-                    &body[format.code_format.packed_len(at)..],
-                    factors,
-                    sink,
-                    out,
-                );
-            }
-            Ok(added)
+            let room = grown(&mut buffers.spread, Runs::ROOM)?;
+            work(Codes { isa: cx.isa, format: format.code_format, body, runs, skew, room }, cx)
         })
+    }
+
+    fn decode_to(&self, payload: &[u8], sink: Sink, out: &mut [f32], cx: &mut ChunkCx) -> Result<usize> {
+        self.with_codes(payload, cx, |mut codes, _| Ok(codes.decode(0, sink, out)))
+    }
+}
+
+/// A chunk that is ready to decode.
+struct Codes<'a> {
+    isa: Isa,
+    format: CodeFormat,
+    body: &'a [u8],
+    runs: Runs<'a>,
+    /// The place of the chunk's first value in `runs`.
+    skew: usize,
+    room: &'a mut [f32],
+}
+
+impl Codes<'_> {
+    /// Decodes from value `start` on. Returns how many of the values that it added are not zero.
+    fn decode(&mut self, start: usize, sink: Sink, out: &mut [f32]) -> usize {
+        let (&mut Self { isa, format, body, runs, skew, .. }, mut added) = (&mut *self, 0);
+        for (at, out) in (start..).step_by(runs.reach()).zip(out.chunks_mut(runs.reach())) {
+            let factors = runs.spread(isa, at + skew, out.len(), self.room);
+            added += kernels::decode(isa, format, &body[format.packed_len(at)..], factors, sink, out);
+        }
+        added
+    }
+}
+
+impl Pieces for (Codes<'_>, &mut Buffer<f32>) {
+    fn read(&mut self, piece: Range<usize>) -> Result<&[f32]> {
+        let (codes, values) = (&mut self.0, grown(self.1, piece.len())?);
+        codes.decode(piece.start, Sink::Write(Store::Cached), values);
+        Ok(values)
     }
 }
 
@@ -124,5 +156,11 @@ impl ChunkDecoder for Decoder {
         // What is added must first be rounded to the tensor's own type.
         let isa = cx.isa;
         with_decoded_floats(self, payload, cx, |values| add_scaled(isa, values, scale, sum))
+    }
+
+    fn in_pieces(&self, payload: &[u8], cx: &mut ChunkCx, work: PieceWork) -> Result<()> {
+        self.with_codes(payload, cx, |codes, cx| {
+            cx.with_spare(|values: &mut Buffer<f32>, cx| work(&mut (codes, values), cx))
+        })
     }
 }

@@ -53,9 +53,9 @@ impl<'a> Scales<'a> {
         (self.rows[part.row], &self.columns[part.first_column..][..part.range.len()])
     }
 
-    /// Where [`combine`] sums a part's columns: by column, or by place in a run that is shorter than a row.
+    /// Where [`combine`] sums a part's columns in `len` sums: by column, or by place if they are fewer.
     #[inline(always)]
-    pub(crate) fn column_sums(self, part: &RowPart, len: usize) -> Range<usize> {
+    fn column_sums(self, part: &RowPart, len: usize) -> Range<usize> {
         let first = if len < self.columns.len() { part.range.start } else { part.first_column };
         first..first + part.range.len()
     }
@@ -86,7 +86,13 @@ pub(crate) struct Lead<'a> {
 }
 
 /// Writes `values`, and any `lead`, times their scales. Returns the sum of the gradient's squares, taken in `f32`.
-pub(crate) fn correct(isa: Isa, values: Corrected, lead: Option<Lead>, scales: Scales, out: &mut [f32]) -> f64 {
+pub(crate) fn correct(
+    isa: Isa,
+    values: Corrected,
+    lead: Option<Lead>,
+    scales: Scales,
+    out: &mut [f32],
+) -> f64 {
     assert!(values.gradient.len() == out.len() && values.residual.len() == out.len());
     assert!(lead.as_ref().is_none_or(|lead| lead.due.len() == out.len()));
     dispatch!(isa, correct_scalar(values, lead, scales, out), |s| match lead {
@@ -203,22 +209,25 @@ fn subtract_vector<S: Simd>(s: S, decoded: &[f32], scales: Scales, residual: &mu
     (total(bytemuck::cast(squares), rest), count + s.lanes(counts).iter().sum::<u32>() as usize)
 }
 
-/// Where [`combine`] leaves the sums of its output's squares.
+/// Where [`combine`] adds the sums of its output's squares.
 pub(crate) struct SquareSums<'a> {
-    /// Set, for each row that the run touches.
+    /// For each row that the run touches.
     pub(crate) rows: &'a mut [f32],
-    /// Added to, at [`Scales::column_sums`].
+    /// At [`Scales::column_sums`].
     pub(crate) columns: &'a mut [f32],
 }
 
-/// Writes the sum of two runs, each times its weight, times the scales.
+/// Writes the sum of two runs, each times its weight, times the scales. Says whether the sums of its rows
+/// are finite; if so, every value is too.
 pub(crate) fn combine(
     isa: Isa,
     terms: [(&[f32], f32); 2],
     scales: Scales,
     (out, store): (&mut [f32], Store),
-    sums: SquareSums,
-) {
+    SquareSums { rows, columns }: SquareSums,
+) -> bool {
+    let rows = &mut rows[..(scales.start % scales.columns.len() + out.len()).div_ceil(scales.columns.len())];
+    let sums = SquareSums { rows, columns };
     assert!(terms.iter().all(|(values, _)| values.len() == out.len()));
     dispatch!(isa, combine_scalar(terms, scales, out, sums), |s| combine_vector(
         s,
@@ -227,6 +236,7 @@ pub(crate) fn combine(
         (out, store),
         sums
     ));
+    rows.iter().all(|sum| sum.is_finite())
 }
 
 fn combine_scalar(
@@ -237,13 +247,14 @@ fn combine_scalar(
 ) {
     for (part, row_sum) in scales.parts(a.len()).zip(sums.rows) {
         let ((row, columns), mut squares) = (scales.of(&part), [0.0; LANES + 1]);
-        let column_sums = &mut sums.columns[scales.column_sums(&part, a.len())];
+        let places = scales.column_sums(&part, sums.columns.len());
+        let column_sums = &mut sums.columns[places];
         for (offset, (index, column)) in part.range.zip(columns).enumerate() {
             out[index] = (a_weight * a[index] + b_weight * b[index]) * (row * column);
             squares[lane(offset, columns.len())] += out[index] * out[index];
             column_sums[offset] += out[index] * out[index];
         }
-        *row_sum = halving_sum(std::array::from_fn(|index| squares[index])) + squares[LANES];
+        *row_sum += halving_sum(std::array::from_fn(|index| squares[index])) + squares[LANES];
     }
 }
 
@@ -269,8 +280,8 @@ fn combine_vector<S: Simd>(
     for (part, row_sum) in scales.parts(a.len()).zip(sums.rows) {
         let (row, columns) = scales.of(&part);
         let (columns, last_columns) = columns.as_chunks::<LANES>();
-        let (column_sums, last_sums) =
-            sums.columns[scales.column_sums(&part, a.len())].as_chunks_mut::<LANES>();
+        let places = scales.column_sums(&part, sums.columns.len());
+        let (column_sums, last_sums) = sums.columns[places].as_chunks_mut::<LANES>();
         let (outs, last_outs) =
             unwritten.split_off_mut(..part.range.len()).unwrap_or_default().as_chunks_mut::<LANES>();
         let ((a, last_a), (b, last_b)) =
@@ -294,7 +305,7 @@ fn combine_vector<S: Simd>(
             rest += *out * *out;
             last_sums[offset] += *out * *out;
         }
-        *row_sum = halving_sum(bytemuck::cast(squares)) + rest;
+        *row_sum += halving_sum(bytemuck::cast(squares)) + rest;
     }
 }
 

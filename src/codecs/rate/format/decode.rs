@@ -6,10 +6,14 @@ use super::header::{self, QuantiserHeader};
 use super::patches::{self, Patches};
 use super::transform::Transform;
 use super::values::ChunkValues;
-use crate::codec::{ChunkCx, ChunkDecoder, DecodeCx, Domain, ValuesMut, with_decoded_floats};
+use crate::codec::{
+    ChunkCx, ChunkDecoder, DecodeCx, Domain, PIECE_LEN, PieceWork, ValuesMut, in_decoded_pieces,
+    with_decoded_floats,
+};
 use crate::codecs::noop::Verbatim;
 use crate::element::TypeEx;
 use crate::error::{Result, ensure};
+use crate::linalg::product;
 use crate::simd::{Isa, update};
 use crate::tensor::Layout;
 use crate::wire::Reader;
@@ -45,7 +49,7 @@ impl TensorHeader {
         match self {
             Self::Stored => Verbatim(type_ex).check(payload, cx),
             Self::Filled(_) => Reader::new(payload, "the payload").finish(),
-            Self::Coded(quantiser, _) => cx.scratch(|chunk: &mut Chunk, cx| {
+            Self::Coded(quantiser, _) => cx.with_spare(|chunk: &mut Chunk, cx| {
                 let patches = chunk.read(cx.isa, quantiser, (range.start, range.len()), payload)?;
                 let mut patches = Patches::new(patches, range.len(), type_ex.width());
                 while patches.read()?.is_some() {}
@@ -65,7 +69,7 @@ impl TensorHeader {
                     Ok(())
                 })
             }
-            Self::Coded(quantiser, transform) => cx.scratch(|chunk: &mut Chunk, cx| {
+            Self::Coded(quantiser, transform) => cx.with_spare(|chunk: &mut Chunk, cx| {
                 let patches = chunk.read(cx.isa, quantiser, (range.start, range.len()), payload)?;
                 ChunkValues { chunk, quantiser, transform: transform.as_ref() }.write(out, cx)?;
                 patches::apply(patches, out, type_ex.width())
@@ -122,19 +126,29 @@ impl ChunkDecoder for Decoder {
     }
 
     fn accumulate(&self, payload: &[u8], scale: f32, sum: &mut [f32], cx: &mut ChunkCx) -> Result<usize> {
-        let (isa, range) = (cx.isa, cx.range());
-        let whole = |sum: &mut [f32], cx: &mut ChunkCx| {
-            with_decoded_floats(self, payload, cx, |values| update::add_scaled(isa, values, scale, sum))
-        };
+        let (isa, mut nonzero) = (cx.isa, 0);
         if cx.layout().type_ex() != TypeEx::Float {
-            return whole(sum, cx);
+            return with_decoded_floats(self, payload, cx, |values| {
+                update::add_scaled(isa, values, scale, sum)
+            });
         }
-        self.with_header(payload, cx, |header, payload, cx| {
-            let TensorHeader::Coded(quantiser, transform) = header else { return whole(sum, cx) };
-            cx.scratch(|chunk: &mut Chunk, cx| {
-                let patches = chunk.read(isa, quantiser, (range.start, range.len()), payload)?;
-                ChunkValues { chunk, quantiser, transform: transform.as_ref() }
-                    .accumulate(patches, scale, sum, cx)
+        self.in_pieces(payload, cx, &mut |values, cx| {
+            for piece in cx.pieces(product::piece_len(cx.layout(), PIECE_LEN)) {
+                nonzero += update::add_scaled(isa, values.read(piece.clone())?, scale, &mut sum[piece]);
+            }
+            Ok(())
+        })?;
+        Ok(nonzero)
+    }
+
+    fn in_pieces(&self, payload: &[u8], cx: &mut ChunkCx, work: PieceWork) -> Result<()> {
+        self.with_header(payload, cx, |header, rest, cx| {
+            let TensorHeader::Coded(quantiser, transform) = header else {
+                return in_decoded_pieces(self, payload, cx, work);
+            };
+            cx.with_spare(|chunk: &mut Chunk, cx| {
+                let patches = chunk.read(cx.isa, quantiser, (cx.range().start, cx.range().len()), rest)?;
+                ChunkValues { chunk, quantiser, transform: transform.as_ref() }.in_pieces(patches, cx, work)
             })
         })
     }

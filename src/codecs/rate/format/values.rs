@@ -7,15 +7,11 @@ use super::chunk::Chunk;
 use super::header::QuantiserHeader;
 use super::patches::Patches;
 use super::transform::Transform;
-use crate::codec::ChunkCx;
-use crate::codecs::rate::kernels::BLOCK;
+use crate::codec::{ChunkCx, PIECE_LEN, PieceWork, Pieces};
 use crate::element::TypeEx;
 use crate::error::Result;
 use crate::exec::{Buffer, grown};
-use crate::simd::{Store, update};
-
-/// 16 KiB, which leaves half of L1 for what streams past.
-const PIECE: usize = 4096;
+use crate::simd::{Isa, Store};
 
 #[derive(Default)]
 struct PieceBuffers {
@@ -31,20 +27,11 @@ pub(crate) struct ChunkValues<'a> {
 }
 
 impl ChunkValues<'_> {
-    /// Cuts the elements in `range` after whole blocks, and counts from its start.
-    fn pieces(self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        let len = match self.transform {
-            Some(Transform::Factors(product)) => product.piece_len(PIECE),
-            _ => PIECE,
-        };
-        // A piece that ends within a row slows the rows around it, so such pieces are longer.
-        let len = if len.is_multiple_of(BLOCK) { len } else { 8 * len };
-        let mut end = 0;
-        std::iter::from_fn(move || {
-            let (start, cut) = (end, (range.start + end + 1).next_multiple_of(len) - range.start);
-            end = cut.next_multiple_of(BLOCK).min(range.len());
-            (start < end).then_some(start..end)
-        })
+    fn piece_len(self) -> usize {
+        match self.transform {
+            Some(Transform::Factors(product)) => product.piece_len(PIECE_LEN),
+            _ => PIECE_LEN,
+        }
     }
 
     /// Writes the elements as they are before their patches.
@@ -56,8 +43,8 @@ impl ChunkValues<'_> {
                 chunk.dequantise(isa, quantiser, &mut cursor, floats, store);
                 return Ok(());
             };
-            cx.scratch(|buffers: &mut PieceBuffers, _| {
-                for piece in self.pieces(range.clone()) {
+            cx.with_spare(|buffers: &mut PieceBuffers, cx| {
+                for piece in cx.pieces(self.piece_len()) {
                     let values = grown(&mut buffers.dequantised, piece.len())?;
                     chunk.dequantise(isa, quantiser, &mut cursor, values, Store::Cached);
                     transform.apply(isa, range.start + piece.start, values, &mut floats[piece], store);
@@ -67,34 +54,42 @@ impl ChunkValues<'_> {
         })
     }
 
-    /// Adds `scale` times the patched elements of an `f32` tensor to `sum`, and counts those that are not zero.
-    pub(super) fn accumulate(
-        self,
-        patches: &[u8],
-        scale: f32,
-        sum: &mut [f32],
-        cx: &mut ChunkCx,
-    ) -> Result<usize> {
-        let (Self { chunk, quantiser, transform }, isa, range) = (self, cx.isa, cx.range());
-        let (mut patches, mut cursor, mut nonzero) =
-            (Patches::new(patches, range.len(), 4), Cursor::default(), 0);
-        let mut patch = patches.read()?;
-        cx.scratch(|buffers: &mut PieceBuffers, _| {
-            for piece in self.pieces(range.clone()) {
-                let mut values = grown(&mut buffers.dequantised, piece.len())?;
-                chunk.dequantise(isa, quantiser, &mut cursor, values, Store::Cached);
-                if let Some(transform) = transform {
-                    let out = grown(&mut buffers.transformed, piece.len())?;
-                    transform.apply(isa, range.start + piece.start, values, out, Store::Cached);
-                    values = out;
-                }
-                while let Some((position, element)) = patch.filter(|&(position, _)| position < piece.end) {
-                    values[position - piece.start] = bytemuck::pod_read_unaligned(element);
-                    patch = patches.read()?;
-                }
-                nonzero += update::add_scaled(isa, values, scale, &mut sum[piece]);
-            }
-            Ok(nonzero)
+    /// Lends `work` the patched elements of an `f32` tensor.
+    pub(super) fn in_pieces(self, patches: &[u8], cx: &mut ChunkCx, work: PieceWork) -> Result<()> {
+        let mut patches = Patches::new(patches, cx.range().len(), size_of::<f32>());
+        let (patch, isa, start, cursor) = (patches.read()?, cx.isa, cx.range().start, Cursor::default());
+        cx.with_spare(|buffers, cx| {
+            work(&mut PatchedPieces { values: self, isa, start, cursor, patches, patch, buffers }, cx)
         })
+    }
+}
+
+struct PatchedPieces<'a> {
+    values: ChunkValues<'a>,
+    isa: Isa,
+    /// The chunk's first element.
+    start: usize,
+    cursor: Cursor,
+    patches: Patches<'a>,
+    /// The next one.
+    patch: Option<(usize, &'a [u8])>,
+    buffers: &'a mut PieceBuffers,
+}
+
+impl Pieces for PatchedPieces<'_> {
+    fn read(&mut self, piece: Range<usize>) -> Result<&[f32]> {
+        let (ChunkValues { chunk, quantiser, transform }, isa) = (self.values, self.isa);
+        let mut values = grown(&mut self.buffers.dequantised, piece.len())?;
+        chunk.dequantise(isa, quantiser, &mut self.cursor, values, Store::Cached);
+        if let Some(transform) = transform {
+            let out = grown(&mut self.buffers.transformed, piece.len())?;
+            transform.apply(isa, self.start + piece.start, values, out, Store::Cached);
+            values = out;
+        }
+        while let Some((position, element)) = self.patch.filter(|&(position, _)| position < piece.end) {
+            values[position - piece.start] = bytemuck::pod_read_unaligned(element);
+            self.patch = self.patches.read()?;
+        }
+        Ok(values)
     }
 }
