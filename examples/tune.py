@@ -17,7 +17,7 @@ def main() -> None:
     parser.add_argument("--bits", nargs="+", type=float, default=[1.5, 0.5, 0.3])
     parser.add_argument("--components", nargs="*", type=int, default=[0, 8, 32], help="values of rank=")
     parser.add_argument("--decays", nargs="*", type=float, default=[0.5, 0.9, 1.0])
-    parser.add_argument("--options", nargs="*", default=["balance=False"], help="others, as NAME=VALUE")
+    parser.add_argument("--options", nargs="*", default=["balance=False", "lead=0"], help="as NAME=VALUE")
     args = parser.parse_args()
     components = ["", *(f",rank={count}" for count in args.components)]
     decays = ["", *(f" decay={decay:g}" for decay in args.decays)]

@@ -22,6 +22,8 @@ def test_wrong_arguments_fail_at_register_and_leave_the_model_usable():
             (gradpack.Error, "bits", "RATE:bits=-1", {}),
             (gradpack.Error, "decay", "SIGN", {"decay": 1.5}),
             (gradpack.Error, "decay", "SIGN", {"decay": float("nan")}),
+            (gradpack.Error, "lead must be", "SIGN", {"lead": -0.5}),
+            (gradpack.Error, "lead needs decay=1", "SIGN", {"lead": 0.5, "decay": 0.5}),
             (gradpack.Error, "exact_below", "SIGN", {"exact_below": -1}),
             (gradpack.Error, "ring", "SIGN", {"exchange": "ring"}),
             (TypeError, "decai", "SIGN", {"decai": 0.5}),
