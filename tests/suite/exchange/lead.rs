@@ -44,11 +44,13 @@ fn more_of_a_gradient_arrives_in_its_own_step_and_the_sum_stays() {
 
 #[test]
 fn there_is_none_at_first_on_a_spike_or_where_nothing_is_held_back() {
-    let options = with_lead(None, Route::Gather);
-    let steps = run("RATE:bits=1", &options, &[1.0, 1.0, 1.0, 1.0, 1e3]);
-    let gains: Vec<_> = steps.iter().map(|(mean, got)| dot(mean, got) / dot(mean, mean)).collect();
-    assert!(gains[0] < 0.85 && gains[3] > 0.95 && gains[4] < 0.85, "{gains:?}");
-    for (mean, got) in run("RATE:bits=10", &options, &[1.0; 20]) {
+    let [led, late] = [None, Some(0.0)].map(|lead| {
+        let steps = run("RATE:bits=1,rank=4", &with_lead(lead, Route::Gather), &[1.0, 1.0, 1.0, 1.0, 1e3]);
+        steps.iter().map(|(mean, got)| dot(mean, got)).collect::<Vec<_>>()
+    });
+    let gains: Vec<_> = led.iter().zip(late).map(|(led, late)| led / late).collect();
+    assert!(gains[0] == 1.0 && gains[3] > 1.2 && (gains[4] - 1.0).abs() < 0.05, "{gains:?}");
+    for (mean, got) in run("RATE:bits=10", &with_lead(None, Route::Gather), &[1.0; 20]) {
         assert!(snr_db(&mean, &got) > 45.0);
     }
 }

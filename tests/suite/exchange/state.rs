@@ -51,9 +51,10 @@ fn another_rank_count_budget_or_route_keeps_what_applies() {
                     (stats.steps, stats.residual_norm > 0.0),
                     (state.map_or(0, |_| 20), rank.number < 2)
                 );
-                (0..12).for_each(|step| drop(rank.step(&mut reducer, step)));
-                let mean = rank.step(&mut reducer, 12);
-                assert!(snr_db(&true_mean(3, 12), &mean) > 30.0);
+                // The coarser budget's residual and lead take some steps to die out.
+                (0..24).for_each(|step| drop(rank.step(&mut reducer, step)));
+                let mean = rank.step(&mut reducer, 24);
+                assert!(snr_db(&true_mean(3, 24), &mean) > 30.0);
                 mean
             }));
         }
