@@ -42,7 +42,7 @@ def workload() -> training.Workload:
         held_out=held_out,
         batch=TOKENS_A_RANK // CONTEXT,
         steps=80,
-        learning_rates={"adamw": 1e-3},
+        learning_rates={"adamw": 3e-3},
         evaluations=2,
     )
 
