@@ -61,26 +61,21 @@ impl BatchList {
 fn list(words: &[u64], places: &mut [u32]) -> usize {
     let mut count = 0;
     for (index, &word) in words.iter().enumerate() {
-        count = list_word(index, word, places, count);
+        let (mut left, mut at) = (word, count);
+        // Most words have only a few, and writing those blindly leaves no branch to mispredict.
+        loop {
+            for place in &mut places[at..at + LIST_SLACK] {
+                *place = 64 * index as u32 + left.trailing_zeros();
+                left &= left.wrapping_sub(1);
+            }
+            if left == 0 {
+                break;
+            }
+            at += LIST_SLACK;
+        }
+        count += word.count_ones() as usize;
     }
     count
-}
-
-/// Adds to the `count` places that are listed those of word `index`, and returns the new count.
-#[inline(always)]
-fn list_word(index: usize, word: u64, places: &mut [u32], count: usize) -> usize {
-    let (mut left, mut at) = (word, count);
-    // Most words have only a few, and writing those blindly leaves no branch to mispredict.
-    loop {
-        for place in &mut places[at..at + LIST_SLACK] {
-            *place = 64 * index as u32 + left.trailing_zeros();
-            left &= left.wrapping_sub(1);
-        }
-        at += LIST_SLACK;
-        if left == 0 {
-            return count + word.count_ones() as usize;
-        }
-    }
 }
 
 /// The indices of the `bytes` that are not 0.
