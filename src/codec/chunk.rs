@@ -7,7 +7,7 @@ use crate::element::TypeEx;
 use crate::error::Result;
 use crate::exec::{Buffer, Context, Scratch, grown};
 use crate::simd::convert::Conversion;
-use crate::simd::{Isa, Store};
+use crate::simd::{Isa, Prefetcher, Store};
 use crate::tensor::{Layout, Panel, TensorView};
 
 /// 256 KiB of `f32`, which stays in L2 between coding and hashing.
@@ -24,8 +24,10 @@ pub(crate) const RECORD_OVERHEAD: usize = 12;
 #[derive(Debug)]
 pub struct ChunkCx<'a> {
     pub(crate) isa: Isa,
-    /// How a decoder should write its output.
+    /// How a decoder should write its output, or a fused encoder its residual.
     pub(crate) store: Store,
+    /// What the caller reads next, for an entropy decoder to fetch while it needs no memory itself.
+    pub(crate) upcoming: Prefetcher,
     chunks: Chunks<'a>,
     index: usize,
     scratch: &'a mut Scratch,
@@ -137,7 +139,7 @@ impl<'a> Chunks<'a> {
     }
 
     pub(crate) fn cx(self, index: usize, isa: Isa, scratch: &'a mut Scratch) -> ChunkCx<'a> {
-        ChunkCx { isa, store: Store::Cached, chunks: self, index, scratch }
+        ChunkCx { isa, store: Store::Cached, upcoming: Prefetcher::default(), chunks: self, index, scratch }
     }
 
     /// Runs `visit` on each chunk of `input`, in order of starting, on the context's threads, each with its own job.

@@ -43,6 +43,12 @@ pub trait Codec: Send + Sync {
         true
     }
 
+    /// The room that [`ChunkEncoder::keep_symbols`] needs for a chunk of `len` elements.
+    #[doc(hidden)]
+    fn symbols_len(&self, _len: usize) -> usize {
+        0
+    }
+
     /// Decides how to encode `input`, and writes what the decoder must know to [`PlanCx::side_info`].
     fn plan(&self, params: &Params, input: &TensorView, cx: &mut PlanCx) -> Result<Box<dyn ChunkEncoder>>;
 
@@ -81,6 +87,11 @@ pub trait ChunkEncoder: Send + Sync {
         None
     }
 
+    /// Copies what a built-in codec has just entropy-coded on this thread, so that a sender which needs its own
+    /// frame's values can skip the entropy decoder.
+    #[doc(hidden)]
+    fn keep_symbols(&self, _symbols: &mut [u8], _cx: &mut ChunkCx) {}
+
     /// Runs after all chunks, with the bytes that they and the side information took. Returning `true` has
     /// them encoded again, as a codec with a size budget needs; only the last round must keep to the bound.
     fn revise(&mut self, _encoded_len: usize, _input: &TensorView, _cx: &mut PlanCx) -> Result<bool> {
@@ -96,6 +107,8 @@ pub struct Fused {
     pub(crate) sent: usize,
     /// The sums of squares, in `f32`, of the new residual and of what it gained over the decayed one.
     pub(crate) squares: [f64; 2],
+    /// That of the gradient, if it came for free.
+    pub(crate) gradient_squares: Option<f64>,
 }
 
 /// Decodes the chunks of one frame, in any order and on any thread.
@@ -122,9 +135,10 @@ pub trait ChunkDecoder: Send + Sync {
     }
 
     /// Lends `work` the values of an `f32` chunk. A built-in codec makes each piece as it is asked for, so that
-    /// several frames can be read in step while their pieces stay in cache.
+    /// several frames can be read in step while their pieces stay in cache. `symbols` are empty, or those that
+    /// the payload's encoder [kept](ChunkEncoder::keep_symbols).
     #[doc(hidden)]
-    fn in_pieces(&self, payload: &[u8], cx: &mut ChunkCx, work: PieceWork) -> Result<()> {
+    fn in_pieces(&self, payload: &[u8], _symbols: &[u8], cx: &mut ChunkCx, work: PieceWork) -> Result<()> {
         in_decoded_pieces(self, payload, cx, work)
     }
 }

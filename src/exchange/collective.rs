@@ -1,13 +1,15 @@
 //! The course of one call: encode and send round after round, then average what came.
 
 use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
 
+use super::message::Outgoing;
 use super::receiver::{self, Findings};
 use super::schedule::{self, Frames, Round};
 use super::side::{Call, Hop};
 use super::{Route, Transport, sender};
 use crate::error::Result;
-use crate::exec::{Buffer, Context, grown};
+use crate::exec::{Buffer, Context, grown, lock};
 
 /// From this many elements on, a shard has chunks for several threads. Smaller ones get a thread each.
 const SHARED_LEN: usize = 1 << 20;
@@ -15,11 +17,14 @@ const SHARED_LEN: usize = 1 << 20;
 /// Each shard's elements.
 type Elements<'t> = BTreeMap<usize, &'t mut [u8]>;
 
+/// Room for the symbols of each shard, which a rank codes at most once in a call.
+type Symbols<'s> = BTreeMap<usize, Mutex<&'s mut [u8]>>;
+
 pub(super) struct Collective<'a, T> {
     pub(super) call: Call<'a>,
     pub(super) transport: &'a mut T,
     /// Messages that are done with, kept for their memory.
-    pub(super) spare_messages: &'a mut Vec<Vec<u8>>,
+    pub(super) spare_messages: &'a mut Vec<Outgoing>,
 }
 
 impl<T: Transport> Collective<'_, T> {
@@ -29,6 +34,27 @@ impl<T: Transport> Collective<'_, T> {
         &mut self,
         hops: &[Hop],
         tensors: &mut [(usize, &mut [u8])],
+        cx: &mut Context,
+    ) -> Result<Vec<(usize, Findings)>> {
+        #[derive(Default)]
+        struct Kept(Buffer<u8>);
+
+        let plan = &self.call.side.plan;
+        let shards = tensors.iter().flat_map(|(number, _)| plan.of_tensor[*number].clone());
+        let lens =
+            shards.map(|index| Ok((index, plan.shards[index].symbols_len()?))).collect::<Result<Vec<_>>>()?;
+        cx.with_scratch(|Kept(buffer), cx| {
+            let mut rest = grown(buffer, lens.iter().map(|(_, len)| len).sum())?;
+            let room = |(index, len)| (index, Mutex::new(rest.split_off_mut(..len).unwrap_or_default()));
+            self.run_keeping(hops, tensors, lens.into_iter().map(room).collect(), cx)
+        })
+    }
+
+    fn run_keeping(
+        &mut self,
+        hops: &[Hop],
+        tensors: &mut [(usize, &mut [u8])],
+        symbols: Symbols,
         cx: &mut Context,
     ) -> Result<Vec<(usize, Findings)>> {
         let (call, side) = (self.call, self.call.side);
@@ -45,7 +71,7 @@ impl<T: Transport> Collective<'_, T> {
             }
         }
         let encode = |index, message: &mut _, cx: &mut _| {
-            sender::encode(call, (index, first), elements[&index], message, cx)
+            sender::encode(call, (index, first), elements[&index], (message, &mut lock(&symbols[&index])), cx)
         };
         let mut kept =
             rounds(first).map(|round| self.start(round, encode, cx)).collect::<Result<Vec<_>>>()?;
@@ -55,8 +81,9 @@ impl<T: Transport> Collective<'_, T> {
             let received = self.transport.finish()?;
             let frames = reduce.read(&[], &received, cx)?;
             let encode_mean = |index, message: &mut _, cx: &mut _| {
-                let encode =
-                    |mean: &[u8], _, cx: &mut _| sender::encode(call, (index, last), mean, message, cx);
+                let encode = |mean: &[u8], _, cx: &mut _| {
+                    sender::encode(call, (index, last), mean, (message, &mut lock(&symbols[&index])), cx)
+                };
                 with_mean(call, (index, &frames), &*elements[&index], cx, encode).map(drop)
             };
             let own = self.start(broadcast, encode_mean, cx)?;
@@ -65,7 +92,13 @@ impl<T: Transport> Collective<'_, T> {
         let received = groups.iter().map(|_| self.transport.finish()).collect::<Result<Vec<_>>>()?;
         let mut frames = Frames::new();
         for ((round, own), received) in rounds(last).zip(&kept).zip(&received) {
-            frames.append(&mut round.read(own, received, cx)?);
+            frames.append(&mut round.read(own.bytes(), received, cx)?);
+        }
+        for (index, symbols) in symbols {
+            let own = frames.get_mut(&index).into_iter().flatten().find(|frame| frame.sender == side.rank);
+            if let Some(own) = own {
+                own.symbols = symbols.into_inner().unwrap_or_else(PoisonError::into_inner);
+            }
         }
         let is_owner = |index: usize| last == Hop::Reduce && side.plan.shards[index].owner == Some(side.rank);
         elements.retain(|&index, _| frames.contains_key(&index) || is_owner(index));
@@ -87,16 +120,16 @@ impl<T: Transport> Collective<'_, T> {
     fn start(
         &mut self,
         round: Round,
-        encode: impl Fn(usize, &mut Vec<u8>, &mut Context) -> Result<()> + Sync,
+        encode: impl Fn(usize, &mut Outgoing, &mut Context) -> Result<()> + Sync,
         cx: &mut Context,
-    ) -> Result<Vec<u8>> {
+    ) -> Result<Outgoing> {
         let (rank, ranks) = (round.side.rank, round.side.ranks);
         let same_for_all = round.hop == Hop::Broadcast || round.side.plan.route == Route::Gather;
         let receivers = 0..if same_for_all { 1 } else { ranks };
         let shards_for = |receiver| round.between(rank, receiver).map(|(index, _)| index);
         let mut ready = BTreeMap::new();
         if cx.threads() > 1 {
-            let jobs = receivers.clone().flat_map(shards_for).map(|index| (index, Vec::new()));
+            let jobs = receivers.clone().flat_map(shards_for).map(|index| (index, Outgoing::default()));
             ready.extend(map_shards(self.call, jobs, cx, |index, mut frame, cx| {
                 encode(index, &mut frame, cx).map(|()| frame)
             })?);
@@ -107,15 +140,15 @@ impl<T: Transport> Collective<'_, T> {
             message.clear();
             for index in shards_for(receiver) {
                 match ready.remove(&index) {
-                    Some(frame) => message.extend(frame),
+                    Some(frame) => message.append_written(frame.bytes())?,
                     None => encode(index, &mut message, cx)?,
                 }
             }
             messages.push(message);
         }
         let place = |receiver: usize| if same_for_all { 0 } else { receiver };
-        let peers = (0..ranks).filter(|&peer| peer != rank && !messages[place(peer)].is_empty());
-        let outgoing: Vec<_> = peers.map(|peer| (peer, &*messages[place(peer)])).collect();
+        let peers = (0..ranks).filter(|&peer| peer != rank && !messages[place(peer)].bytes().is_empty());
+        let outgoing: Vec<_> = peers.map(|peer| (peer, messages[place(peer)].bytes())).collect();
         self.transport.start(&outgoing, &round.incoming()?)?;
         let own = messages.swap_remove(place(rank));
         self.spare_messages.append(&mut messages);

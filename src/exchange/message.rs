@@ -1,17 +1,61 @@
-//! Reading messages, which are frames end to end.
+//! Messages, which are frames end to end.
 
 use super::plan::{LOSSLESS, Shard, UNCHANGED};
-use crate::error::{Error, Result, ensure};
+use crate::error::{Error, Result, ensure, error};
 use crate::exec::Context;
 use crate::frame::CompressionDescriptor;
 use crate::frame::body::Body;
 use crate::frame::decode::Frame;
+
+/// A message that is being written. Its memory stays initialised, so that reusing it costs no pass.
+#[derive(Default)]
+pub(super) struct Outgoing {
+    room: Vec<u8>,
+    len: usize,
+}
+
+impl Outgoing {
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.room[..self.len]
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.len = 0;
+    }
+
+    /// Adds the frame that `write` puts in `bound` bytes, and whose length it returns.
+    pub(super) fn append(
+        &mut self,
+        bound: usize,
+        write: impl FnOnce(&mut [u8]) -> Result<usize>,
+    ) -> Result<&[u8]> {
+        let (start, end) = (self.len, self.len + bound);
+        if let Some(more) = end.checked_sub(self.room.len()) {
+            self.room
+                .try_reserve(more)
+                .map_err(|_| error!(Limit, "out of memory for a frame of {bound} bytes"))?;
+            self.room.resize(end, 0);
+        }
+        self.len += write(&mut self.room[start..end])?;
+        Ok(&self.room[start..self.len])
+    }
+
+    pub(super) fn append_written(&mut self, frame: &[u8]) -> Result<()> {
+        let copy = |out: &mut [u8]| {
+            out.copy_from_slice(frame);
+            Ok(frame.len())
+        };
+        self.append(frame.len(), copy).map(drop)
+    }
+}
 
 /// One rank's frame of a shard, with intact checksums.
 pub(super) struct Received<'a> {
     pub(super) sender: usize,
     header: CompressionDescriptor,
     bytes: &'a [u8],
+    /// Those that the encoder kept, if it is this rank's.
+    pub(super) symbols: &'a [u8],
 }
 
 /// What a frame holds.
@@ -38,7 +82,8 @@ pub(super) fn read<'a, 's>(
     cx: &mut Context,
 ) -> Result<Vec<Received<'a>>> {
     let next = |shard| {
-        let frame = Received { sender, header: CompressionDescriptor::read(message)?, bytes: message };
+        let frame =
+            Received { sender, header: CompressionDescriptor::read(message)?, bytes: message, symbols: &[] };
         let body = frame.body(shard)?;
         if has_travelled {
             body.verify(cx)?;

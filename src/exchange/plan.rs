@@ -76,6 +76,14 @@ impl Shard {
         if self.is_coded_in_f32() { TypeEx::Float } else { self.layout.type_ex() }
     }
 
+    /// The room for the symbols of its frame.
+    pub(super) fn symbols_len(&self) -> Result<usize> {
+        match self.is_coded_in_f32() {
+            true => self.compressor.chain.symbols_len(&Layout::new(TypeEx::Float, self.layout.shape())?),
+            false => Ok(0),
+        }
+    }
+
     /// Its elements' places in the tensor.
     pub(super) fn range(&self) -> Range<usize> {
         self.start..self.start + self.layout.len()

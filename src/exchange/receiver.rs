@@ -18,7 +18,7 @@ use crate::frame::sum::{Sum, needs_doubles};
 use crate::linalg::product;
 use crate::simd::convert::Conversion;
 use crate::simd::update::balanced::{self, Scales};
-use crate::simd::{INFINITY, Store, reduce, update};
+use crate::simd::{INFINITY, Prefetcher, Store, reduce, update};
 use crate::tensor::TensorView;
 
 /// What averaging found out.
@@ -109,7 +109,7 @@ fn decode(
     let mean = Mean {
         stored: frames.iter().map(Frame::stored_chunks).collect::<Result<_>>()?,
         frames: &frames,
-        senders: &senders,
+        received,
         own,
         divisor,
         scales: preconditioner.map_or(Scales::ONES, |(preconditioner, start)| preconditioner.backward(start)),
@@ -150,7 +150,7 @@ struct Mean<'a> {
     frames: &'a [Frame<'a>],
     /// Each frame's chunks.
     stored: Vec<Vec<&'a [u8]>>,
-    senders: &'a [usize],
+    received: &'a [&'a Received<'a>],
     /// The frame to subtract from the residual.
     own: Option<usize>,
     divisor: usize,
@@ -195,6 +195,7 @@ impl Mean<'_> {
         let (isa, range) = (cx.isa, cx.range());
         let sums = (out.is_some() || self.needs_sums)
             .then(|| RunSums::new(self.scales.skip(range.start), range.len()));
+        cx.upcoming = Prefetcher::over(bytemuck::cast_slice(residual.as_deref().unwrap_or_default()), 0);
         let mut outputs =
             ChunkOutputs { out, residual, unwanted, found: ChunkFindings { sums, ..Default::default() } };
         // A power of two scales exactly and keeps the sum from overflowing.
@@ -248,13 +249,20 @@ impl Mean<'_> {
     /// Lends `work` this chunk of a frame. An error names its sender, unless it comes from `work`.
     fn with_frame(&self, number: usize, cx: &mut ChunkCx, work: PieceWork) -> Result<()> {
         let (frame, mut result) = (&self.frames[number], Ok(()));
+        let Received { sender, symbols, .. } = self.received[number];
+        let each = symbols.len() / self.stored[number].len();
         let opened = frame.with_payload(self.stored[number][cx.index()], cx, |payload, cx| {
-            frame.decoder().in_pieces(payload, cx, &mut |pieces, cx| {
-                result = work(pieces, cx);
-                Ok(())
-            })
+            frame.decoder().in_pieces(
+                payload,
+                &symbols[cx.index() * each..][..each],
+                cx,
+                &mut |pieces, cx| {
+                    result = work(pieces, cx);
+                    Ok(())
+                },
+            )
         });
-        opened.map_err(about_sender(self.senders[number])).and(result)
+        opened.map_err(about_sender(*sender)).and(result)
     }
 
     /// The next piece of a frame, which leaves the residual if the frame is this rank's.
@@ -265,7 +273,7 @@ impl Mean<'_> {
         ChunkOutputs { residual, found, .. }: &mut ChunkOutputs,
         cx: &ChunkCx,
     ) -> Result<&'p [f32]> {
-        let values = frame.read(piece.clone()).map_err(about_sender(self.senders[number]))?;
+        let values = frame.read(piece.clone()).map_err(about_sender(self.received[number].sender))?;
         if let Some(residual) = residual.as_mut().filter(|_| self.own == Some(number)) {
             let (residual, scales) =
                 (&mut residual[piece.clone()], self.scales.skip(cx.range().start + piece.start));

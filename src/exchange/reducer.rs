@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use super::collective::Collective;
+use super::message::Outgoing;
 use super::plan::Plan;
 use super::side::{Call, Hop, Memory, Side};
 use super::state::{Saved, StateV1};
@@ -56,7 +57,7 @@ pub struct Reducer {
     is_aligned: bool,
     /// Whether the caller gave the seed, which a restored state then does not replace.
     has_given_seed: bool,
-    spare_messages: Vec<Vec<u8>>,
+    spare_messages: Vec<Outgoing>,
 }
 
 impl Reducer {

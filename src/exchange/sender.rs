@@ -1,26 +1,26 @@
 //! Encoding one shard.
 
-use super::message;
+use super::message::{self, Outgoing};
 use super::plan::{LOSSLESS, Shard, UNCHANGED, nothing};
 use super::receiver;
 use super::side::{Call, Hop, ShardMemory};
 use crate::codec::{Chunks, DEFAULT_CHUNK_LEN, Domain, ErrorBound};
 use crate::element::TypeEx;
-use crate::error::{Result, error};
+use crate::error::Result;
 use crate::exec::{Buffer, Context, Seed, grown, lock};
 use crate::feedback::{Settlement, Step};
-use crate::frame::{Chain, range};
+use crate::frame::{Chain, Room, range};
 use crate::model::Sparing;
 use crate::simd::update::Corrected;
 use crate::simd::update::balanced::{self, Scales};
 use crate::tensor::TensorView;
 
-/// Appends the frame of shard `index`, whose elements are `bytes`, to `message`.
+/// Appends the frame of shard `index`, whose elements are `bytes`, to `message`, and keeps its `symbols`.
 pub(super) fn encode(
     call: Call,
     (index, hop): (usize, Hop),
     bytes: &[u8],
-    message: &mut Vec<u8>,
+    (message, symbols): (&mut Outgoing, &mut [u8]),
     cx: &mut Context,
 ) -> Result<()> {
     let Call { side, memory, .. } = call;
@@ -42,14 +42,16 @@ pub(super) fn encode(
     if !shard.is_coded_in_f32() {
         return cx.with_seed(seed, |cx| append_plain(chain, &values, message, cx));
     }
-    let (start, kept) = (message.len(), &mut *lock(&memory.shards[index]));
-    append(shard.bound, message, |out| {
+    let kept = &mut *lock(&memory.shards[index]);
+    let frame = message.append(shard.bound, |frame| {
+        let out = &mut Room { frame, symbols };
         cx.with_seed(seed, |cx| encode_lossy(call, (shard, hop, chain), kept, &values, out, cx))
     })?;
     // A frame that only its owner will decode must be decoded here too, to learn what it lost.
     let is_sent_away = hop == Hop::Reduce && shard.owner.is_some();
     if is_sent_away && (kept.tracker.unsettled().is_some() || call.is_paired && !kept.paired.is_empty()) {
-        let frames = message::read(side.rank, &message[start..], [shard].into_iter(), false, cx)?;
+        let mut frames = message::read(side.rank, frame, [shard].into_iter(), false, cx)?;
+        frames[0].symbols = symbols;
         receiver::learn_from_own(call, shard, kept, &frames[0], cx)?;
     }
     Ok(())
@@ -79,7 +81,7 @@ fn encode_lossy(
     (shard, hop, chain): (&Shard, Hop, &Chain),
     ShardMemory { tracker, paired }: &mut ShardMemory,
     gradient: &TensorView,
-    out: &mut [u8],
+    out: &mut Room,
     cx: &mut Context,
 ) -> Result<usize> {
     let Call { side, memory, .. } = call;
@@ -95,7 +97,7 @@ fn encode_lossy(
         return tracker.step(step, out, cx);
     }
     if scales.is_none() && gradient.layout().type_ex() == TypeEx::Float {
-        return chain.encode(gradient, None, out, cx);
+        return chain.encode_into(gradient, None, out, cx);
     }
     #[derive(Default)]
     struct Balanced(Buffer<f32>);
@@ -116,21 +118,12 @@ fn encode_lossy(
             );
             Ok(())
         })?;
-        chain.encode(&TensorView::new(floats, shard.layout.shape())?, None, out, cx)
+        chain.encode_into(&TensorView::new(floats, shard.layout.shape())?, None, out, cx)
     })
 }
 
-fn append_plain(chain: &Chain, values: &TensorView, message: &mut Vec<u8>, cx: &mut Context) -> Result<()> {
-    append(chain.max_frame_len(values.layout())?, message, |out| chain.encode(values, None, out, cx))
-}
-
-fn append(bound: usize, message: &mut Vec<u8>, write: impl FnOnce(&mut [u8]) -> Result<usize>) -> Result<()> {
-    let start = message.len();
-    message.try_reserve(bound).map_err(|_| error!(Limit, "out of memory for a frame of {bound} bytes"))?;
-    message.resize(start + bound, 0);
-    let len = write(&mut message[start..])?;
-    message.truncate(start + len);
-    Ok(())
+fn append_plain(chain: &Chain, values: &TensorView, message: &mut Outgoing, cx: &mut Context) -> Result<()> {
+    message.append(chain.max_frame_len(values.layout())?, |out| chain.encode(values, None, out, cx)).map(drop)
 }
 
 /// Of either sign. This stops soon after the first other value.

@@ -7,6 +7,7 @@ use super::{Clock, FeedbackOptions, Settings, State, Step, StepStats, Tracker};
 use crate::compressor::Compressor;
 use crate::error::{Result, ensure};
 use crate::exec::{Context, Seed};
+use crate::frame::Room;
 use crate::simd::with_standard_floats;
 use crate::tensor::{Layout, TensorView};
 
@@ -113,7 +114,7 @@ impl ErrorFeedback {
             if chain.info().is_lossy() || settings.momentum > 0.0 || settings.clip.is_some() {
                 chain.check_range(gradient, cx)?;
             }
-            cx.with_seed(seed, |cx| tracker.step(step, out, cx))
+            cx.with_seed(seed, |cx| tracker.step(step, &mut Room::for_frame(out), cx))
         })?;
         self.step_keys.insert(key.into());
         Ok(len)

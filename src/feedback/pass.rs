@@ -11,11 +11,11 @@ use crate::error::Result;
 use crate::exec::{Buffer, Context, lock};
 use crate::frame::body::{Body, Checksums};
 use crate::frame::decode::Frame;
-use crate::frame::{Chain, CompressionDescriptor};
+use crate::frame::{Chain, CompressionDescriptor, Room};
 use crate::simd::convert::Conversion;
 use crate::simd::update::balanced::{self, Lead, Scales};
 use crate::simd::update::{self, Corrected};
-use crate::simd::{INFINITY, reduce};
+use crate::simd::{INFINITY, Store, reduce};
 use crate::tensor::{Layout, TensorView};
 
 pub(super) struct Pass<'a> {
@@ -123,7 +123,7 @@ impl<'a> Pass<'a> {
         begun: Begun,
         new: &mut State,
         reshaped: &[f32],
-        out: &mut [u8],
+        out: &mut Room,
         cx: &mut Context,
     ) -> Result<(StepStats, bool)> {
         if begun.is_complete {
@@ -138,8 +138,8 @@ impl<'a> Pass<'a> {
         if is_left && !is_steered {
             return Ok((stats, false));
         }
-        let header = CompressionDescriptor::read(out)?;
-        let frame = Frame::open(Body::read(&*self.chain.codec, &header, out)?, cx)?;
+        let header = CompressionDescriptor::read(out.frame)?;
+        let frame = Frame::open(Body::read(&*self.chain.codec, &header, out.frame)?, cx)?;
         let parts = split([&mut new.residual, &mut [], &mut []], header.chunks());
         frame.for_each_chunk(parts.iter(), Checksums::Trust, cx, |part, payload, cx| match is_left {
             true => with_decoded_floats(frame.decoder(), payload, cx, |values| {
@@ -193,25 +193,29 @@ impl<'a> Pass<'a> {
         // Such a plan needs only the layout, so one zero stands for every element.
         let strides = vec![0; self.layout.rank()];
         let blank = TensorView::strided(&[0; 8], self.layout.type_ex(), self.layout.shape(), &strides, 0)?;
+        let alone = Store::for_output(self.layout.len().saturating_mul(size_of::<f32>()));
+        let store = self.step.settlement.map_or(alone, |settlement| settlement.store);
         self.chain.with_plan(&blank, Some(memory), out, cx, |plan, out, cx| {
             let decoder = plan.decoder(cx.isa)?;
             let to = plan.encoder.domain().type_for(&self.layout);
             plan.write(self.step.gradient, Domain::Floats, out, cx, |gradient, out, cx| {
                 let part = &mut *lock(&parts[cx.index()]);
                 let values = self.corrected(gradient.floats(), part.velocity, cx);
+                cx.store = store;
                 if self.residual_limit.is_none()
                     && let Some(fused) = plan.encoder.encode_fused(values, part.residual, out, cx)
                 {
-                    let Fused { len, sent, mut squares } = fused?;
+                    let Fused { len, sent, mut squares, gradient_squares } = fused?;
                     if !reduce::are_accurate(squares) {
                         squares =
                             reduce::squares_and_distance(cx.isa, part.residual, values.residual, self.decay);
                     }
                     [part.stats.residual_squares, part.stats.error_squares] = squares;
                     (part.stats.sent, part.stats.gradient_squares) =
-                        (sent, self.squares_of(gradient.floats(), cx));
+                        (sent, self.squares_of(gradient.floats(), gradient_squares, cx));
                     return Ok(len);
                 }
+                cx.store = Store::Cached;
                 part.stats.gradient_squares =
                     self.add(gradient.floats(), values, [part.residual, &mut []], cx);
                 let floats = (bytemuck::cast_slice(part.residual), TypeEx::Float);
@@ -238,7 +242,7 @@ impl<'a> Pass<'a> {
         &self,
         values: &[f32],
         memory: &mut Vec<f32>,
-        out: &mut [u8],
+        out: &mut Room,
         cx: &mut Context,
     ) -> Result<usize> {
         let layout = &self.layout;
@@ -246,7 +250,7 @@ impl<'a> Pass<'a> {
         cx.with_scratch(|Converted(buffer), cx| {
             let bytes = buffer.converted(conversion, bytemuck::cast_slice(values))?;
             let view = TensorView::from_bytes(bytes, layout.type_ex(), layout.shape())?;
-            self.chain.encode(&view, Some(memory), out, cx)
+            self.chain.encode_into(&view, Some(memory), out, cx)
         })
     }
 
@@ -287,14 +291,15 @@ impl<'a> Pass<'a> {
         };
         let scales = scales.unwrap_or(Scales::ONES).skip(cx.range().start);
         let squares = balanced::correct(cx.isa, values, lead, scales, out);
-        let will_do =
-            self.gain == 1.0 && self.step.settings.momentum == 0.0 && reduce::are_accurate([squares, 0.0]);
-        if will_do { squares } else { self.squares_of(gradient, cx) }
+        self.squares_of(gradient, Some(squares), cx)
     }
 
-    /// The sum of squares of `gradient` after clipping.
-    fn squares_of(&self, gradient: &[f32], cx: &ChunkCx) -> f64 {
-        reduce::sum_of_squares(cx.isa, gradient) * f64::from(self.gain).powi(2)
+    /// The sum of squares of `gradient` after clipping, unless those that a kernel `found` will do.
+    fn squares_of(&self, gradient: &[f32], found: Option<f64>, cx: &ChunkCx) -> f64 {
+        let is_as_given = self.gain == 1.0 && self.step.settings.momentum == 0.0;
+        found
+            .filter(|&squares| is_as_given && reduce::are_accurate([squares, 0.0]))
+            .unwrap_or_else(|| reduce::sum_of_squares(cx.isa, gradient) * f64::from(self.gain).powi(2))
     }
 
     fn subtract(

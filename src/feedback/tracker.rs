@@ -6,7 +6,7 @@ use super::{Settings, State, StepStats, lead, scale_guard};
 use crate::element::TypeEx;
 use crate::error::Result;
 use crate::exec::{Buffer, Context, grown};
-use crate::frame::Chain;
+use crate::frame::{Chain, Room};
 use crate::simd::Store;
 use crate::simd::update::balanced::Scales;
 use crate::tensor::TensorView;
@@ -98,7 +98,7 @@ impl Tracker {
     }
 
     /// Writes the frame of the gradient plus the residual, and stages the next state. An error stages nothing.
-    pub(crate) fn step(&mut self, step: Step, out: &mut [u8], cx: &mut Context) -> Result<usize> {
+    pub(crate) fn step(&mut self, step: Step, out: &mut Room, cx: &mut Context) -> Result<usize> {
         #[derive(Default)]
         struct Reshaped(Buffer<f32>);
 
@@ -111,7 +111,7 @@ impl Tracker {
         &mut self,
         step: Step,
         reshaped: &mut [f32],
-        out: &mut [u8],
+        out: &mut Room,
         cx: &mut Context,
     ) -> Result<usize> {
         let (Step { settings, clock, .. }, len) = (step, step.gradient.layout().len());
@@ -128,7 +128,7 @@ impl Tracker {
         let threshold = control.map(|control| within_range(control.threshold() * clock.unit));
         let lead = lead::share(old, step.settlement.map_or(0.0, |settlement| settlement.lead));
         let mut pass = Pass::new(step, (old, 1.0), lead, threshold, cx)?;
-        let mut begun = pass.begin(new, reshaped, out, cx)?;
+        let mut begun = pass.begin(new, reshaped, out.frame, cx)?;
 
         // The gradient's norm comes out of that pass for free, and seldom says that it must be run again.
         let norm = begun.stats.gradient_squares.sqrt();
@@ -149,7 +149,7 @@ impl Tracker {
         if factor != 1.0 || moved != threshold || kept_lead != lead {
             control = control.zip(moved).map(|(control, moved)| control.at(within_range(moved / clock.unit)));
             pass = Pass::new(step, (old, factor as f32), kept_lead, moved.map(within_range), cx)?;
-            begun = pass.begin(new, reshaped, out, cx)?;
+            begun = pass.begin(new, reshaped, out.frame, cx)?;
         }
         let (stats, is_subtracted) = pass.finish(begun, new, reshaped, out, cx)?;
         let mut steered = control.filter(|control| {

@@ -1,7 +1,7 @@
 //! From a codec, its parameters and a byte stage to a frame.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::encode::{FrameWriter, Written, chunk_overhead};
 use super::header::{Fields, MAX_FRAME_LEN};
@@ -10,11 +10,24 @@ use crate::codec::{Chunks, Codec, CodecInfo, MAX_CHUNK_LEN, Params, PlanCx, RECO
 use crate::codecs::byte_stage::Stage;
 use crate::codecs::noop;
 use crate::error::{Result, ensure, error};
-use crate::exec::Context;
+use crate::exec::{Context, lock};
 use crate::tensor::{Layout, TensorView};
 
 /// Stops a codec that revises its plan for ever.
 const MAX_ROUNDS: usize = 100;
+
+/// Where an encoder writes.
+pub(crate) struct Room<'a> {
+    pub(crate) frame: &'a mut [u8],
+    /// Empty, or for each chunk's [symbols](crate::ChunkEncoder::keep_symbols) in turn.
+    pub(crate) symbols: &'a mut [u8],
+}
+
+impl<'a> Room<'a> {
+    pub(crate) fn for_frame(frame: &'a mut [u8]) -> Self {
+        Self { frame, symbols: &mut [] }
+    }
+}
 
 /// All that a descriptor string names.
 #[derive(Clone)]
@@ -55,15 +68,37 @@ impl Chain {
         out: &mut [u8],
         cx: &mut Context,
     ) -> Result<usize> {
+        self.encode_into(input, memory, &mut Room::for_frame(out), cx)
+    }
+
+    /// The bytes of a frame's [`Room::symbols`], of which each chunk has an equal part.
+    pub(crate) fn symbols_len(&self, layout: &Layout) -> Result<usize> {
+        self.chunks(layout).map(|chunks| chunks.count() * self.codec.symbols_len(chunks.len))
+    }
+
+    /// As [`encode`](Self::encode), and keeps the symbols if there is room for them.
+    pub(crate) fn encode_into(
+        &self,
+        input: &TensorView,
+        memory: Option<&mut Vec<f32>>,
+        Room { frame: out, symbols }: &mut Room,
+        cx: &mut Context,
+    ) -> Result<usize> {
         out.iter_mut().take(1).for_each(|magic| *magic = 0);
         if self.info().is_lossy() && self.codec.policy(&self.params).error_bound.is_none() {
             self.check_range(input, cx)?;
         }
         self.with_plan(input, memory, out, cx, |plan, out, cx| {
+            let each = self.codec.symbols_len(plan.fields.chunks.len).max(1);
+            let symbols: Vec<_> = symbols.chunks_mut(each).map(Mutex::new).collect();
             for _ in 0..MAX_ROUNDS {
                 let encoder = &plan.encoder;
                 let written = plan.write(input, encoder.domain(), out, cx, |values, out, cx| {
-                    encoder.encode(values, out, cx)
+                    let len = encoder.encode(values, out, cx)?;
+                    if let Some(symbols) = symbols.get(cx.index()) {
+                        encoder.keep_symbols(&mut lock(symbols), cx);
+                    }
+                    Ok(len)
                 })?;
                 let (encoder, mut plan_cx) = plan.reopen(cx);
                 if !encoder.revise(written.encoded_len, input, &mut plan_cx)? {

@@ -11,5 +11,5 @@ pub(crate) mod record;
 pub(crate) mod sum;
 pub(crate) mod update;
 
-pub(crate) use chain::Chain;
+pub(crate) use chain::{Chain, Room};
 pub use header::CompressionDescriptor;

@@ -3,7 +3,7 @@
 use super::isa::{BYTES, Simd};
 
 /// Bytes that a kernel asks for a few lines at a time. They are never read, so they need not be valid.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Prefetcher {
     next: usize,
     end: usize,

@@ -158,7 +158,7 @@ impl ChunkDecoder for Decoder {
         with_decoded_floats(self, payload, cx, |values| add_scaled(isa, values, scale, sum))
     }
 
-    fn in_pieces(&self, payload: &[u8], cx: &mut ChunkCx, work: PieceWork) -> Result<()> {
+    fn in_pieces(&self, payload: &[u8], _: &[u8], cx: &mut ChunkCx, work: PieceWork) -> Result<()> {
         self.with_codes(payload, cx, |codes, cx| {
             cx.with_spare(|values: &mut Buffer<f32>, cx| work(&mut (codes, values), cx))
         })

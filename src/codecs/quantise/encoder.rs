@@ -4,11 +4,13 @@ use super::channels::scale_channels;
 use super::format::{Format, IN_ROWS, LONGEST_HEADING};
 use super::granularity::{Granularity, RowBlocks};
 use super::kernels::scales::Scale;
-use super::kernels::{self, CodeFormat, Factors, Runs, TILE};
-use crate::codec::{ChunkCx, ChunkEncoder, PlanCx, Values};
+use super::kernels::{self, CodeFormat, Factors, Left, Runs, TILE};
+use crate::codec::{ChunkCx, ChunkEncoder, Fused, PlanCx, Values};
+use crate::element::TypeEx;
 use crate::error::Result;
 use crate::exec::{Buffer, grown};
 use crate::simd::random::Random;
+use crate::simd::update::Corrected;
 use crate::tensor::{Storage, TensorView};
 use crate::wire::write_varint;
 
@@ -144,5 +146,30 @@ impl ChunkEncoder for Encoder {
             }
             Ok(heading + codes_len + count * width)
         })
+    }
+
+    fn encode_fused(
+        &self,
+        values: Corrected,
+        residual: &mut [f32],
+        out: &mut [u8],
+        cx: &mut ChunkCx,
+    ) -> Option<Result<Fused>> {
+        let (Granularity::Blocks(block), format, len) = (self.granularity, self.format, residual.len())
+        else {
+            return None;
+        };
+        // Any other type would round the values on their way in and out.
+        if cx.layout().type_ex() != TypeEx::Float
+            || !kernels::feeds_back((format.scale, format.code_format), block, len)
+        {
+            return None;
+        }
+        let (heading, scales_len) = (format.write_heading(block, out), len / block * format.scale.width());
+        let (codes, stored) = out[heading..].split_at_mut(len);
+        let left = Left { stored, codes, residual, store: cx.store };
+        let (sent, [left, gained, gradient]) = kernels::feed_back(cx.isa, values, block, left);
+        let len = heading + len + scales_len;
+        Some(Ok(Fused { len, sent, squares: [left, gained], gradient_squares: Some(gradient) }))
     }
 }

@@ -99,6 +99,10 @@ impl Codec for Rate {
         Ok(stored.min(budget(bits, layout) - framing_len(chunks)))
     }
 
+    fn symbols_len(&self, len: usize) -> usize {
+        format::chunk::symbols_len(len)
+    }
+
     fn plan(&self, params: &Params, input: &TensorView, cx: &mut PlanCx) -> Result<Box<dyn ChunkEncoder>> {
         Ok(Box::new(Encoder::plan(Settings::new(params), input, cx)?))
     }

@@ -124,14 +124,13 @@ impl ChunkEncoder for Encoder {
         let threshold = in_element_type(self.0, cx);
         Some(cx.scratch(|buffers: &mut EntryBuffers, cx| {
             let positions = grown(&mut buffers.positions, residual.len())?;
-            let store = Store::for_output(cx.layout().len().saturating_mul(size_of::<f32>()));
-            let (sent, squares) = take(cx.isa, values, threshold, residual, store, positions);
+            let (sent, squares) = take(cx.isa, values, threshold, residual, cx.store, positions);
             let picked = grown(&mut buffers.values, sent)?;
             for (value, &position) in picked.iter_mut().zip(&*positions) {
                 *value = values.at(position as usize);
             }
             let len = entries::write(Form::Signs(Some(threshold)), &positions[..sent], picked, out, cx);
-            Ok(Fused { len, sent, squares })
+            Ok(Fused { len, sent, squares, gradient_squares: None })
         }))
     }
 }

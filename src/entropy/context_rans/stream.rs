@@ -8,7 +8,7 @@ use super::row::excess_order;
 use crate::entropy::bits::{self, BitReader, BitWriter};
 use crate::error::{Result, ensure, error};
 use crate::exec::{Buffer, grown};
-use crate::simd::Isa;
+use crate::simd::{Isa, Prefetcher};
 
 const SUBJECT: &str = "an entropy stream";
 /// From here on, empty states cost at most 0.5%, and coding blocks with one state is not worth its time.
@@ -171,9 +171,10 @@ impl StreamCoder {
     }
 
     /// Fills `integers` from the stream at the front of `bytes`, and returns the bytes after it.
+    /// It fetches the `upcoming` bytes meanwhile.
     pub(crate) fn read<'a>(
         &mut self,
-        isa: Isa,
+        (isa, mut upcoming): (Isa, Prefetcher),
         tables: &Tables,
         (integers, contexts): (&mut [[i8; BLOCK]], &[[u8; BLOCK]]),
         bytes: &'a [u8],
@@ -192,7 +193,7 @@ impl StreamCoder {
         let mut decode = |blocks: std::ops::Range<usize>, states: &mut [u32], words: &[u8]| {
             let (integers, contexts) = (&mut integers[blocks.clone()], &contexts[blocks.clone()]);
             let blocks = Blocks { integers, contexts, escaped: &mut self.escaped[blocks] };
-            kernels::decode(isa, tables, blocks, states, words)
+            kernels::decode(isa, tables, blocks, states, words, &mut upcoming)
         };
         let cut_short = || error!(Corrupt, "{SUBJECT} ends before its last integer");
         words = words.get(decode(0..shared, &mut states[..count], words)..).ok_or_else(cut_short)?;

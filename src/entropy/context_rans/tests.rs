@@ -57,7 +57,12 @@ fn streams_come_back_whatever_the_tables_and_the_guess() {
                 for isa in Isa::available() {
                     assert_eq!(write(isa, &tables, (&integers, &contexts), expected), stream);
                     let (mut decoded, bytes) = (vec![[9; BLOCK]; blocks], [&stream[..], &[1, 2, 3]].concat());
-                    let rest = StreamCoder::default().read(isa, &tables, (&mut decoded, &contexts), &bytes);
+                    let rest = StreamCoder::default().read(
+                        (isa, Default::default()),
+                        &tables,
+                        (&mut decoded, &contexts),
+                        &bytes,
+                    );
                     assert!(rest.unwrap() == [1, 2, 3] && decoded == integers);
                 }
             }
@@ -85,7 +90,12 @@ fn a_cut_stream_is_an_error_and_a_changed_one_no_panic() {
     {
         let mut stream = write(isa, &tables, (&integers, &contexts), expected);
         let mut read = |bytes: &[u8]| {
-            let rest = StreamCoder::default().read(isa, &tables, (&mut decoded, &contexts), bytes);
+            let rest = StreamCoder::default().read(
+                (isa, Default::default()),
+                &tables,
+                (&mut decoded, &contexts),
+                bytes,
+            );
             rest.is_ok_and(|rest| rest.is_empty())
         };
         assert!((0..stream.len()).all(|len| !read(&stream[..len])));

@@ -82,6 +82,7 @@ pub(crate) struct Lead<'a> {
     pub(crate) share: f32,
     /// Gets the values without that share or any scale.
     pub(crate) due: &'a mut [f32],
+    /// How both those and the output are written.
     pub(crate) store: Store,
 }
 
@@ -126,7 +127,7 @@ fn correct_vector<S: Simd, const LEADS: bool>(
     values: Corrected,
     Lead { share, due: mut unwritten, store }: Lead,
     scales: Scales,
-    out: &mut [f32],
+    mut out: &mut [f32],
 ) -> f64 {
     let (gain, decay) = (s.splat_f32(values.gain), s.splat_f32(values.decay));
     let (mut squares, mut rest, writer) = (s.splat(0), 0.0, Writer::new(s, store));
@@ -135,7 +136,7 @@ fn correct_vector<S: Simd, const LEADS: bool>(
         let (columns, last_columns) = columns.as_chunks::<LANES>();
         let gradients = values.gradient[range.clone()].as_chunks::<LANES>().0;
         let residuals = values.residual[range.clone()].as_chunks::<LANES>().0;
-        let outs = out[range.clone()].as_chunks_mut::<LANES>().0;
+        let (outs, last_outs) = out.split_off_mut(..range.len()).unwrap_or_default().as_chunks_mut::<LANES>();
         let (dues, last_dues) =
             unwritten.split_off_mut(..range.len()).unwrap_or_default().as_chunks_mut::<LANES>();
         let mut dues = dues.iter_mut();
@@ -149,8 +150,10 @@ fn correct_vector<S: Simd, const LEADS: bool>(
                 writer.put(due, sum);
                 sum = s.add_f32(sum, s.mul_f32(s.splat_f32(share), gradient));
             }
-            s.prefetch_ahead(out);
-            s.store(out, s.mul_f32(sum, s.mul_f32(s.splat_f32(row), s.load(columns))));
+            if store == Store::Cached {
+                s.prefetch_ahead(out);
+            }
+            writer.put(out, s.mul_f32(sum, s.mul_f32(s.splat_f32(row), s.load(columns))));
         }
         for (offset, (index, column)) in (range.end - last_columns.len()..).zip(last_columns).enumerate() {
             let (gradient, mut sum) = (values.gradient[index], values.at(index));
@@ -158,7 +161,7 @@ fn correct_vector<S: Simd, const LEADS: bool>(
             if LEADS {
                 (last_dues[offset], sum) = (sum, sum + share * gradient);
             }
-            out[index] = sum * (row * column);
+            last_outs[offset] = sum * (row * column);
         }
     }
     total(bytemuck::cast(squares), rest)

@@ -11,11 +11,11 @@ use crate::simd::Isa;
 use crate::simd::dispatch::dispatch;
 use crate::simd::isa::{LANES, Simd};
 
-const BYTES: (Scale, CodeFormat) = (Scale::Signed, CodeFormat::Integer(8));
+pub(super) const BYTES: (Scale, CodeFormat) = (Scale::Signed, CodeFormat::Integer(8));
 const SIGNS: (Scale, CodeFormat) = (Scale::Mean, CodeFormat::Sign);
 /// Blocks whose scales are chosen together.
-const BATCH: usize = 4;
-const LONGEST_BLOCK: usize = 1024;
+pub(super) const BATCH: usize = 4;
+pub(super) const LONGEST_BLOCK: usize = 1024;
 
 /// Stores the scales and codes of leading whole blocks, and returns how many values those have: a multiple
 /// of 64, and 0 if there is no such loop for this format and block.

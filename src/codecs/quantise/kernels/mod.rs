@@ -6,6 +6,7 @@
 mod decode;
 mod encode;
 mod factors;
+mod feedback;
 mod fused;
 pub(crate) mod measure;
 pub(crate) mod scales;
@@ -14,6 +15,7 @@ pub(crate) use decode::{Sink, decode};
 pub(crate) use encode::encode;
 use factors::Factor;
 pub(crate) use factors::{Factors, Runs};
+pub(crate) use feedback::{Left, feed_back, feeds_back};
 pub(crate) use fused::encode_blocks;
 
 use crate::element::Minifloat;
@@ -101,6 +103,7 @@ pub(crate) fn kernel_cases(cases: &mut crate::simd::kernel_case::KernelCases) {
         }
     }
     factors::kernel_cases(cases);
+    feedback::kernel_cases(cases);
     fused::kernel_cases(cases);
     measure::kernel_cases(cases);
     scales::kernel_cases(cases);

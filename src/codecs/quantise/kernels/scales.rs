@@ -147,7 +147,7 @@ pub(crate) fn read(isa: Isa, (scale, code_format): (Scale, CodeFormat), stored: 
 }
 
 #[inline(always)]
-fn read_all(scale: Scale, code_format: CodeFormat, stored: &[u8], factors: &mut [f32]) {
+pub(super) fn read_all(scale: Scale, code_format: CodeFormat, stored: &[u8], factors: &mut [f32]) {
     macro_rules! each {
         (|$bytes:ident| $factor:expr) => {
             for (&$bytes, factor) in stored.as_chunks().0.iter().zip(factors) {

@@ -7,6 +7,9 @@ use crate::error::Result;
 use crate::exec::{Buffer, grown};
 use crate::simd::{Isa, Store};
 
+/// Steps up to this cannot carry an integer past the largest `f32`.
+const SAFE_STEP: f32 = 1e30;
+
 /// The classified blocks of one run. Its buffers are reused from one run to the next.
 #[derive(Default)]
 pub(crate) struct Blocks {
@@ -30,6 +33,16 @@ impl Blocks {
         mode: RoundingMode,
         offsets: Columns<i8>,
     ) -> Result<()> {
+        self.classify((runs, len), mode)?;
+        let contexts = grown(&mut self.contexts, self.classes.len() * BLOCK)?.as_chunks_mut().0;
+        self.coded = kernels::contexts(isa, &self.classes, offsets, mode.is_coarse(), contexts);
+        let (end, padding) = (self.coded * BLOCK, self.padding());
+        self.contexts[end - padding..end].fill(0);
+        grown(&mut self.high_parts, self.coded * BLOCK).map(drop)
+    }
+
+    /// As much of [`prepare`](Self::prepare) as the planes need.
+    pub(super) fn classify(&mut self, (runs, len): (&[Run], usize), mode: RoundingMode) -> Result<()> {
         // Writing past the end of a short run is quicker than a loop of its length.
         const STRIDE: usize = 16;
         let (count, mut at) = (len.div_ceil(BLOCK), 0);
@@ -45,13 +58,7 @@ impl Blocks {
             at += blocks;
         }
         self.classes.truncate(count);
-        let contexts = grown(&mut self.contexts, count * BLOCK)?.as_chunks_mut().0;
-        self.coded = kernels::contexts(isa, &self.classes, offsets, mode.is_coarse(), contexts);
-        let (end, padding) = (self.coded * BLOCK, self.padding());
-        self.contexts[end - padding..end].fill(0);
-        grown(&mut self.high_parts, self.coded * BLOCK)?;
-        grown(&mut self.planes, self.plane_count * size_of::<Plane>())?;
-        Ok(())
+        grown(&mut self.planes, self.plane_count * size_of::<Plane>()).map(drop)
     }
 
     /// The values that a coded last block lacks.
@@ -84,23 +91,31 @@ impl Blocks {
         self.classes.last().map_or(0, |class| class.shift.into())
     }
 
-    /// Writes the values from `cursor` on, and moves it past them. They end on a block, or with the run.
-    pub(crate) fn dequantise(
-        &self,
-        isa: Isa,
-        dequantiser: Dequantiser,
-        cursor: &mut Cursor,
-        out: &mut [f32],
-        store: Store,
-    ) {
+    /// A cursor at the first block.
+    pub(crate) fn cursor(&self) -> Cursor<'_> {
+        Cursor {
+            classes: &self.classes,
+            high_parts: self.high_parts.as_chunks().0,
+            planes: self.planes.as_chunks().0,
+        }
+    }
+}
+
+/// The blocks of a run that are still to be read.
+pub(crate) struct Cursor<'a> {
+    classes: &'a [BlockClass],
+    pub(super) high_parts: &'a [[i8; BLOCK]],
+    planes: &'a [Plane],
+}
+
+impl Cursor<'_> {
+    /// Writes the next values, which end on a block or with the run.
+    pub(crate) fn dequantise(&mut self, isa: Isa, dequantiser: Dequantiser, out: &mut [f32], store: Store) {
         let mut write = |blocks: &mut [[f32; BLOCK]], store| {
-            let classes = &self.classes[cursor.block..][..blocks.len()];
-            let codes =
-                (&self.high_parts.as_chunks().0[cursor.coded..], &self.planes.as_chunks().0[cursor.plane..]);
-            kernels::dequantise(isa, dequantiser, classes, codes, blocks, store);
-            cursor.block += classes.len();
-            cursor.coded += classes.iter().map(|class| u32::from(!class.is_empty())).sum::<u32>() as usize;
-            cursor.plane += classes.iter().map(|class| u32::from(class.shift)).sum::<u32>() as usize;
+            let classes = self.classes.split_off(..blocks.len()).expect("the run has these blocks");
+            let codes = (self.high_parts, self.planes);
+            (self.high_parts, self.planes) =
+                kernels::dequantise(isa, dequantiser, classes, codes, blocks, store);
         };
         let ((whole, tail), mut padded) = (out.as_chunks_mut::<BLOCK>(), [[0.0; BLOCK]]);
         write(whole, store);
@@ -108,13 +123,8 @@ impl Blocks {
             write(&mut padded, Store::Cached);
             tail.copy_from_slice(&padded[0][..tail.len()]);
         }
+        if dequantiser.step > SAFE_STEP {
+            out.iter_mut().for_each(|value| *value = value.clamp(f32::MIN, f32::MAX));
+        }
     }
-}
-
-/// A block of a run, and the coded blocks and planes before it.
-#[derive(Default)]
-pub(crate) struct Cursor {
-    block: usize,
-    coded: usize,
-    plane: usize,
 }

@@ -8,16 +8,18 @@ use crate::codecs::rate::kernels::BLOCK;
 use crate::element::TypeEx;
 use crate::entropy::context_rans::{self, StreamCoder};
 use crate::error::Result;
-use crate::simd::{Isa, Store};
+use crate::simd::{Isa, Prefetcher, Store, update};
 use crate::wire::Reader;
-
-/// Steps up to this cannot carry an integer past the largest `f32`.
-const SAFE_STEP: f32 = 1e30;
 
 /// The room for a payload of `len` elements, with 16 planes and a patch for each.
 pub(crate) fn max_len(len: usize, type_ex: TypeEx) -> usize {
     let blocks = len.div_ceil(BLOCK);
     runs::max_len(blocks) + context_rans::max_len(blocks) + blocks * BLOCK * (4 + type_ex.width())
+}
+
+/// The room for [`Chunk::keep_symbols`].
+pub(crate) fn symbols_len(len: usize) -> usize {
+    BLOCK + len.next_multiple_of(BLOCK)
 }
 
 /// The chunk that is being written or read. Its buffers are reused from one to the next.
@@ -28,6 +30,8 @@ pub(crate) struct Chunk {
     pub(crate) runs: Vec<Run>,
     pub(crate) blocks: Blocks,
     pub(crate) coder: StreamCoder,
+    /// Of the last that was written.
+    pub(crate) stream_len: usize,
 }
 
 impl Chunk {
@@ -43,45 +47,58 @@ impl Chunk {
             out[at..][..planes.len()].copy_from_slice(planes);
             at += planes.len();
         }
-        if !self.blocks.high_parts().0.is_empty() {
-            at += self.coder.finish(quantiser.model.tables(), self.blocks.high_parts(), &mut out[at..]);
-        }
+        self.stream_len = match self.blocks.coded {
+            0 => 0,
+            _ => self.coder.finish(quantiser.model.tables(), self.blocks.high_parts(), &mut out[at..]),
+        };
+        at += self.stream_len;
         at + patches::write(&mut self.patches, (elements, width), &mut out[at..])
     }
 
-    /// Reads the `len` values from element `start` on, and returns the bytes of their patches.
+    /// Copies the high parts of the chunk that was written, after the length of their stream.
+    pub(crate) fn keep_symbols(&self, isa: Isa, symbols: &mut [u8]) {
+        let (head, rest) = symbols.split_at_mut(BLOCK);
+        let high_parts: &[u8] = bytemuck::cast_slice(self.blocks.high_parts().0.as_flattened());
+        head[..size_of::<usize>()].copy_from_slice(&self.stream_len.to_ne_bytes());
+        update::copy(isa, high_parts, &mut rest[..high_parts.len()], Store::Streamed);
+    }
+
+    /// Reads the `len` values from element `start` on, and returns them with the bytes of their patches.
+    /// `symbols` that were [kept](Self::keep_symbols) stand in for the entropy stream.
     pub(crate) fn read<'a>(
-        &mut self,
-        isa: Isa,
+        &'a mut self,
+        (isa, upcoming): (Isa, Prefetcher),
         quantiser: &'a QuantiserHeader,
         (start, len): (usize, usize),
-        payload: &'a [u8],
-    ) -> Result<&'a [u8]> {
-        let blocks = &mut self.blocks;
+        (payload, symbols): (&'a [u8], &'a [u8]),
+    ) -> Result<(Cursor<'a>, &'a [u8])> {
+        let (blocks, kept) = (&mut self.blocks, symbols.split_at_checked(BLOCK));
         let rest = runs::read(payload, quantiser.mode, len.div_ceil(BLOCK), &mut self.runs)?;
-        blocks.prepare(isa, (&self.runs, len), quantiser.mode, quantiser.profile.offsets(start))?;
+        match kept {
+            Some(_) => blocks.classify((&self.runs, len), quantiser.mode)?,
+            None => {
+                blocks.prepare(isa, (&self.runs, len), quantiser.mode, quantiser.profile.offsets(start))?
+            }
+        }
         let mut reader = Reader::new(rest, "a bit plane");
         for planes in blocks.stored_planes() {
             planes.copy_from_slice(reader.take(planes.len())?);
         }
-        if blocks.high_parts().0.is_empty() {
-            return Ok(reader.rest());
+        if let Some((head, high_parts)) = kept {
+            reader.take(bytemuck::pod_read_unaligned(&head[..size_of::<usize>()]))?;
+            let mut cursor = blocks.cursor();
+            cursor.high_parts = bytemuck::cast_slice(high_parts).as_chunks().0;
+            return Ok((cursor, reader.rest()));
         }
-        self.coder.read(isa, quantiser.model.tables(), blocks.high_parts_mut(), reader.rest())
-    }
-
-    /// Writes the next values that were coded or read, before any transform or patch.
-    pub(crate) fn dequantise(
-        &self,
-        isa: Isa,
-        quantiser: &QuantiserHeader,
-        cursor: &mut Cursor,
-        out: &mut [f32],
-        store: Store,
-    ) {
-        self.blocks.dequantise(isa, quantiser.dequantiser(), cursor, out, store);
-        if quantiser.step > SAFE_STEP {
-            out.iter_mut().for_each(|value| *value = value.clamp(f32::MIN, f32::MAX));
-        }
+        let patches = match blocks.coded {
+            0 => reader.rest(),
+            _ => self.coder.read(
+                (isa, upcoming),
+                quantiser.model.tables(),
+                blocks.high_parts_mut(),
+                reader.rest(),
+            )?,
+        };
+        Ok((blocks.cursor(), patches))
     }
 }

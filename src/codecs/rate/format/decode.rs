@@ -50,7 +50,12 @@ impl TensorHeader {
             Self::Stored => Verbatim(type_ex).check(payload, cx),
             Self::Filled(_) => Reader::new(payload, "the payload").finish(),
             Self::Coded(quantiser, _) => cx.with_spare(|chunk: &mut Chunk, cx| {
-                let patches = chunk.read(cx.isa, quantiser, (range.start, range.len()), payload)?;
+                let (_, patches) = chunk.read(
+                    (cx.isa, cx.upcoming),
+                    quantiser,
+                    (range.start, range.len()),
+                    (payload, &[]),
+                )?;
                 let mut patches = Patches::new(patches, range.len(), type_ex.width());
                 while patches.read()?.is_some() {}
                 Ok(())
@@ -70,8 +75,13 @@ impl TensorHeader {
                 })
             }
             Self::Coded(quantiser, transform) => cx.with_spare(|chunk: &mut Chunk, cx| {
-                let patches = chunk.read(cx.isa, quantiser, (range.start, range.len()), payload)?;
-                ChunkValues { chunk, quantiser, transform: transform.as_ref() }.write(out, cx)?;
+                let (cursor, patches) = chunk.read(
+                    (cx.isa, cx.upcoming),
+                    quantiser,
+                    (range.start, range.len()),
+                    (payload, &[]),
+                )?;
+                ChunkValues { cursor, quantiser, transform: transform.as_ref() }.write(out, cx)?;
                 patches::apply(patches, out, type_ex.width())
             }),
         }
@@ -132,7 +142,7 @@ impl ChunkDecoder for Decoder {
                 update::add_scaled(isa, values, scale, sum)
             });
         }
-        self.in_pieces(payload, cx, &mut |values, cx| {
+        self.in_pieces(payload, &[], cx, &mut |values, cx| {
             for piece in cx.pieces(product::piece_len(cx.layout(), PIECE_LEN)) {
                 nonzero += update::add_scaled(isa, values.read(piece.clone())?, scale, &mut sum[piece]);
             }
@@ -141,14 +151,19 @@ impl ChunkDecoder for Decoder {
         Ok(nonzero)
     }
 
-    fn in_pieces(&self, payload: &[u8], cx: &mut ChunkCx, work: PieceWork) -> Result<()> {
+    fn in_pieces(&self, payload: &[u8], symbols: &[u8], cx: &mut ChunkCx, work: PieceWork) -> Result<()> {
         self.with_header(payload, cx, |header, rest, cx| {
             let TensorHeader::Coded(quantiser, transform) = header else {
                 return in_decoded_pieces(self, payload, cx, work);
             };
             cx.with_spare(|chunk: &mut Chunk, cx| {
-                let patches = chunk.read(cx.isa, quantiser, (cx.range().start, cx.range().len()), rest)?;
-                ChunkValues { chunk, quantiser, transform: transform.as_ref() }.in_pieces(patches, cx, work)
+                let (cursor, patches) = chunk.read(
+                    (cx.isa, cx.upcoming),
+                    quantiser,
+                    (cx.range().start, cx.range().len()),
+                    (rest, symbols),
+                )?;
+                ChunkValues { cursor, quantiser, transform: transform.as_ref() }.in_pieces(patches, cx, work)
             })
         })
     }

@@ -2,14 +2,13 @@
 
 use half::bf16;
 
-use super::blocks::Cursor;
 use super::chunk::Chunk;
 use super::header::QuantiserHeader;
 use super::patches;
 use crate::error::{Result, ensure};
 use crate::linalg::product::{self, Components, Product};
 use crate::linalg::sides::Sides;
-use crate::simd::{Isa, Store};
+use crate::simd::{Isa, Prefetcher, Store};
 use crate::tensor::{Layout, Storage};
 use crate::wire::{Reader, put_varint};
 
@@ -36,9 +35,10 @@ pub(crate) fn read(isa: Isa, reader: &mut Reader, layout: &Layout) -> Result<Pro
     let body_len = reader.varint()?;
     let mut body = Reader::new(reader.take(body_len)?, "the factors");
     let (quantiser, mut chunk) = (QuantiserHeader::read(body.u8()?, &mut body, len)?, Chunk::default());
-    let patches = chunk.read(isa, &quantiser, (0, len), body.rest())?;
+    let (mut cursor, patches) =
+        chunk.read((isa, Prefetcher::default()), &quantiser, (0, len), (body.rest(), &[]))?;
     let mut joined = Storage::<f32>::zeros(len)?;
-    chunk.dequantise(isa, &quantiser, &mut Cursor::default(), &mut joined, Store::Cached);
+    cursor.dequantise(isa, quantiser.dequantiser(), &mut joined, Store::Cached);
     patches::apply(patches, bytemuck::cast_slice_mut(&mut joined), 4)?;
     drop(chunk);
 

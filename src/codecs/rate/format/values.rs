@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use super::blocks::Cursor;
-use super::chunk::Chunk;
 use super::header::QuantiserHeader;
 use super::patches::Patches;
 use super::transform::Transform;
@@ -19,15 +18,14 @@ struct PieceBuffers {
     transformed: Buffer<f32>,
 }
 
-#[derive(Clone, Copy)]
 pub(crate) struct ChunkValues<'a> {
-    pub(crate) chunk: &'a Chunk,
+    pub(crate) cursor: Cursor<'a>,
     pub(crate) quantiser: &'a QuantiserHeader,
     pub(crate) transform: Option<&'a Transform>,
 }
 
 impl ChunkValues<'_> {
-    fn piece_len(self) -> usize {
+    fn piece_len(&self) -> usize {
         match self.transform {
             Some(Transform::Factors(product)) => product.piece_len(PIECE_LEN),
             _ => PIECE_LEN,
@@ -36,17 +34,18 @@ impl ChunkValues<'_> {
 
     /// Writes the elements as they are before their patches.
     pub(crate) fn write(self, out: &mut [u8], cx: &mut ChunkCx) -> Result<()> {
-        let (Self { chunk, quantiser, transform }, isa, range) = (self, cx.isa, cx.range());
+        let (piece_len, Self { mut cursor, quantiser, transform }) = (self.piece_len(), self);
+        let (isa, range, dequantiser) = (cx.isa, cx.range(), quantiser.dequantiser());
         cx.write_as(TypeEx::Float, out, |floats, cx| {
-            let (floats, mut cursor, store) = (floats.floats(), Cursor::default(), cx.store);
+            let (floats, store) = (floats.floats(), cx.store);
             let Some(transform) = transform else {
-                chunk.dequantise(isa, quantiser, &mut cursor, floats, store);
+                cursor.dequantise(isa, dequantiser, floats, store);
                 return Ok(());
             };
             cx.with_spare(|buffers: &mut PieceBuffers, cx| {
-                for piece in cx.pieces(self.piece_len()) {
+                for piece in cx.pieces(piece_len) {
                     let values = grown(&mut buffers.dequantised, piece.len())?;
-                    chunk.dequantise(isa, quantiser, &mut cursor, values, Store::Cached);
+                    cursor.dequantise(isa, dequantiser, values, Store::Cached);
                     transform.apply(isa, range.start + piece.start, values, &mut floats[piece], store);
                 }
                 Ok(())
@@ -57,9 +56,9 @@ impl ChunkValues<'_> {
     /// Lends `work` the patched elements of an `f32` tensor.
     pub(super) fn in_pieces(self, patches: &[u8], cx: &mut ChunkCx, work: PieceWork) -> Result<()> {
         let mut patches = Patches::new(patches, cx.range().len(), size_of::<f32>());
-        let (patch, isa, start, cursor) = (patches.read()?, cx.isa, cx.range().start, Cursor::default());
+        let (patch, isa, start) = (patches.read()?, cx.isa, cx.range().start);
         cx.with_spare(|buffers, cx| {
-            work(&mut PatchedPieces { values: self, isa, start, cursor, patches, patch, buffers }, cx)
+            work(&mut PatchedPieces { values: self, isa, start, patches, patch, buffers }, cx)
         })
     }
 }
@@ -69,7 +68,6 @@ struct PatchedPieces<'a> {
     isa: Isa,
     /// The chunk's first element.
     start: usize,
-    cursor: Cursor,
     patches: Patches<'a>,
     /// The next one.
     patch: Option<(usize, &'a [u8])>,
@@ -78,9 +76,9 @@ struct PatchedPieces<'a> {
 
 impl Pieces for PatchedPieces<'_> {
     fn read(&mut self, piece: Range<usize>) -> Result<&[f32]> {
-        let (ChunkValues { chunk, quantiser, transform }, isa) = (self.values, self.isa);
+        let (ChunkValues { cursor, quantiser, transform }, isa) = (&mut self.values, self.isa);
         let mut values = grown(&mut self.buffers.dequantised, piece.len())?;
-        chunk.dequantise(isa, quantiser, &mut self.cursor, values, Store::Cached);
+        cursor.dequantise(isa, quantiser.dequantiser(), values, Store::Cached);
         if let Some(transform) = transform {
             let out = grown(&mut self.buffers.transformed, piece.len())?;
             transform.apply(isa, self.start + piece.start, values, out, Store::Cached);

@@ -22,28 +22,31 @@ impl Dequantiser {
     }
 }
 
-/// The inverse of [`quantise`](super::quantise()), which fills empty blocks with zeros.
-pub(crate) fn dequantise(
+/// High parts and planes.
+type StoredCodes<'a> = (&'a [[i8; BLOCK]], &'a [Plane]);
+
+/// The inverse of [`quantise`](super::quantise()), which fills empty blocks with zeros. Returns the codes
+/// that are left.
+pub(crate) fn dequantise<'a>(
     isa: Isa,
     dequantiser: Dequantiser,
     classes: &[BlockClass],
-    (high_parts, planes): (&[[i8; BLOCK]], &[Plane]),
+    codes: StoredCodes<'a>,
     out: &mut [[f32; BLOCK]],
     store: Store,
-) {
+) -> StoredCodes<'a> {
     assert_eq!(classes.len(), out.len());
-    dispatch!(isa, dequantise_scalar(dequantiser, classes, high_parts, planes, out), |s| {
-        dequantise_vector(s, dequantiser, classes, high_parts, planes, out, store)
-    });
+    dispatch!(isa, dequantise_scalar(dequantiser, classes, codes, out), |s| {
+        dequantise_vector(s, dequantiser, classes, codes, out, store)
+    })
 }
 
-fn dequantise_scalar(
+fn dequantise_scalar<'a>(
     dequantiser: Dequantiser,
     classes: &[BlockClass],
-    mut high_parts: &[[i8; BLOCK]],
-    mut planes: &[Plane],
+    (mut high_parts, mut planes): StoredCodes<'a>,
     out: &mut [[f32; BLOCK]],
-) {
+) -> StoredCodes<'a> {
     for (class, out) in classes.iter().zip(out) {
         if class.is_empty() {
             out.fill(0.0);
@@ -59,18 +62,18 @@ fn dequantise_scalar(
         *out = biased.map(|biased| dequantiser.value(biased - bias(shift)));
         (high_parts, planes) = (&high_parts[1..], &planes[shift.into()..]);
     }
+    (high_parts, planes)
 }
 
 #[inline(always)]
-fn dequantise_vector<S: Narrow>(
+fn dequantise_vector<'a, S: Narrow>(
     s: S,
     Dequantiser { step, offset }: Dequantiser,
     classes: &[BlockClass],
-    mut high_parts: &[[i8; BLOCK]],
-    mut planes: &[Plane],
+    (mut high_parts, mut planes): StoredCodes<'a>,
     out: &mut [[f32; BLOCK]],
     store: Store,
-) {
+) -> StoredCodes<'a> {
     let lane_bits = s.load(&std::array::from_fn::<u32, LANES, _>(|lane| 1 << lane));
     let writer = Writer::new(s, store);
     for (class, out) in classes.iter().zip(out) {
@@ -83,6 +86,7 @@ fn dequantise_vector<S: Narrow>(
         }
         let shift = class.shift;
         let mut biased = [lane_bits; 4];
+        s.prefetch_ahead(&high_parts[0]);
         for (biased, high_parts) in biased.iter_mut().zip(high_parts[0].as_chunks::<LANES>().0) {
             *biased = s.widen_i8(*high_parts);
         }
@@ -103,4 +107,5 @@ fn dequantise_vector<S: Narrow>(
         }
         (high_parts, planes) = (&high_parts[1..], &planes[shift.into()..]);
     }
+    (high_parts, planes)
 }

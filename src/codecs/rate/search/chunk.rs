@@ -17,7 +17,7 @@ impl Chunk {
         index: usize,
         values: &[f32],
     ) -> Result<()> {
-        let (Self { patches, runs, blocks, coder }, quantiser) = (self, &choice.quantiser);
+        let (Self { patches, runs, blocks, coder, .. }, quantiser) = (self, &choice.quantiser);
         let start = index * stats.chunk_len;
         let may_overflow = BlockClassifier::new(choice.rounder).runs(&stats.segments()[index], runs);
         blocks.prepare(isa, (runs, values.len()), quantiser.mode, quantiser.profile.offsets(start))?;

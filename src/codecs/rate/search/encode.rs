@@ -135,8 +135,12 @@ impl Encoder {
                 let bound =
                     if let TensorTarget::MaxError(bound) = self.target { bound } else { f64::INFINITY };
                 let decoded = grown(&mut stages.decoded, elements.len())?;
-                ChunkValues { chunk, quantiser, transform: rest.map(|rest| &rest.transform) }
-                    .write(decoded, cx)?;
+                ChunkValues {
+                    cursor: chunk.blocks.cursor(),
+                    quantiser,
+                    transform: rest.map(|rest| &rest.transform),
+                }
+                .write(decoded, cx)?;
                 let noise = quality::compare(isa, type_ex, (elements, decoded), bound, &mut chunk.patches);
                 self.noise[cx.index()].store(noise.to_bits(), Relaxed);
             }
@@ -163,6 +167,12 @@ impl ChunkEncoder for Encoder {
             None => 0,
         };
         Ok(header.len() + len)
+    }
+
+    fn keep_symbols(&self, symbols: &mut [u8], cx: &mut ChunkCx) {
+        if self.candidate.is_some() {
+            cx.scratch(|(chunk, _): &mut (Chunk, Stages), cx| chunk.keep_symbols(cx.isa, symbols));
+        }
     }
 
     fn revise(&mut self, encoded_len: usize, input: &TensorView, cx: &mut PlanCx) -> Result<bool> {

@@ -7,7 +7,7 @@ use super::log::{Log, log_of};
 use super::quantise::{Overflows, Rounder};
 use super::rate_distortion::RateDistortionModel;
 use crate::codec::PlanCx;
-use crate::codecs::rate::format::{Blocks, Cursor, LEVELS, Model, Profile, RoundingMode, Run};
+use crate::codecs::rate::format::{Blocks, LEVELS, Model, Profile, RoundingMode, Run};
 use crate::codecs::rate::kernels::{self, BLOCK, BlockClass, Columns, Dequantiser};
 use crate::entropy::context_rans::Counts;
 use crate::error::Result;
@@ -222,7 +222,7 @@ impl Sample {
         let integers = grown(&mut self.decoded, padded)?;
         integers[self.len..].fill(0.0);
         let unit = Dequantiser { step: 1.0, offset: 0.0 };
-        self.blocks.dequantise(isa, unit, &mut Cursor::default(), &mut integers[..self.len], Store::Cached);
+        self.blocks.cursor().dequantise(isa, unit, &mut integers[..self.len], Store::Cached);
         let (values, integers) = (self.values[..padded].as_chunks().0, integers.as_chunks().0);
         let [squares, outward, sent] = kernels::misses(isa, &rounder.at(0), values, integers, &self.weights);
         let centred = rounder.mode == RoundingMode::DeadZone;

@@ -14,7 +14,7 @@ use crate::entropy::context_rans::{BLOCK, StreamCoder};
 use crate::error::{Result, ensure};
 use crate::exec::{Buffer, grown};
 use crate::simd::dispatch::dispatch;
-use crate::simd::{Isa, with_constant};
+use crate::simd::{Isa, Prefetcher, with_constant};
 use crate::wire::Reader;
 
 /// The elements of a chunk that change, and what they become.
@@ -151,7 +151,8 @@ impl DecodeMemory {
         dispatch!(isa, steps.contexts(by, filled), |_s| steps.contexts(by, filled));
         contexts[count..].fill(PADDING_CONTEXT);
         let blocks = (integers.as_chunks_mut().0, contexts.as_chunks().0);
-        let mut bits = BitReader::new(self.stream.read(isa, &tables, blocks, bytes)?);
+        let mut bits =
+            BitReader::new(self.stream.read((isa, Prefetcher::default()), &tables, blocks, bytes)?);
 
         let (widths, integers) = (&mut contexts[..count], &*integers);
         let filled = &mut *widths;

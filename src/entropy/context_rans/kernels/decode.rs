@@ -7,25 +7,33 @@ use super::block::{
 };
 use super::states::{States, isa_for, trade_places};
 use super::tables::{TOP_BIT, Tables};
-use crate::simd::Isa;
 use crate::simd::dispatch::dispatch;
 use crate::simd::isa::{LANES, Narrow};
+use crate::simd::{Isa, Prefetcher};
 
 type Output<'a> = Blocks<'a, &'a mut [[i8; BLOCK]]>;
 
 /// Decodes blocks, and returns how many bytes they took. Zeros follow `words` without end, so that may be
 /// more than there are. An escaped integer comes out as if the escape were its symbol.
-pub(crate) fn decode(isa: Isa, tables: &Tables, blocks: Output, states: &mut [u32], words: &[u8]) -> usize {
+pub(crate) fn decode(
+    isa: Isa,
+    tables: &Tables,
+    blocks: Output,
+    states: &mut [u32],
+    words: &[u8],
+    upcoming: &mut Prefetcher,
+) -> usize {
     let (Blocks { integers, contexts, escaped }, mut words) = (blocks, Words::new(words));
     assert!(integers.len() == contexts.len() && integers.len() == escaped.len());
     let mut parts = [Parts { symbols: [0; BLOCK], details: [0; LANES] }; TILE];
     let tiles = integers.chunks_mut(TILE).zip(contexts.chunks(TILE)).zip(escaped.chunks_mut(TILE));
     for ((integers, contexts), escaped) in tiles {
-        let (tile, states, words) = (&mut parts[..integers.len()], &mut *states, &mut words);
+        let (tile, states, words, upcoming) =
+            (&mut parts[..integers.len()], &mut *states, &mut words, &mut *upcoming);
         dispatch!(isa_for(isa, states), step_scalar(tables, contexts, states, words, tile), |s| {
             match states.len() {
-                MAX_STATES => step_vector::<_, true>(s, tables, contexts, states, words, tile),
-                _ => step_vector::<_, false>(s, tables, contexts, states, words, tile),
+                MAX_STATES => step_vector::<_, true>(s, tables, contexts, states, words, tile, upcoming),
+                _ => step_vector::<_, false>(s, tables, contexts, states, words, tile, upcoming),
             }
         });
         let (tile, blocks) = (&parts[..integers.len()], Blocks { integers, contexts, escaped });
@@ -138,10 +146,12 @@ fn step_vector<S: Narrow, const TWO: bool>(
     saved: &mut [u32],
     words: &mut Words,
     tile: &mut [Parts],
+    upcoming: &mut Prefetcher,
 ) {
-    let (mut states, mut at) = (States::<S, TWO>::load(s, saved), words.at);
+    let (mut states, mut at, mut fetch) = (States::<S, TWO>::load(s, saved), words.at, *upcoming);
     for (contexts, parts) in contexts.iter().zip(tile) {
         let ([first, second], mut window) = (&mut states.now, words.window(at));
+        fetch.step(s);
         let slots = s.xor(low_words(s, *first, *second), s.splat_u8(TOP_BIT));
         let found = tables.find::<S, true>(s, contexts, slots);
         s.store(&mut parts.symbols, found.symbols);
@@ -153,6 +163,7 @@ fn step_vector<S: Narrow, const TWO: bool>(
         *first = window.refill(s, s.add(s.mul(s.shr(*first, 16), counts[0]), places[0]));
         *second = window.refill(s, s.add(s.mul(s.shr(*second, 16), counts[1]), places[1]));
 
+        fetch.step(s);
         let widths = tables.detail_widths(s, s.load(contexts), found.symbols);
         s.store(&mut parts.details, *first);
         *first = window.refill(s, s.shift_down_each(*first, s.shr(s.mul(widths, s.splat_u8(1)), 24)));
@@ -160,7 +171,7 @@ fn step_vector<S: Narrow, const TWO: bool>(
         states.trade_places();
     }
     states.store(saved);
-    words.at = at;
+    (words.at, *upcoming) = (at, fetch);
 }
 
 fn assemble_scalar(tables: &Tables, tile: &[Parts], blocks: Output) {

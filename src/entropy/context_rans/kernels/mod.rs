@@ -75,7 +75,14 @@ pub(crate) fn kernel_cases(cases: &mut crate::simd::kernel_case::KernelCases) {
                 bytemuck::cast_slice_mut(&mut out.bytes[..len]).as_chunks_mut().0.chunks_mut(PIECE)
             {
                 let (contexts, escaped) = (&contexts[..integers.len()], &mut [0; PIECE][..integers.len()]);
-                let taken = decode(isa, &kept, Blocks { integers, contexts, escaped }, states, words);
+                let taken = decode(
+                    isa,
+                    &kept,
+                    Blocks { integers, contexts, escaped },
+                    states,
+                    words,
+                    &mut Default::default(),
+                );
                 words = words.get(taken..).unwrap_or_default();
                 out.word = escaped.iter().copied().fold(out.word, digest);
             }
