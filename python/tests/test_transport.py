@@ -94,7 +94,7 @@ def test_peers_hear_of_a_failure_where_a_timeout_closes_nothing():
         channel = Channel(dist.group.WORLD, HOST)
         if me == 1:
             _channel.NOTICE_TIME *= 200
-            SideGroup.receive = lambda *_: SimpleNamespace(wait=lambda _: None)
+            SideGroup.hang_up = lambda *_: None
             channel.fail("out of memory")
         else:
             with pytest.raises(gradpack.Error, match="failed on rank 1"):

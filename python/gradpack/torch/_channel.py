@@ -130,10 +130,8 @@ class Channel:
         for work in self._notices:
             with suppress(RuntimeError):
                 work.wait(NOTICE_TIME)
-        # Gloo has no call to hang up, but its TCP transport does when a receive times out.
         for peer in self._peers:
-            with suppress(RuntimeError):
-                self._side.receive(bytearray(1), peer, UNUSED_TAG).wait(timedelta(milliseconds=1))
+            self._side.hang_up(peer, UNUSED_TAG)
 
     def _start(self, outgoing: dict[int, Any], limits: dict[int, int], arena: Arena) -> None:
         if not self._peers:
@@ -147,8 +145,8 @@ class Channel:
             works.append(side.send(bytearray(header), peer, HEADER_TAG))
 
         def post() -> list[Any]:
-            # Every receive is posted before any send. Otherwise the notice that one is ready queues behind
-            # outgoing payload, and the two directions of the link take turns.
+            # Every receive is posted before any send, so the notice that one is ready does not queue behind
+            # outgoing payload on the link.
             messages = {}
             for arrival, (peer, header) in zip(arrivals, headers.items(), strict=True):
                 arrival.wait(side.timeout())

@@ -1,7 +1,8 @@
-"""What gradpack needs of the caller's process group, and the Gloo group that it opens beside it."""
+"""What gradpack needs of the caller's process group, and the Gloo groups that it opens beside it."""
 
 import os
 import secrets
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -83,8 +84,13 @@ class SideGroup:
         if not needs_tls and (devices := getattr(self._options.get("cpu"), "_devices", None)):
             settings = gloo._Options()
             settings._devices, settings._timeout = devices[:1], self.timeout()
-        store = dist.PrefixStore(f"gradpack/{name[0]:x}-{name[1]:x}", store)
-        self._gloo = gloo(store, group.rank(), group.size(), settings)
+        self._rank, prefix = group.rank(), f"gradpack/{name[0]:x}-{name[1]:x}"
+        # Gloo's thread spins while a sender holds the connection that it wants to read, and on a busy core it
+        # keeps that sender off for a whole time slice. So each direction has a connection of its own.
+        self._down, self._up = (
+            gloo(dist.PrefixStore(f"{prefix}/{direction}", store), self._rank, group.size(), settings)
+            for direction in ("down", "up")
+        )
 
     def timeout(self) -> timedelta:
         """The caller's, which can change at any time."""
@@ -92,8 +98,17 @@ class SideGroup:
         return min(timeouts, default=dist.default_pg_timeout)
 
     def send(self, message: Any, peer: int, tag: int) -> dist.Work:
-        return self._gloo.send([torch.frombuffer(message, dtype=torch.uint8)], peer, tag)
+        gloo = self._up if peer > self._rank else self._down
+        return gloo.send([torch.frombuffer(message, dtype=torch.uint8)], peer, tag)
 
     def receive(self, room: Any, peer: int, tag: int) -> dist.Work:
         """`room` must have the message's exact length: some of Gloo's transports abort the process if not."""
-        return self._gloo.recv([torch.frombuffer(room, dtype=torch.uint8)], peer, tag)
+        gloo = self._down if peer > self._rank else self._up
+        return gloo.recv([torch.frombuffer(room, dtype=torch.uint8)], peer, tag)
+
+    def hang_up(self, peer: int, unused_tag: int) -> None:
+        """Gloo has no call for this, but its TCP transport does it when a receive times out."""
+        for gloo in (self._down, self._up):
+            with suppress(RuntimeError):
+                room = torch.empty(1, dtype=torch.uint8, device=HOST)
+                gloo.recv([room], peer, unused_tag).wait(timedelta(milliseconds=1))
