@@ -10,7 +10,7 @@ pub mod custom_codec;
 use std::collections::VecDeque;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use gradpack::exchange::{Options, Reducer, Transport};
+use gradpack::exchange::{Options, Reducer, Sent, Transport};
 use gradpack::{Context, Error, ErrorKind, Layout, Registry, Result, TypeEx};
 
 /// One rank's channel to each rank and from each.
@@ -42,11 +42,11 @@ fn gone(peer: usize) -> Error {
 impl Transport for Channels {
     type Message = Vec<u8>;
 
-    fn start(&mut self, outgoing: &[(usize, &[u8])], incoming: &[(usize, usize)]) -> Result<()> {
+    fn start(&mut self, outgoing: &[(usize, Sent)], incoming: &[(usize, usize)]) -> Result<()> {
         self.rounds.push_back(incoming.iter().map(|&(peer, _)| peer).collect());
         outgoing
             .iter()
-            .try_for_each(|&(peer, message)| self.to[peer].send(message.into()).map_err(|_| gone(peer)))
+            .try_for_each(|(peer, message)| self.to[*peer].send(message.to_vec()).map_err(|_| gone(*peer)))
     }
 
     fn finish(&mut self) -> Result<Vec<Vec<u8>>> {

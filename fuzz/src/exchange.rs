@@ -1,6 +1,6 @@
 //! Any bytes as the messages that one rank of an exchange receives, or as its saved state.
 
-use gradpack::exchange::{Options, Reducer, Route, Transport};
+use gradpack::exchange::{Options, Reducer, Route, Sent, Transport};
 use gradpack::{Registry, Result, TypeEx};
 
 use crate::input::{Input, put_u24};
@@ -20,10 +20,10 @@ struct Scripted<'a> {
 impl<'a> Transport for Scripted<'a> {
     type Message = &'a [u8];
 
-    fn start(&mut self, outgoing: &[(usize, &[u8])], incoming: &[(usize, usize)]) -> Result<()> {
+    fn start(&mut self, outgoing: &[(usize, Sent)], incoming: &[(usize, usize)]) -> Result<()> {
         for (_, message) in outgoing {
             put_u24(&mut self.sent, message.len());
-            self.sent.extend(*message);
+            self.sent.extend(&**message);
         }
         self.expected.push(incoming.len());
         Ok(())

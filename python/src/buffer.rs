@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod dlpack;
+mod lent;
 mod loader;
 
 use std::cell::Cell;
@@ -17,6 +18,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyCapsule};
 
 use crate::error::{Raise, invalid};
+pub use lent::Lent;
 pub use loader::OwnedLoader;
 
 /// What keeps a [`Memory`] alive.

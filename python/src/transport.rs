@@ -1,11 +1,10 @@
 //! A Python object with `start` and `finish` as the exchange's transport.
 
-use gradpack::exchange::Transport;
+use gradpack::exchange::{Sent, Transport};
 use gradpack::{Error, ErrorKind, Result};
 use pyo3::prelude::*;
-use pyo3::types::PyByteArray;
 
-use crate::buffer::Bytes;
+use crate::buffer::{Bytes, Lent};
 
 pub struct PythonTransport {
     object: Py<PyAny>,
@@ -29,15 +28,11 @@ impl PythonTransport {
 impl Transport for PythonTransport {
     type Message = Bytes;
 
-    fn start(&mut self, outgoing: &[(usize, &[u8])], incoming: &[(usize, usize)]) -> Result<()> {
+    fn start(&mut self, outgoing: &[(usize, Sent)], incoming: &[(usize, usize)]) -> Result<()> {
         self.call(|object| {
-            // A message that goes to several ranks is copied once.
-            let runs = outgoing.chunk_by(|a, b| std::ptr::eq(a.1, b.1));
-            let copies = runs.flat_map(|run| {
-                let copy = PyByteArray::new(object.py(), run[0].1);
-                run.iter().map(move |(peer, _)| (*peer, copy.clone()))
-            });
-            object.call_method1("start", (copies.collect::<Vec<_>>(), incoming.to_vec())).map(drop)
+            let lent: Vec<_> =
+                outgoing.iter().map(|(peer, message)| (*peer, Lent(message.clone()))).collect();
+            object.call_method1("start", (lent, incoming.to_vec())).map(drop)
         })
     }
 

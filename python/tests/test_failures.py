@@ -128,6 +128,7 @@ def test_a_damaged_frame_raises_from_backward_on_every_rank(place, exchange, tmp
         start = Channel.start
 
         def damage(channel, outgoing, incoming):
+            outgoing = [(peer, bytearray(message)) for peer, message in outgoing]
             for _, message in outgoing:
                 message[place] ^= 1
             return start(channel, outgoing, incoming)

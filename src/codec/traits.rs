@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::{
-    ChunkCx, CodecInfo, DEFAULT_CHUNK_LEN, DecodeCx, Domain, Params, PlanCx, Policy, Values, ValuesMut,
+    ChunkCx, CodecInfo, DEFAULT_CHUNK_LEN, DecodeCx, Domain, PIECE_LEN, Params, PlanCx, Policy, Values,
+    ValuesMut,
 };
 use crate::element::TypeEx;
 use crate::error::Result;
@@ -145,6 +146,11 @@ pub trait ChunkDecoder: Send + Sync {
 
 /// A chunk's values, in order.
 pub trait Pieces {
+    /// The length to [cut](ChunkCx::pieces) it at. Any other is only slower.
+    fn piece_len(&self) -> usize {
+        PIECE_LEN
+    }
+
     /// The values in `piece`, which follows the last, and ends on a multiple of 64 or with the chunk.
     fn read(&mut self, piece: Range<usize>) -> Result<&[f32]>;
 }

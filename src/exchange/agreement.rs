@@ -15,7 +15,7 @@ fn swap<const LEN: usize>(
 ) -> Result<Vec<(usize, [u8; LEN])>> {
     let words: Vec<_> =
         (0..side.ranks).filter(|&peer| peer != side.rank).map(|peer| (peer, word(peer))).collect();
-    let outgoing: Vec<_> = words.iter().map(|(peer, word)| (*peer, &word[..])).collect();
+    let outgoing: Vec<_> = words.iter().map(|(peer, word)| (*peer, word.to_vec().into())).collect();
     transport.start(&outgoing, &words.iter().map(|(peer, _)| (*peer, LEN)).collect::<Vec<_>>())?;
     let received = transport.finish()?;
     ensure!(

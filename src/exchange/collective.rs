@@ -7,7 +7,7 @@ use super::message::Outgoing;
 use super::receiver::{self, Findings};
 use super::schedule::{self, Frames, Round};
 use super::side::{Call, Hop};
-use super::{Route, Transport, sender};
+use super::{Route, Sent, Transport, sender};
 use crate::error::Result;
 use crate::exec::{Buffer, Context, grown, lock};
 
@@ -24,7 +24,7 @@ pub(super) struct Collective<'a, T> {
     pub(super) call: Call<'a>,
     pub(super) transport: &'a mut T,
     /// Messages that are done with, kept for their memory.
-    pub(super) spare_messages: &'a mut Vec<Outgoing>,
+    pub(super) spare_messages: &'a mut Vec<Sent>,
 }
 
 impl<T: Transport> Collective<'_, T> {
@@ -92,7 +92,7 @@ impl<T: Transport> Collective<'_, T> {
         let received = groups.iter().map(|_| self.transport.finish()).collect::<Result<Vec<_>>>()?;
         let mut frames = Frames::new();
         for ((round, own), received) in rounds(last).zip(&kept).zip(&received) {
-            frames.append(&mut round.read(own.bytes(), received, cx)?);
+            frames.append(&mut round.read(own, received, cx)?);
         }
         for (index, symbols) in symbols {
             let own = frames.get_mut(&index).into_iter().flatten().find(|frame| frame.sender == side.rank);
@@ -122,7 +122,7 @@ impl<T: Transport> Collective<'_, T> {
         round: Round,
         encode: impl Fn(usize, &mut Outgoing, &mut Context) -> Result<()> + Sync,
         cx: &mut Context,
-    ) -> Result<Outgoing> {
+    ) -> Result<Sent> {
         let (rank, ranks) = (round.side.rank, round.side.ranks);
         let same_for_all = round.hop == Hop::Broadcast || round.side.plan.route == Route::Gather;
         let receivers = 0..if same_for_all { 1 } else { ranks };
@@ -136,19 +136,18 @@ impl<T: Transport> Collective<'_, T> {
         }
         let mut messages = Vec::new();
         for receiver in receivers {
-            let mut message = self.spare_messages.pop().unwrap_or_default();
-            message.clear();
+            let mut message = Outgoing::reusing(self.spare_messages);
             for index in shards_for(receiver) {
                 match ready.remove(&index) {
                     Some(frame) => message.append_written(frame.bytes())?,
                     None => encode(index, &mut message, cx)?,
                 }
             }
-            messages.push(message);
+            messages.push(message.finish());
         }
         let place = |receiver: usize| if same_for_all { 0 } else { receiver };
-        let peers = (0..ranks).filter(|&peer| peer != rank && !messages[place(peer)].bytes().is_empty());
-        let outgoing: Vec<_> = peers.map(|peer| (peer, messages[place(peer)].bytes())).collect();
+        let peers = (0..ranks).filter(|&peer| peer != rank && !messages[place(peer)].is_empty());
+        let outgoing: Vec<_> = peers.map(|peer| (peer, messages[place(peer)].clone())).collect();
         self.transport.start(&outgoing, &round.incoming()?)?;
         let own = messages.swap_remove(place(rank));
         self.spare_messages.append(&mut messages);

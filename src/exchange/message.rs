@@ -1,5 +1,8 @@
 //! Messages, which are frames end to end.
 
+use std::sync::Arc;
+
+use super::Sent;
 use super::plan::{LOSSLESS, Shard, UNCHANGED};
 use crate::error::{Error, Result, ensure, error};
 use crate::exec::Context;
@@ -19,8 +22,15 @@ impl Outgoing {
         &self.room[..self.len]
     }
 
-    pub(super) fn clear(&mut self) {
-        self.len = 0;
+    /// An empty one, in the memory of a `spare` message that the transport has let go of, if there is one.
+    pub(super) fn reusing(spares: &mut Vec<Sent>) -> Self {
+        let free = spares.iter().position(|spare| Arc::strong_count(&spare.room) == 1);
+        let room = free.and_then(|index| Arc::into_inner(spares.remove(index).room));
+        Self { room: room.unwrap_or_default(), len: 0 }
+    }
+
+    pub(super) fn finish(self) -> Sent {
+        Sent { room: self.room.into(), len: self.len }
     }
 
     /// Adds the frame that `write` puts in `bound` bytes, and whose length it returns.

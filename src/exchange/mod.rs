@@ -21,4 +21,4 @@ mod transport;
 pub use options::{Options, Route};
 pub use reducer::{Reducer, Stats};
 pub use state::StateV1;
-pub use transport::Transport;
+pub use transport::{Sent, Transport};

@@ -9,13 +9,12 @@ use super::message::{Content, Received, about_sender};
 use super::plan::Shard;
 use super::preconditioner::RunSums;
 use super::side::{Call, ShardMemory};
-use crate::codec::{ChunkCx, PIECE_LEN, PieceWork, Pieces};
+use crate::codec::{ChunkCx, PieceWork, Pieces};
 use crate::element::TypeEx;
 use crate::error::Result;
 use crate::exec::{Buffer, Context, grown, lock};
 use crate::frame::decode::Frame;
 use crate::frame::sum::{Sum, needs_doubles};
-use crate::linalg::product;
 use crate::simd::convert::Conversion;
 use crate::simd::update::balanced::{self, Scales};
 use crate::simd::{INFINITY, Prefetcher, Store, reduce, update};
@@ -200,17 +199,16 @@ impl Mean<'_> {
             ChunkOutputs { out, residual, unwanted, found: ChunkFindings { sums, ..Default::default() } };
         // A power of two scales exactly and keeps the sum from overflowing.
         let weight = 1.0 / self.divisor.next_power_of_two() as f32;
-        let piece_len = product::piece_len(cx.layout(), PIECE_LEN);
         match (self.frames.len(), self.divisor.is_power_of_two()) {
             (1, true) => self.with_frame(0, cx, &mut |only, cx| {
-                cx.pieces(piece_len).try_for_each(|piece| {
+                cx.pieces(only.piece_len()).try_for_each(|piece| {
                     let values = self.read((0, only), &piece, &mut outputs, cx)?;
                     self.write([(values, weight / 2.0); 2], piece, &mut outputs, cx)
                 })
             })?,
             (2, true) => self.with_frame(0, cx, &mut |first, cx| {
                 self.with_frame(1, cx, &mut |second, cx| {
-                    cx.pieces(piece_len).try_for_each(|piece| {
+                    cx.pieces(first.piece_len().max(second.piece_len())).try_for_each(|piece| {
                         let first = self.read((0, first), &piece, &mut outputs, cx)?;
                         let second = self.read((1, second), &piece, &mut outputs, cx)?;
                         self.write([(first, weight), (second, weight)], piece, &mut outputs, cx)
@@ -221,7 +219,7 @@ impl Mean<'_> {
                 let total = grown(total, range.len())?;
                 for number in 0..count {
                     self.with_frame(number, cx, &mut |frame, cx| {
-                        for piece in cx.pieces(piece_len) {
+                        for piece in cx.pieces(frame.piece_len()) {
                             let (values, total) = (
                                 self.read((number, frame), &piece, &mut outputs, cx)?,
                                 &mut total[piece.clone()],

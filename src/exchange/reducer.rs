@@ -5,12 +5,11 @@ use std::ops::Range;
 use std::time::Instant;
 
 use super::collective::Collective;
-use super::message::Outgoing;
 use super::plan::Plan;
 use super::side::{Call, Hop, Memory, Side};
 use super::state::{Saved, StateV1};
 use super::transport::Metered;
-use super::{Options, Route, Transport, agreement, budget};
+use super::{Options, Route, Sent, Transport, agreement, budget};
 use crate::compressor::Compressor;
 use crate::element::TypeEx;
 use crate::error::{Result, ensure, error};
@@ -57,7 +56,7 @@ pub struct Reducer {
     is_aligned: bool,
     /// Whether the caller gave the seed, which a restored state then does not replace.
     has_given_seed: bool,
-    spare_messages: Vec<Outgoing>,
+    spare_messages: Vec<Sent>,
 }
 
 impl Reducer {

@@ -10,7 +10,7 @@ use crate::error::{Result, ensure};
 use crate::exec::Context;
 
 /// A call's tensors go in several rounds, so that one travels while the next is encoded.
-const MOST_ROUNDS: usize = 8;
+const MOST_ROUNDS: usize = 4;
 /// A smaller round costs more in calls and latency than it gains in overlap.
 const LEAST_ROUND_BYTES: usize = 64 << 10;
 

@@ -1,8 +1,31 @@
 //! What the exchange needs of a network.
 
+use std::ops::Deref;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::error::Result;
+
+/// A message to send. A clone shares its bytes, and keeps them as they are for as long as it lives.
+#[derive(Clone, Debug)]
+pub struct Sent {
+    pub(super) room: Arc<Vec<u8>>,
+    pub(super) len: usize,
+}
+
+impl Deref for Sent {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.room[..self.len]
+    }
+}
+
+impl From<Vec<u8>> for Sent {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { len: bytes.len(), room: bytes.into() }
+    }
+}
 
 /// Moves one rank's messages, in rounds. In a round, a rank sends at most one message to each other rank.
 ///
@@ -14,7 +37,7 @@ pub trait Transport {
 
     /// Starts a round. `outgoing` has a rank and the message for it, and `incoming` a rank and the most bytes
     /// that its message can have. This may wait for peers to start the round, but not for them to finish any.
-    fn start(&mut self, outgoing: &[(usize, &[u8])], incoming: &[(usize, usize)]) -> Result<()>;
+    fn start(&mut self, outgoing: &[(usize, Sent)], incoming: &[(usize, usize)]) -> Result<()>;
 
     /// Waits for the oldest open round, and gives its messages in the order of its `incoming`.
     fn finish(&mut self) -> Result<Vec<Self::Message>>;
@@ -43,7 +66,7 @@ impl<'a, T> Metered<'a, T> {
 impl<T: Transport> Transport for Metered<'_, T> {
     type Message = T::Message;
 
-    fn start(&mut self, outgoing: &[(usize, &[u8])], incoming: &[(usize, usize)]) -> Result<()> {
+    fn start(&mut self, outgoing: &[(usize, Sent)], incoming: &[(usize, usize)]) -> Result<()> {
         self.sent_bytes += outgoing.iter().map(|(_, message)| message.len() as u64).sum::<u64>();
         self.timed(|transport| transport.start(outgoing, incoming))
     }

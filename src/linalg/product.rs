@@ -39,12 +39,6 @@ pub(crate) fn read_shape(reader: &mut Reader, layout: &Layout) -> Result<(Sides,
 /// Rows that are multiplied together. Their sums fill half the registers of AVX2.
 const TILE: usize = 4;
 
-/// [`Product::piece_len`] for the factors that an encoder would give a tensor, if any.
-pub(crate) fn piece_len(layout: &Layout, least: usize) -> usize {
-    let sides = Sides::of(layout);
-    if sides.rows > TILE { least.next_multiple_of(TILE * sides.columns) } else { least }
-}
-
 /// [`Components`] laid out for multiplying. Each element's terms are rounded and summed in order, from zero.
 pub(crate) struct Product {
     /// For each [`TILE`] of rows, that part of every vector.

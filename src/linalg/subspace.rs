@@ -8,7 +8,6 @@ use super::orthonormal::orthonormalise;
 use super::product::Components;
 use super::sides::Sides;
 use crate::codec::PlanCx;
-use crate::element::TypeEx;
 use crate::error::Result;
 use crate::exec::{Buffer, grown};
 use crate::simd::isa::LANES;
@@ -40,8 +39,7 @@ pub(crate) fn with_floats<R>(
     #[derive(Default)]
     struct Floats(Buffer<f32>);
 
-    let bytes = input.as_bytes().filter(|_| input.layout().type_ex() == TypeEx::Float);
-    if let Some(floats) = bytes.and_then(|bytes| bytemuck::try_cast_slice(bytes).ok()) {
+    if let Some(floats) = input.as_floats() {
         return work(floats, cx);
     }
     cx.scratch(|Floats(buffer), cx| {

@@ -112,6 +112,11 @@ impl<'a> TensorView<'a> {
         self.row_major.then(|| &self.bytes[start..][..self.layout.byte_len()])
     }
 
+    /// The elements where they lie, if they are packed and aligned `f32`.
+    pub(crate) fn as_floats(&self) -> Option<&'a [f32]> {
+        bytemuck::try_cast_slice(self.as_bytes().filter(|_| self.layout().type_ex() == TypeEx::Float)?).ok()
+    }
+
     /// The same elements with axis `axes[i]` as axis `i`; `[1, 0]` transposes a matrix.
     pub fn permute(&self, axes: &[usize]) -> Result<Self> {
         let rank = self.layout.rank();

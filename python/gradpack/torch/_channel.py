@@ -84,9 +84,9 @@ class Channel:
             BUSY.discard(self)
         self._arena.release()
 
-    def start(self, outgoing: list[tuple[int, bytearray]], incoming: list[tuple[int, int]]) -> None:
+    def start(self, outgoing: list[tuple[int, Any]], incoming: list[tuple[int, int]]) -> None:
         """Opens a round. `incoming` has the most bytes that each sender's message can have."""
-        self._start(dict(outgoing), dict(incoming), self._arena)
+        self._start({peer: memoryview(message) for peer, message in outgoing}, dict(incoming), self._arena)
 
     def finish(self) -> Sequence[Any]:
         """The messages of the oldest open round. They last until the exchange ends."""

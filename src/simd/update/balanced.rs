@@ -261,7 +261,7 @@ fn combine_scalar(
     }
 }
 
-#[inline(always)]
+/// As [`Simd::sum_f32`].
 fn halving_sum(mut lanes: [f32; LANES]) -> f32 {
     for half in [8, 4, 2, 1] {
         for index in 0..half {
@@ -308,7 +308,7 @@ fn combine_vector<S: Simd>(
             rest += *out * *out;
             last_sums[offset] += *out * *out;
         }
-        *row_sum += halving_sum(bytemuck::cast(squares)) + rest;
+        *row_sum += s.sum_f32(squares) + rest;
     }
 }
 

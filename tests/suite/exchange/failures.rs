@@ -1,7 +1,7 @@
 //! Wrong arguments, damaged messages and overflow.
 
 use gradpack::Result;
-use gradpack::exchange::Transport;
+use gradpack::exchange::{Sent, Transport};
 
 use super::*;
 
@@ -11,7 +11,7 @@ struct Damaging<'a>(&'a mut Channels, fn(&mut Vec<u8>));
 impl Transport for Damaging<'_> {
     type Message = Vec<u8>;
 
-    fn start(&mut self, outgoing: &[(usize, &[u8])], incoming: &[(usize, usize)]) -> Result<()> {
+    fn start(&mut self, outgoing: &[(usize, Sent)], incoming: &[(usize, usize)]) -> Result<()> {
         self.0.start(outgoing, incoming)
     }
 

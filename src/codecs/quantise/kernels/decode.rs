@@ -3,7 +3,7 @@
 use super::{CodeFormat, E2M1, Factor, Factors};
 use crate::element::Minifloat;
 use crate::simd::dispatch::dispatch;
-use crate::simd::isa::{LANES, Simd};
+use crate::simd::isa::{LANES, Narrow, Simd};
 use crate::simd::store::Writer;
 use crate::simd::{Isa, Store, minifloat};
 
@@ -95,7 +95,7 @@ impl<S: Simd> Unpacker<S> {
 /// Returns how many vectors it filled: those with 16 bytes to read from their first code on.
 /// Then how many of the values that it added are not zero.
 #[inline(always)]
-fn decode_vector<S: Simd, F: Factor>(
+fn decode_vector<S: Narrow, F: Factor>(
     s: S,
     code_format: CodeFormat,
     codes: &[u8],
@@ -136,6 +136,13 @@ fn decode_vector<S: Simd, F: Factor>(
         CodeFormat::Sign => {
             let codes = Unpacker::new(s, 1);
             each!(|window, factor| s.xor(factor, s.sign(codes.unpack(s, window))));
+        }
+        // Means are decoded into cache, where the general loop's checks would set the pace.
+        CodeFormat::Integer(8) if matches!(sink, Sink::Write(Store::Cached)) => {
+            for ((window, factor), out) in codes.as_chunks::<LANES>().0.iter().zip(factors).zip(out) {
+                s.prefetch_ahead(window);
+                s.store(out, s.mul_f32(s.i32_to_f32(s.widen_i8(bytemuck::cast(*window))), factor.vector(s)));
+            }
         }
         CodeFormat::Integer(bits) => {
             let codes = Unpacker::new(s, bits);

@@ -7,13 +7,11 @@ use super::patches::{self, Patches};
 use super::transform::Transform;
 use super::values::ChunkValues;
 use crate::codec::{
-    ChunkCx, ChunkDecoder, DecodeCx, Domain, PIECE_LEN, PieceWork, ValuesMut, in_decoded_pieces,
-    with_decoded_floats,
+    ChunkCx, ChunkDecoder, DecodeCx, Domain, PieceWork, ValuesMut, in_decoded_pieces, with_decoded_floats,
 };
 use crate::codecs::noop::Verbatim;
 use crate::element::TypeEx;
 use crate::error::{Result, ensure};
-use crate::linalg::product;
 use crate::simd::{Isa, update};
 use crate::tensor::Layout;
 use crate::wire::Reader;
@@ -143,7 +141,7 @@ impl ChunkDecoder for Decoder {
             });
         }
         self.in_pieces(payload, &[], cx, &mut |values, cx| {
-            for piece in cx.pieces(product::piece_len(cx.layout(), PIECE_LEN)) {
+            for piece in cx.pieces(values.piece_len()) {
                 nonzero += update::add_scaled(isa, values.read(piece.clone())?, scale, &mut sum[piece]);
             }
             Ok(())

@@ -75,6 +75,10 @@ struct PatchedPieces<'a> {
 }
 
 impl Pieces for PatchedPieces<'_> {
+    fn piece_len(&self) -> usize {
+        self.values.piece_len()
+    }
+
     fn read(&mut self, piece: Range<usize>) -> Result<&[f32]> {
         let (ChunkValues { cursor, quantiser, transform }, isa) = (&mut self.values, self.isa);
         let mut values = grown(&mut self.buffers.dequantised, piece.len())?;

@@ -37,7 +37,11 @@ pub(crate) fn dequantise<'a>(
 ) -> StoredCodes<'a> {
     assert_eq!(classes.len(), out.len());
     dispatch!(isa, dequantise_scalar(dequantiser, classes, codes, out), |s| {
-        dequantise_vector(s, dequantiser, classes, codes, out, store)
+        // A constant keeps the choice out of the loop.
+        match store {
+            Store::Cached => dequantise_vector(s, dequantiser, classes, codes, out, Store::Cached),
+            Store::Streamed => dequantise_vector(s, dequantiser, classes, codes, out, Store::Streamed),
+        }
     })
 }
 
@@ -90,14 +94,18 @@ fn dequantise_vector<'a, S: Narrow>(
         for (biased, high_parts) in biased.iter_mut().zip(high_parts[0].as_chunks::<LANES>().0) {
             *biased = s.widen_i8(*high_parts);
         }
-        for plane in planes[..shift.into()].iter().rev() {
-            for (biased, bits) in biased.iter_mut().zip(plane.as_chunks::<2>().0) {
-                let bit = s.min(s.and(s.splat(u16::from_le_bytes(*bits).into()), lane_bits), s.splat(1));
-                *biased = s.add(s.add(*biased, *biased), bit);
+        if shift > 0 {
+            for plane in planes.split_off(..shift.into()).expect("each shift has a plane").iter().rev() {
+                for (biased, bits) in biased.iter_mut().zip(plane.as_chunks::<2>().0) {
+                    let bit = s.min(s.and(s.splat(u16::from_le_bytes(*bits).into()), lane_bits), s.splat(1));
+                    *biased = s.add(s.add(*biased, *biased), bit);
+                }
+            }
+            for biased in &mut biased {
+                *biased = s.sub(*biased, s.splat(bias(shift) as u32));
             }
         }
-        for (out, biased) in outs.iter_mut().zip(biased) {
-            let integer = s.sub(biased, s.splat(bias(shift) as u32));
+        for (out, integer) in outs.iter_mut().zip(biased) {
             let outward = s.xor(s.splat_f32(offset), s.sign(integer));
             let whole = s.mul_f32(s.i32_to_f32(integer), s.splat_f32(step));
             writer.put(
@@ -105,7 +113,7 @@ fn dequantise_vector<'a, S: Narrow>(
                 s.add_f32(whole, s.select(s.greater(s.magnitude(whole), s.splat(0)), outward, s.splat(0))),
             );
         }
-        (high_parts, planes) = (&high_parts[1..], &planes[shift.into()..]);
+        high_parts = &high_parts[1..];
     }
     (high_parts, planes)
 }

@@ -4,7 +4,7 @@ use super::block::{BLOCK, Columns};
 use super::quantise::Quantiser;
 use crate::simd::dispatch::dispatch;
 use crate::simd::isa::{LANES, Simd};
-use crate::simd::{Isa, MAGNITUDE};
+use crate::simd::{Isa, MAGNITUDE, Prefetcher};
 
 /// Writes, for each block, the sum of its weighted magnitudes and its largest magnitude. The sum is
 /// not finite where the largest is not.
@@ -75,17 +75,39 @@ fn measure_lanes<S: Simd>(s: S, block: &[f32; BLOCK], weights: &mut Columns<f32>
 
 /// Adds to `shares` each magnitude over the sum of its group's, and returns how many values that was done for:
 /// a sum of zero, or one that is not finite, says nothing. The groups are `blocks` blocks, and then all the rest.
-pub(crate) fn add_shares(isa: Isa, values: &[f32], blocks: usize, shares: &mut [f32]) -> usize {
-    dispatch!(isa, add_shares_plain(values, blocks, shares), |_s| add_shares_plain(values, blocks, shares))
+pub(crate) fn add_shares(
+    isa: Isa,
+    values: &[f32],
+    blocks: usize,
+    shares: &mut [f32],
+    mut upcoming: Prefetcher,
+) -> usize {
+    dispatch!(isa, add_shares_plain(values, blocks, shares, || ()), |s| add_shares_plain(
+        values,
+        blocks,
+        shares,
+        #[inline(always)]
+        || {
+            upcoming.step(s);
+            upcoming.step(s);
+        }
+    ))
 }
 
 /// The compiler vectorises this.
 #[inline(always)]
-fn add_shares_plain(values: &[f32], blocks: usize, shares: &mut [f32]) -> usize {
+fn add_shares_plain(
+    values: &[f32],
+    blocks: usize,
+    shares: &mut [f32],
+    mut fetch_block: impl FnMut(),
+) -> usize {
     let ((values, last), (shares, last_shares)) =
         (values.split_at(blocks * BLOCK), shares.split_at_mut(blocks * BLOCK));
+    fetch_block();
     let mut added = add_group_shares(last, last_shares);
     for (values, shares) in values.as_chunks::<BLOCK>().0.iter().zip(shares.as_chunks_mut::<BLOCK>().0) {
+        fetch_block();
         added += add_group_shares(values, shares);
     }
     added

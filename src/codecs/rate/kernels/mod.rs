@@ -37,8 +37,13 @@ pub(crate) fn kernel_cases(cases: &mut crate::simd::kernel_case::KernelCases) {
     });
     cases.add_memory_bound("any zero", |isa, input, out| out.word = has_zero(isa, input.floats).into());
     cases.add("shares of columns", |isa, input, out| {
-        out.word =
-            add_shares(isa, input.floats, (input.floats.len() / BLOCK).saturating_sub(1), out.floats) as u64;
+        out.word = add_shares(
+            isa,
+            input.floats,
+            (input.floats.len() / BLOCK).saturating_sub(1),
+            out.floats,
+            Default::default(),
+        ) as u64;
     });
     cases.add("misses of a quantiser", |isa, input, out| {
         let weights: [f32; PIECE] = std::array::from_fn(|index| 1.0 + index as f32);

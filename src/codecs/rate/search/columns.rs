@@ -9,6 +9,7 @@ use crate::codecs::rate::kernels::{self, BLOCK};
 use crate::error::Result;
 use crate::exec::{Buffer, grown};
 use crate::linalg::sides::Sides;
+use crate::simd::Prefetcher;
 use crate::tensor::TensorView;
 
 /// With fewer rows, an offset cannot save the bits that it takes.
@@ -17,6 +18,8 @@ const MIN_ROWS: usize = 8;
 const ROW_STRIDE: usize = 8;
 /// These know a column's scale to between a quarter and an eighth of a level.
 const SAMPLED_ROWS: RangeInclusive<usize> = 128..=512;
+/// The least values of later rows that are fetched meanwhile.
+const PREFETCHED_LEN: usize = 1024;
 /// Over the rows measured, the bits a value by which sampling noise inflates the gain and then loses.
 const SAMPLING_LOSS: f64 = 1.2;
 /// The bits a value that rounding scales to whole levels loses.
@@ -83,18 +86,28 @@ fn relative_scales(input: &TensorView, sampled: usize, cx: &mut PlanCx) -> Resul
 
     let Sides { rows, columns } = Sides::of(input.layout());
     let (mut scales, mut nonzero) = (vec![0.0f32; columns], 0.0);
+    let start_of = |index: usize| {
+        // Rows often cycle with a short period, which an even stride would see one phase of.
+        let jitter = crate::simd::random::mix(index as u64) as usize % (rows / sampled);
+        (index * (rows / sampled) + index * (rows % sampled) / sampled + jitter) * columns
+    };
+    let (bytes, width) = (input.as_bytes().unwrap_or_default(), input.layout().type_ex().width());
+    // Each row would otherwise start by waiting for memory.
+    let ahead = PREFETCHED_LEN.div_ceil(columns);
     cx.scratch(|Row(buffer), cx| {
-        let row = grown(buffer, columns)?;
         for index in 0..sampled {
-            // Rows often cycle with a short period, which an even stride would see one phase of.
-            let jitter = crate::simd::random::mix(index as u64) as usize % (rows / sampled);
-            cx.read(
-                input,
-                (index * (rows / sampled) + index * (rows % sampled) / sampled + jitter) * columns,
-                row,
-            )?;
-            nonzero += kernels::add_shares(cx.isa(), row, groups(columns).len() - 1, &mut scales) as f64
-                / columns as f64;
+            let (start, later) = (start_of(index), start_of(index + ahead));
+            let row = match input.as_floats() {
+                Some(floats) => &floats[start..][..columns],
+                None => {
+                    cx.read(input, start, grown(buffer, columns)?)?;
+                    &buffer[..columns]
+                }
+            };
+            let upcoming =
+                Prefetcher::over(bytes.get(later * width..(later + columns) * width).unwrap_or_default(), 0);
+            let added = kernels::add_shares(cx.isa(), row, groups(columns).len() - 1, &mut scales, upcoming);
+            nonzero += added as f64 / columns as f64;
         }
         Result::<()>::Ok(())
     })?;
