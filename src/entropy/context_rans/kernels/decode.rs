@@ -5,7 +5,7 @@ use std::hint::select_unpredictable;
 use super::block::{
     BLOCK, BLOCK_BYTES, BLOCK_STATES, Blocks, CONTEXTS, LEAST_STATE, MAX_STATES, TILE, halves,
 };
-use super::states::{States, isa_for, trade_places};
+use super::states::{self, isa_for, trade_places};
 use super::tables::{TOP_BIT, Tables};
 use crate::simd::dispatch::dispatch;
 use crate::simd::isa::{LANES, Narrow};
@@ -148,29 +148,38 @@ fn step_vector<S: Narrow, const TWO: bool>(
     tile: &mut [Parts],
     upcoming: &mut Prefetcher,
 ) {
-    let (mut states, mut at, mut fetch) = (States::<S, TWO>::load(s, saved), words.at, *upcoming);
-    for (contexts, parts) in contexts.iter().zip(tile) {
-        let ([first, second], mut window) = (&mut states.now, words.window(at));
-        fetch.step(s);
-        let slots = s.xor(low_words(s, *first, *second), s.splat_u8(TOP_BIT));
-        let found = tables.find::<S, true>(s, contexts, slots);
-        s.store(&mut parts.symbols, found.symbols);
-        let counts = s.sub_u8(found.last, found.before);
-        let places = s.sub_u8(s.sub_u8(slots, s.splat_u8(1)), found.before);
-        let low_counts = s.low_of_u16(counts);
-        let counts = halves(s, s.mul_u16(s.high_of_u16(counts), low_counts));
-        let places = halves(s, s.add(s.mul_u16(s.high_of_u16(places), low_counts), s.low_of_u16(places)));
-        *first = window.refill(s, s.add(s.mul(s.shr(*first, 16), counts[0]), places[0]));
-        *second = window.refill(s, s.add(s.mul(s.shr(*second, 16), counts[1]), places[1]));
-
-        fetch.step(s);
-        let widths = tables.detail_widths(s, s.load(contexts), found.symbols);
-        s.store(&mut parts.details, *first);
-        *first = window.refill(s, s.shift_down_each(*first, s.shr(s.mul(widths, s.splat_u8(1)), 24)));
-        at += window.taken;
-        states.trade_places();
-    }
-    states.store(saved);
+    let (mut at, mut fetch) = (words.at, *upcoming);
+    states::run::<S, TWO, _, _>(
+        s,
+        saved,
+        contexts.iter().zip(tile),
+        #[inline(always)]
+        |[first, second], (contexts, parts)| {
+            let slots = s.xor(low_words(s, first, second), s.splat_u8(TOP_BIT));
+            let found = tables.find::<S, true>(s, contexts, slots);
+            s.store(&mut parts.symbols, found.symbols);
+            let counts = s.sub_u8(found.last, found.before);
+            let places = s.sub_u8(s.sub_u8(slots, s.splat_u8(1)), found.before);
+            let low_counts = s.low_of_u16(counts);
+            let counts = halves(s, s.mul_u16(s.high_of_u16(counts), low_counts));
+            let places = halves(s, s.add(s.mul_u16(s.high_of_u16(places), low_counts), s.low_of_u16(places)));
+            let widths = tables.detail_widths(s, s.load(contexts), found.symbols);
+            let first = s.add(s.mul(s.shr(first, 16), counts[0]), places[0]);
+            let second = s.add(s.mul(s.shr(second, 16), counts[1]), places[1]);
+            (first, second, s.shr(s.mul(widths, s.splat_u8(1)), 24), &mut parts.details)
+        },
+        #[inline(always)]
+        |(first, second, width, details)| {
+            let mut window = words.window(at);
+            fetch.step(s);
+            let (first, second) = (window.refill(s, first), window.refill(s, second));
+            s.store(details, first);
+            let first = window.refill(s, s.shift_down_each(first, width));
+            fetch.step(s);
+            at += window.taken;
+            [first, second]
+        },
+    );
     (words.at, *upcoming) = (at, fetch);
 }
 

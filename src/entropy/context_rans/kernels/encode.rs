@@ -1,7 +1,7 @@
 //! From integers to words.
 
 use super::block::{BLOCK, BLOCK_BYTES, BLOCK_STATES, Blocks, CONTEXTS, MAX_STATES, SYMBOLS, TILE, halves};
-use super::states::{States, isa_for, trade_places};
+use super::states::{self, isa_for, trade_places};
 use super::tables::{TOP_BIT, Tables, shared_context, symbol_of};
 use crate::simd::Isa;
 use crate::simd::dispatch::dispatch;
@@ -227,24 +227,35 @@ fn step_vector<S: Narrow, const TWO: bool>(
     words: &mut [u8],
     mut upcoming: Upcoming,
 ) -> usize {
-    let (mut states, mut at) = (States::<S, TWO>::load(s, saved), words.len());
-    for steps in tile.iter().rev() {
-        upcoming.fetch_line(s);
-        states.trade_places();
-        let [first, second] = &mut states.now;
-        let mut window =
-            Window { bytes: words[..at].last_chunk_mut().expect("the caller leaves room"), written: 0 };
-        let [details, width] = halves(s, s.load(&steps.details));
-        let width = s.and(width, s.splat(31));
-        let is_full = s.greater(s.shr(s.shl_each(s.shr(*first, 16), width), 16), s.splat(0));
-        *first = s.or(s.shl_each(window.push(s, *first, is_full), width), details);
+    let mut at = words.len();
+    // An encoder trades before each block, where a decoder does after it.
+    trade_places(saved);
+    states::run::<S, TWO, _, _>(
+        s,
+        saved,
+        tile.iter().rev(),
+        #[inline(always)]
+        |[first, second], steps| {
+            upcoming.fetch_line(s);
+            let mut window =
+                Window { bytes: words[..at].last_chunk_mut().expect("the caller leaves room"), written: 0 };
+            let [details, width] = halves(s, s.load(&steps.details));
+            let width = s.and(width, s.splat(31));
+            let is_full = s.greater(s.shr(s.shl_each(s.shr(first, 16), width), 16), s.splat(0));
+            let first = s.or(s.shl_each(window.push(s, first, is_full), width), details);
 
-        upcoming.fetch_line(s);
-        states.now = encode_pairs(s, [*first, *second], steps, &mut window);
-        upcoming.fetch_line(s);
-        at -= window.written;
-    }
-    states.store(saved);
+            upcoming.fetch_line(s);
+            let count = pair_counts(s, steps);
+            let second = window.push(s, second, s.greater(s.shr(second, 16), s.sub(count[1], s.splat(1))));
+            let first = window.push(s, first, s.greater(s.shr(first, 16), s.sub(count[0], s.splat(1))));
+            upcoming.fetch_line(s);
+            at -= window.written;
+            ([first, second], steps)
+        },
+        #[inline(always)]
+        |(rest, steps)| encode_pairs(s, rest, steps),
+    );
+    trade_places(saved);
     at
 }
 
@@ -264,16 +275,18 @@ impl Window<'_> {
     }
 }
 
-/// Codes a block's 32 pairs of symbols.
+/// The slots of each pair of symbols.
+#[inline(always)]
+fn pair_counts<S: Narrow>(s: S, steps: &Steps) -> [S::Vector; 2] {
+    let counts = s.load(&steps.counts);
+    halves(s, s.mul_u16(s.low_of_u16(counts), s.high_of_u16(counts)))
+}
+
+/// Codes a block's 32 pairs of symbols onto states that have room for them.
 ///
 /// Each operation waits for the last, so it is done for both halves of the states before the next.
 #[inline(always)]
-fn encode_pairs<S: Narrow>(
-    s: S,
-    states: [S::Vector; 2],
-    steps: &Steps,
-    window: &mut Window,
-) -> [S::Vector; 2] {
+fn encode_pairs<S: Narrow>(s: S, rest: [S::Vector; 2], steps: &Steps) -> [S::Vector; 2] {
     macro_rules! both {
         (|$($operand:ident),+| $value:expr) => {
             [{ $(let $operand = $operand[0];)+ $value }, { $(let $operand = $operand[1];)+ $value }]
@@ -281,10 +294,7 @@ fn encode_pairs<S: Narrow>(
     }
     let counts = s.load(&steps.counts);
     let (low_counts, high_counts) = (s.low_of_u16(counts), s.high_of_u16(counts));
-    let count = halves(s, s.mul_u16(low_counts, high_counts));
-    let is_full = both!(|states, count| s.greater(s.shr(states, 16), s.sub(count, s.splat(1))));
-    let second = window.push(s, states[1], is_full[1]);
-    let rest = [window.push(s, states[0], is_full[0]), second];
+    let count = pair_counts(s, steps);
 
     // The quotient is below 2^16, so a reciprocal that errs low gives it or one less. Halving keeps the
     // state a positive `i32`, and the quarter makes up for its lost bit where the count is 1.

@@ -11,38 +11,45 @@ pub(super) fn isa_for(isa: Isa, states: &[u32]) -> Isa {
 }
 
 /// What happens to the states between two blocks.
+#[inline(always)]
 pub(super) fn trade_places(states: &mut [u32]) {
-    if states.len() == MAX_STATES {
-        states.rotate_left(BLOCK_STATES);
+    if let ([now, next], []) = states.as_chunks_mut::<BLOCK_STATES>() {
+        std::mem::swap(now, next);
     }
 }
 
-/// States in registers: those of this block, and those of the next if `TWO`.
-pub(super) struct States<S: Narrow, const TWO: bool> {
-    pub(super) now: [S::Vector; 2],
-    next: [S::Vector; 2],
-}
-
-impl<S: Narrow, const TWO: bool> States<S, TWO> {
-    #[inline(always)]
-    pub(super) fn load(s: S, saved: &[u32]) -> Self {
-        let (saved, next) = (saved.as_chunks::<LANES>().0, 2 * usize::from(TWO));
-        Self {
-            now: [s.load(&saved[0]), s.load(&saved[1])],
-            next: [s.load(&saved[next]), s.load(&saved[next + 1])],
+/// Takes the `saved` states through two stages for each of `blocks`, in registers. There are 64 if `TWO`.
+///
+/// Then two blocks take each stage in turn, so that neighbours in the instruction stream
+/// never wait for each other. A CPU cannot look far enough ahead to find that order itself.
+#[inline(always)]
+pub(super) fn run<S: Narrow, const TWO: bool, Block, Begun>(
+    s: S,
+    saved: &mut [u32],
+    mut blocks: impl Iterator<Item = Block>,
+    mut begin: impl FnMut([S::Vector; 2], Block) -> Begun,
+    mut finish: impl FnMut(Begun) -> [S::Vector; 2],
+) {
+    let saved = saved.as_chunks_mut::<LANES>().0;
+    let mut states = [s.load(&saved[0]), s.load(&saved[1])];
+    if !TWO {
+        for block in blocks {
+            states = finish(begin(states, block));
         }
-    }
-
-    #[inline(always)]
-    pub(super) fn trade_places(&mut self) {
-        if TWO {
-            (self.now, self.next) = (self.next, self.now);
+    } else {
+        let mut others = [s.load(&saved[2]), s.load(&saved[3])];
+        while let Some(block) = blocks.next() {
+            let begun = begin(states, block);
+            let Some(block) = blocks.next() else {
+                (states, others) = (others, finish(begun));
+                break;
+            };
+            let next = begin(others, block);
+            (states, others) = (finish(begun), finish(next));
         }
+        s.store(&mut saved[2], others[0]);
+        s.store(&mut saved[3], others[1]);
     }
-
-    #[inline(always)]
-    pub(super) fn store(self, saved: &mut [u32]) {
-        let all = [self.now, self.next];
-        saved.copy_from_slice(&bytemuck::cast_slice(&all)[..BLOCK_STATES << u32::from(TWO)]);
-    }
+    s.store(&mut saved[0], states[0]);
+    s.store(&mut saved[1], states[1]);
 }
