@@ -74,6 +74,10 @@ def test_every_receive_has_the_length_of_its_send(exchange):
 
     logs = run_ranks(3, rank)
     sent, received = ({k: v for log in logs for k, v in log[name].items()} for name in ("send", "receive"))
+    for key, lengths in received.items():
+        # A rank may be waiting for one more header.
+        if key[2] == _channel.HEADER_TAG and len(lengths) == len(sent[key]) + 1:
+            assert lengths.pop() == _channel.HEADER.size
     assert sent == received and len(set(sent[0, 1, _channel.MESSAGE_TAG])) > 3
 
 

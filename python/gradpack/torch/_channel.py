@@ -63,6 +63,8 @@ class Channel:
             self._side = SideGroup(group, device)
             # It waits for headers, so that the caller can encode the next round meanwhile.
             self._worker = Worker("gradpack-channel")
+        # The receive of each peer's next header, posted early so that its send needs no handshake.
+        self._expected: dict[int, tuple[bytearray, dist.Work]] = {}
         self._arena = Arena()
         # Gloo must not outlive a buffer that it may still fill, so a round that failed stays here.
         self._rounds: deque[tuple[list[dist.Work], Future[list[Any]]]] = deque()
@@ -133,12 +135,15 @@ class Channel:
         for peer in self._peers:
             self._side.hang_up(peer, UNUSED_TAG)
 
+    def _expect_header(self, peer: int) -> None:
+        if peer not in self._expected:
+            header = bytearray(HEADER.size)
+            self._expected[peer] = header, self._side.receive(header, peer, HEADER_TAG)
+
     def _start(self, outgoing: dict[int, Any], limits: dict[int, int], arena: Arena) -> None:
         if not self._peers:
             return
-        side, headers = self._side, {peer: bytearray(HEADER.size) for peer in self._peers}
-        arrivals = [side.receive(header, peer, HEADER_TAG) for peer, header in headers.items()]
-        works = []
+        side, works = self._side, []
         for peer in self._peers:
             message = outgoing.get(peer, b"")
             header = HEADER.pack(len(message), bytes(message[:SHORT_BYTES]))
@@ -147,9 +152,13 @@ class Channel:
         def post() -> list[Any]:
             # Every receive is posted before any send, so the notice that one is ready does not queue behind
             # outgoing payload on the link.
+            for peer in self._peers:
+                self._expect_header(peer)
             messages = {}
-            for arrival, (peer, header) in zip(arrivals, headers.items(), strict=True):
+            for peer in self._peers:
+                header, arrival = self._expected[peer]
                 arrival.wait(side.timeout())
+                del self._expected[peer]
                 length, start = HEADER.unpack(header)
                 if length == FAILED:
                     raise Error(f"the exchange failed on rank {peer}, whose own error has the cause")
@@ -160,6 +169,9 @@ class Channel:
                 if length <= SHORT_BYTES:
                     messages[peer] = start[:length]
                 else:
+                    # Only here is the peer sure to read the notice of it. One that left with a notice unread
+                    # would reset the connection, and lose what it had yet to deliver.
+                    self._expect_header(peer)
                     messages[peer] = arena.take(length)
                     works.append(side.receive(messages[peer], peer, MESSAGE_TAG))
             for peer, message in outgoing.items():
