@@ -245,15 +245,13 @@ fn step_vector<S: Narrow, const TWO: bool>(
             let first = s.or(s.shl_each(window.push(s, first, is_full), width), details);
 
             upcoming.fetch_line(s);
-            let count = pair_counts(s, steps);
-            let second = window.push(s, second, s.greater(s.shr(second, 16), s.sub(count[1], s.splat(1))));
-            let first = window.push(s, first, s.greater(s.shr(first, 16), s.sub(count[0], s.splat(1))));
+            let states = encode_pairs(s, [first, second], steps, &mut window);
             upcoming.fetch_line(s);
             at -= window.written;
-            ([first, second], steps)
+            states
         },
-        #[inline(always)]
-        |(rest, steps)| encode_pairs(s, rest, steps),
+        // Two stages are slower here.
+        std::convert::identity,
     );
     trade_places(saved);
     at
@@ -275,18 +273,16 @@ impl Window<'_> {
     }
 }
 
-/// The slots of each pair of symbols.
-#[inline(always)]
-fn pair_counts<S: Narrow>(s: S, steps: &Steps) -> [S::Vector; 2] {
-    let counts = s.load(&steps.counts);
-    halves(s, s.mul_u16(s.low_of_u16(counts), s.high_of_u16(counts)))
-}
-
-/// Codes a block's 32 pairs of symbols onto states that have room for them.
+/// Codes a block's 32 pairs of symbols.
 ///
 /// Each operation waits for the last, so it is done for both halves of the states before the next.
 #[inline(always)]
-fn encode_pairs<S: Narrow>(s: S, rest: [S::Vector; 2], steps: &Steps) -> [S::Vector; 2] {
+fn encode_pairs<S: Narrow>(
+    s: S,
+    states: [S::Vector; 2],
+    steps: &Steps,
+    window: &mut Window,
+) -> [S::Vector; 2] {
     macro_rules! both {
         (|$($operand:ident),+| $value:expr) => {
             [{ $(let $operand = $operand[0];)+ $value }, { $(let $operand = $operand[1];)+ $value }]
@@ -294,7 +290,10 @@ fn encode_pairs<S: Narrow>(s: S, rest: [S::Vector; 2], steps: &Steps) -> [S::Vec
     }
     let counts = s.load(&steps.counts);
     let (low_counts, high_counts) = (s.low_of_u16(counts), s.high_of_u16(counts));
-    let count = pair_counts(s, steps);
+    let count = halves(s, s.mul_u16(low_counts, high_counts));
+    let is_full = both!(|states, count| s.greater(s.shr(states, 16), s.sub(count, s.splat(1))));
+    let second = window.push(s, states[1], is_full[1]);
+    let rest = [window.push(s, states[0], is_full[0]), second];
 
     // The quotient is below 2^16, so a reciprocal that errs low gives it or one less. Halving keeps the
     // state a positive `i32`, and the quarter makes up for its lost bit where the count is 1.
