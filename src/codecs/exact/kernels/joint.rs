@@ -6,7 +6,7 @@ use crate::entropy::bit_planes::kernels::Group;
 use crate::entropy::bitmap::set_bits;
 use crate::entropy::bits::first_word;
 use crate::simd::dispatch::dispatch_compress_expand;
-use crate::simd::isa::{BYTES, BitMoves, ByteOps, CompressExpand, Narrow, Simd};
+use crate::simd::isa::{BYTES, BitMoves, ByteOps, CompressExpand, Simd};
 use crate::simd::{Isa, Prefetcher};
 
 pub(crate) const MAX_GROUPS: usize = 128;
@@ -160,18 +160,6 @@ fn encode_scalar(job: Job, below: &mut [u8], exponents: &[u8], quotients: &mut [
     }
 }
 
-/// `table[index]` for indices below 64.
-#[inline(always)]
-fn look_up<S: Narrow>(s: S, table: &[u8; SYMBOLS], indices: S::Vector) -> S::Vector {
-    let (quarters, within) = (table.as_chunks::<16>().0, s.and(indices, s.splat_u8(15)));
-    let mut entries = s.look_up_bytes(quarters[0], within);
-    for (quarter, &table) in quarters.iter().enumerate().skip(1) {
-        let is_later = s.greater_i8(indices, s.splat_u8(16 * quarter as u8 - 1));
-        entries = s.select_u8(is_later, s.look_up_bytes(table, within), entries);
-    }
-    entries
-}
-
 /// `below` with the bits of `mask` taken from `bits`.
 #[inline(always)]
 fn replace<S: Simd>(s: S, below: S::Vector, mask: S::Vector, bits: S::Vector) -> S::Vector {
@@ -201,7 +189,7 @@ fn encode_vector<M: CompressExpand>(
             parts.escape_count += 1;
         }
         let old = s.load(&below[index]);
-        let codes = look_up(s, &table.codes, s.or(octaves, s.shr(s.and(old, pair), job.shift)));
+        let codes = m.look_up_64(&table.codes, s.or(octaves, s.shr(s.and(old, pair), job.shift)));
         s.store(&mut below[index], replace(s, old, pair, s.shl(s.shr(codes, 2), job.shift)));
         s.store(&mut exponents[index], codes);
     }
@@ -369,7 +357,7 @@ fn decode_vector<M: CompressExpand>(
     for index in 0..count {
         let (table, first, valid) = job.group(index);
         let symbols =
-            look_up(s, &table.symbols, s.and(s.load(&places[index]), s.splat_u8(SYMBOLS as u8 - 1)));
+            m.look_up_64(&table.symbols, s.and(s.load(&places[index]), s.splat_u8(SYMBOLS as u8 - 1)));
         let octaves = s.and(s.shr(symbols, 2), s.splat_u8(15));
         s.store(&mut restored[index], replace(s, s.load(&below[index]), pair, s.shl(symbols, job.shift)));
         s.store(&mut places[index], s.add_u8(octaves, s.splat_u8(first)));

@@ -24,6 +24,8 @@ const SIZE_TOLERANCE: f64 = 0.006;
 const FEEDBACK_TOLERANCE: f64 = 0.012;
 /// At high rates it may fall short by at most this many bytes a value, or 0.05 dB.
 const SIZE_TOLERANCE_EACH: f64 = 0.001;
+/// From these bits on, time counts for less than the last bytes, each hundredth of a bit being 0.06 dB.
+const HIGH_RATE: f64 = 3.5;
 /// Noise may fall short of its limit by this share, or 0.04 dB.
 const NOISE_TOLERANCE: f64 = 0.01;
 /// Within this many tolerances of the limit, the step can move without another trial.
@@ -203,7 +205,7 @@ impl StepSearch {
         let (fixed, tolerance, safer) = match measure {
             Measure::Bytes => (
                 self.fixed_bytes,
-                (share * limit).min(SIZE_TOLERANCE_EACH * self.stats().len as f64).max(2.0),
+                (share * limit).min(SIZE_TOLERANCE_EACH * self.stats().len as f64 / care(bits)).max(2.0),
                 1.0,
             ),
             Measure::Noise => (0.0, NOISE_TOLERANCE * limit, -1.0),
@@ -314,5 +316,10 @@ impl StepSearch {
 
 /// The values to sample. At low rates fewer of them take any bits, so up to four times as many are needed.
 fn sample_len(bits: f64) -> usize {
-    (SAMPLE_LEN * (2.0 / bits).sqrt().clamp(1.0, 4.0)) as usize
+    (SAMPLE_LEN * (2.0 / bits).sqrt().clamp(1.0, 4.0) * care(bits)) as usize
+}
+
+/// The factor on the sample's length and on the search's precision.
+fn care(bits: f64) -> f64 {
+    if bits >= HIGH_RATE { 2.0 } else { 1.0 }
 }

@@ -1,7 +1,7 @@
 //! Coding operations on AVX-512.
 
 use std::arch::x86_64::{
-    __m512i, _mm512_i32gather_epi32, _mm512_maskz_compress_epi8, _mm512_maskz_expand_epi8,
+    __m512i, _mm512_i32gather_epi32, _mm512_maskz_compress_epi8, _mm512_maskz_expand_epi8, _mm512_permutexvar_epi8,
 };
 
 use bytemuck::cast;
@@ -21,19 +21,19 @@ static TO_THE_BACK: [[u16; 16]; 17] = {
     orders
 };
 
-/// The proof of AVX-512 with VBMI2, which its first CPUs lack.
+/// The proof of AVX-512 with VBMI and VBMI2, which its first CPUs lack.
 #[derive(Clone, Copy)]
 pub(crate) struct Vbmi2(Avx512);
 
 impl Vbmi2 {
     pub(crate) fn try_new(simd: Avx512) -> Option<Self> {
-        is_x86_feature_detected!("avx512vbmi2").then_some(Self(simd))
+        (is_x86_feature_detected!("avx512vbmi") && is_x86_feature_detected!("avx512vbmi2")).then_some(Self(simd))
     }
 
     #[inline(always)]
     pub(crate) fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
         #[target_feature(
-            enable = "avx512f,avx512bw,avx512cd,avx512dq,avx512vl,avx512vbmi2,bmi1,bmi2,lzcnt,popcnt"
+            enable = "avx512f,avx512bw,avx512cd,avx512dq,avx512vl,avx512vbmi,avx512vbmi2,bmi1,bmi2,lzcnt,popcnt"
         )]
         fn run<R>(kernel: impl FnOnce() -> R) -> R {
             kernel()
@@ -62,6 +62,12 @@ impl CompressExpand for Vbmi2 {
     fn expand_u8(self, from: &[u8; BYTES], keep: u64, _spread: Register) -> Register {
         // SAFETY: the token proves VBMI2.
         unsafe { _mm512_maskz_expand_epi8(keep, cast(*from)) }
+    }
+
+    #[inline(always)]
+    fn look_up_64(self, table: &[u8; BYTES], indices: Register) -> Register {
+        // SAFETY: the token proves VBMI.
+        unsafe { _mm512_permutexvar_epi8(indices, cast(*table)) }
     }
 }
 

@@ -77,6 +77,19 @@ pub(crate) trait CompressExpand: Copy {
     fn compress_u8(self, from: &[u8; BYTES], keep: u64, to: &mut [u8; BYTES]);
     /// Undoes [`Self::compress_u8`], with 0 in the other places. `spread` is `keep`, spread.
     fn expand_u8(self, from: &[u8; BYTES], keep: u64, spread: Vector<Self>) -> Vector<Self>;
+
+    /// `table[index]` for indices below 64.
+    #[inline(always)]
+    fn look_up_64(self, table: &[u8; BYTES], indices: Vector<Self>) -> Vector<Self> {
+        let (s, quarters) = (self.simd(), table.as_chunks::<16>().0);
+        let within = s.and(indices, s.splat_u8(15));
+        let mut entries = s.look_up_bytes(quarters[0], within);
+        for (quarter, &table) in quarters.iter().enumerate().skip(1) {
+            let is_later = s.greater_i8(indices, s.splat_u8(16 * quarter as u8 - 1));
+            entries = s.select_u8(is_later, s.look_up_bytes(table, within), entries);
+        }
+        entries
+    }
 }
 
 type Vector<M> = <<M as CompressExpand>::Simd as Simd>::Vector;
