@@ -116,7 +116,9 @@ impl Registry {
             })?;
             Params::parse(info, &part.pairs).map(|params| (*stage, params))
         });
-        Ok(Compressor { chain: Chain { codec: Arc::clone(codec), params, stage: stage.transpose()? } })
+        Ok(Compressor {
+            chain: Chain { codec: Arc::clone(codec), params, stage: stage.transpose()?, chunk_len: None },
+        })
     }
 
     /// Compresses `input` as `descriptor` says. In a loop, keep a [`Compressor`] instead.

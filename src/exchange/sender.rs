@@ -13,7 +13,7 @@ use crate::frame::{Chain, Room, range};
 use crate::model::Sparing;
 use crate::simd::update::Corrected;
 use crate::simd::update::balanced::{self, Scales};
-use crate::tensor::TensorView;
+use crate::tensor::{Layout, TensorView};
 
 /// Appends the frame of shard `index`, whose elements are `bytes`, to `message`, and keeps its `symbols`.
 pub(super) fn encode(
@@ -38,7 +38,7 @@ pub(super) fn encode(
     }
     let sender = hop as usize * side.ranks + side.rank;
     let seed = Seed::new(memory.run).step(memory.clock.steps).sender(sender as u64).tensor(index as u64);
-    let chain = &with_error_bound(call, shard);
+    let chain = &with_error_bound(call, shard)?;
     if !shard.is_coded_in_f32() {
         return cx.with_seed(seed, |cx| append_plain(chain, &values, message, cx));
     }
@@ -59,7 +59,7 @@ pub(super) fn encode(
 
 /// The shard's codec, with any bound on the error made to hold for the caller: in the units before the loss
 /// scale, and over both hops together.
-fn with_error_bound(call: Call, shard: &Shard) -> Chain {
+fn with_error_bound(call: Call, shard: &Shard) -> Result<Chain> {
     const DB_A_HALVING: f64 = 6.03;
 
     let (mut chain, has_two_hops) =
@@ -69,11 +69,12 @@ fn with_error_bound(call: Call, shard: &Shard) -> Chain {
             (key, call.memory.clock.unit * if has_two_hops { 0.5 } else { 1.0 }, 0.0)
         }
         Some(ErrorBound::Decibels(key)) if has_two_hops => (key, 1.0, DB_A_HALVING),
-        _ => return chain,
+        _ => return Ok(chain),
     };
     let bound = chain.params.number(key).unwrap_or_default();
+    chain.chunk_len = Some(chain.chunks(&Layout::new(shard.frame_type(), shard.layout.shape())?)?.len);
     chain.params.set_number(key, bound * factor + gain);
-    chain
+    Ok(chain)
 }
 
 fn encode_lossy(

@@ -35,6 +35,8 @@ pub(crate) struct Chain {
     pub(crate) codec: Arc<dyn Codec>,
     pub(crate) params: Params,
     pub(crate) stage: Option<(Stage, Params)>,
+    /// In place of the codec's choice, where a reader expects that of other parameters.
+    pub(crate) chunk_len: Option<usize>,
 }
 
 impl Chain {
@@ -166,7 +168,7 @@ impl Chain {
 
     pub(crate) fn chunks<'a>(&self, layout: &'a Layout) -> Result<Chunks<'a>> {
         self.info().check_type(layout.type_ex())?;
-        let len = self.codec.chunk_len(&self.params, layout);
+        let len = self.chunk_len.unwrap_or_else(|| self.codec.chunk_len(&self.params, layout));
         ensure!(
             len <= MAX_CHUNK_LEN,
             Limit,

@@ -377,3 +377,26 @@ fn a_threshold_that_nobody_chose_keeps_up_with_any_loss_scale() {
         );
     }
 }
+
+#[test]
+fn blocks_of_bytes_give_the_frame_of_their_corrected_values() {
+    let mut gradient = gaussian(1, LEN, 1e-3);
+    gradient[..256].fill(0.0);
+    gradient[256..512].iter_mut().for_each(|value| *value *= 1e-36);
+    (gradient[600], gradient[601]) = (1e30, -1e30);
+    for descriptor in ["QUANT:bits=8,block=64", "QUANT:bits=8,block=256", "QUANT:bits=8,block=1024"] {
+        let (mut feedback, mut due) = (feedback(descriptor, options()), vec![0.0; LEN]);
+        for _ in 0..3 {
+            due.iter_mut().zip(&gradient).for_each(|(due, value)| *due += value);
+            let sent = step(&mut feedback, &gradient);
+            assert!(sent == round_trip(descriptor, &due), "{descriptor}");
+            due.iter_mut().zip(&sent).for_each(|(due, value)| *due -= value);
+            assert!(feedback.residual("w").unwrap() == due, "{descriptor}");
+        }
+        for poison in [f32::NAN, f32::NEG_INFINITY] {
+            let poisoned = [&gradient[..2000], &[poison], &gradient[2001..]].concat();
+            let frame = feedback.compress("w", &TensorView::from_slice(&poisoned), &mut context()).unwrap();
+            assert!(!feedback.commit() && decompress(&frame)[2000].is_nan(), "{descriptor}");
+        }
+    }
+}

@@ -119,3 +119,25 @@ fn reduce_scatter_balances_by_sender_and_drops_an_overflow_everywhere() {
         assert!(balanced > plain + 3.0, "{balanced} dB against {plain}");
     }
 }
+
+/// A rank reads its own frame from the symbols that it kept, and the others decode it.
+#[test]
+fn replicas_agree_on_many_chunks_with_planes_patches_and_empty_blocks() {
+    let shapes: [&[usize]; 2] = [&[1100, 513], &[4099]];
+    for (descriptor, route) in ["RATE:bits=9", "RATE:bits=0.95", "RATE:snr=10", "RATE:max_error=0.01"]
+        .iter()
+        .flat_map(|it| ROUTES.map(|route| (it, route)))
+    {
+        assert_identical(&on_ranks(2, |rank| {
+            rank.cx.set_threads(1 + rank.number).unwrap();
+            let mut reducer = rank.reducer(descriptor, &shapes, &options(|options| options.route = route));
+            let step = |step| {
+                let mut tensors = gradients(&shapes, rank.number, step);
+                tensors[0].iter_mut().step_by(70_001).for_each(|value| *value *= 3000.0);
+                tensors[0][100_000 * (1 + step)..][..270_000].fill(0.0);
+                rank.average(&mut reducer, tensors)
+            };
+            (0..2).flat_map(step).collect()
+        }));
+    }
+}
