@@ -186,6 +186,17 @@ fn no_byte_stage_beats_it_on_repeats() {
 }
 
 #[test]
+fn a_sample_of_a_few_rows_does_not_mislead_it() {
+    let (levels, noise) = (gaussian(1, 256, 1.0), gaussian(2, 256 * 512, 1.0));
+    let by_row = |value: fn(f32, f32) -> f32| {
+        let values: Vec<f32> = noise.iter().enumerate().map(|(i, &x)| value(levels[i / 512], x)).collect();
+        tensor(&values, TypeEx::Float, &[256, 512])
+    };
+    assert_bits_below(12.0, &by_row(|scale, x| scale * (3.0 * x).round().clamp(-8.0, 7.0)));
+    assert_bits_below(27.0, &by_row(|level, x| level + 0.05 * x));
+}
+
+#[test]
 fn zeros_and_constants_cost_next_to_nothing() {
     let values = gaussian(1, 200_000, 1.0);
     let keeping = |kept: &dyn Fn(usize, u32) -> bool| {

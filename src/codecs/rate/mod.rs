@@ -28,9 +28,8 @@ impl Rate {
             Parameter::integer(
                 "rank",
                 0..=MAX_COMPONENTS as i64,
-                "the most low-rank components taken out of a matrix first",
-            )
-            .with_default("0"),
+                "the most low-rank components taken out of a matrix first; unless given, 2 of a smooth one",
+            ),
             Parameter::choice(
                 "rounding",
                 &["nearest", "stochastic"],

@@ -110,3 +110,20 @@ fn quality_rises_with_the_budget() {
         }
     }
 }
+
+#[test]
+fn smooth_matrices_beat_a_scale_for_each_block_unless_factors_are_refused() {
+    let (shape, len) = ([200, 512], 200 * 512);
+    let (levels, noise) = (gaussian(1, 200, 1.0), gaussian(2, len, 0.05));
+    let ramp: Vec<f32> = (0..len).map(|index| index as f32 / len as f32 - 0.4).collect();
+    let offsets = (0..len).map(|index| levels[index / 512] + noise[index]).collect();
+    for values in [ramp, offsets] {
+        for rival in ["SIGN", "QUANT:bits=4,block=32"] {
+            let frame = compress(rival, &values, &shape);
+            let (bits, least) = (8.0 * frame.len() as f64 / len as f64, snr_db(&values, &decompress(&frame)));
+            let snr = snr_at(bits, "", &values, &shape);
+            assert!(snr > least, "{snr} dB against {least} under {rival}");
+            assert!(snr_at(bits, ",rank=0", &values, &shape) < snr - 3.0);
+        }
+    }
+}

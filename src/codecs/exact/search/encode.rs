@@ -1,8 +1,9 @@
 //! Writing chunks.
 
-use super::repeats;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use super::planner::{self, Effort};
+use super::repeats;
 use crate::codec::{ChunkCx, ChunkEncoder, Domain, PlanCx, Values};
 use crate::codecs::exact::format::joint::JointCode;
 use crate::codecs::exact::format::patterns::{self, Pattern};
@@ -25,6 +26,8 @@ const ELEMENTS_PER_ZERO: usize = 1024;
 
 /// A scheme that is less than one byte in so many of a frame is not worth a second round to drop.
 const BYTES_PER_SCHEME_BYTE: usize = 256;
+/// A plan that misses by one in so many of the tensor's bytes came from rows unlike the others.
+const BYTES_PER_EXCESS: usize = 8;
 /// What the standard scheme spends on an exponent.
 const STANDARD_EXPONENT_BITS: f32 = 2.7;
 
@@ -52,23 +55,26 @@ pub(crate) struct Encoder {
     pub(super) patterns: Vec<Pattern>,
     /// The bytes of the chunks so far that needed the scheme.
     pub(super) tile_bytes: AtomicUsize,
+    /// What those chunks, and any that stayed raw, took beyond the plan. `None` if no larger sample is to be had.
+    pub(super) excess_bytes: Option<AtomicUsize>,
 }
 
 impl Encoder {
     pub(super) fn new(plan: EncoderPlan) -> Self {
         let tables = plan.scheme.models().map(|model| model.map(EncodeTable::new)).collect();
-        Self { plan, tables, patterns: Vec::new(), tile_bytes: AtomicUsize::new(0) }
+        Self { plan, tables, patterns: Vec::new(), tile_bytes: AtomicUsize::new(0), excess_bytes: None }
     }
 
     pub(super) fn scheme(&self) -> &Scheme {
         &self.plan.scheme
     }
 
-    /// The length of the coded chunk, or `None` if it is no shorter than `elements`.
+    /// The length of the coded chunk, or `None` if it is no shorter than `elements`. Adds to `expected` what the plan
+    /// says that its tiles take.
     fn try_encode(
         &self,
         elements: &[u8],
-        out: &mut [u8],
+        (out, expected): (&mut [u8], &mut usize),
         memory: &mut ThreadMemory,
         cx: &ChunkCx,
     ) -> Result<Option<usize>> {
@@ -89,6 +95,7 @@ impl Encoder {
                 .count(),
             prefetcher: Prefetcher::default(),
             parts: &mut memory.parts,
+            expected,
         };
         let mut at = if stream_count > 0 { size_of::<u32>() } else { 0 };
         for (start, tile) in range.step_by(TILE_LEN).zip(elements.chunks(TILE_LEN * field_layout.width())) {
@@ -138,14 +145,24 @@ impl ChunkEncoder for Encoder {
     fn encode(&self, values: Values, out: &mut [u8], cx: &mut ChunkCx) -> Result<usize> {
         let elements = values.bytes();
         out[0] = patterns::TILES;
-        let coded =
-            cx.scratch(|memory: &mut ThreadMemory, cx| self.try_encode(elements, &mut out[1..], memory, cx))?;
+        let mut expected = 0;
+        let coded = cx.scratch(|memory: &mut ThreadMemory, cx| {
+            self.try_encode(elements, (&mut out[1..], &mut expected), memory, cx)
+        })?;
         let mut len = coded.map_or(elements.len(), |len| 1 + len);
-        let repeats =
-            if repeats::would_pay(elements, len, cx.layout()) { &repeats::PATTERNS[..] } else { &[] };
-        for pattern in repeats.iter().filter(|pattern| !self.patterns.contains(pattern)).chain(&self.patterns)
+        let (tiles_len, mut may_repeat) = (len, repeats::would_pay(elements, len, cx.layout()));
+        for pattern in &self.patterns {
+            len = pattern.encode_if_shorter(elements, &mut out[..len], cx)?;
+            // Where each row has a scale of its own, a few rows fit a palette and a chunk does not.
+            may_repeat |= *pattern == Pattern::Palette && len == tiles_len;
+        }
+        for pattern in
+            repeats::PATTERNS.iter().filter(|pattern| may_repeat && !self.patterns.contains(pattern))
         {
             len = pattern.encode_if_shorter(elements, &mut out[..len], cx)?;
+        }
+        if let Some(excess) = self.excess_bytes.as_ref().filter(|_| len == tiles_len) {
+            excess.fetch_add(len.saturating_sub(expected), Ordering::Relaxed);
         }
         if len == elements.len() {
             out[..len].copy_from_slice(elements);
@@ -155,8 +172,15 @@ impl ChunkEncoder for Encoder {
         Ok(len)
     }
 
-    /// Drops the scheme if patterns took its place, and it is then a fair part of the frame.
-    fn revise(&mut self, encoded_len: usize, _: &TensorView, cx: &mut PlanCx) -> Result<bool> {
+    /// Plans again if the sample misled. Drops the scheme if patterns took its place, and it is then a fair part
+    /// of the frame.
+    fn revise(&mut self, encoded_len: usize, input: &TensorView, cx: &mut PlanCx) -> Result<bool> {
+        let excess = self.excess_bytes.take().map_or(0, AtomicUsize::into_inner);
+        if excess > input.layout().byte_len() / BYTES_PER_EXCESS {
+            cx.side_info().clear();
+            *self = planner::plan(input, Effort::Small, cx)?;
+            return Ok(true);
+        }
         let (scheme_len, tile_bytes) = (cx.side_info().len(), *self.tile_bytes.get_mut());
         let has_patterns = encoded_len > 2 * tile_bytes + scheme_len;
         if !has_patterns || tile_bytes >= scheme_len || scheme_len * BYTES_PER_SCHEME_BYTE < encoded_len {
@@ -181,6 +205,8 @@ struct TileWriter<'a> {
     /// Fetches the next tile.
     prefetcher: Prefetcher,
     parts: &'a mut Option<Box<Parts>>,
+    /// The bytes that the plan gives the tiles so far.
+    expected: &'a mut usize,
 }
 
 impl TileWriter<'_> {
@@ -219,12 +245,15 @@ impl TileWriter<'_> {
         if let Some(Zeros { all, negative }) = zeros.as_mut().filter(|zeros| zeros.all.count(isa) >= enough) {
             header = TileHeader::WITHOUT_ZEROS;
             for bitmap in std::iter::once(&*all).chain(&*negative) {
-                at += bitmap.write(isa, &mut out[at..]);
+                let written = bitmap.write(isa, &mut out[at..]);
+                (at, *self.expected) = (at + written, *self.expected + written);
             }
             all.invert();
             (kept, count) = (Some(&*all), all.count(isa));
         }
 
+        let bits: f32 = self.plan.coded_bits[..=top].iter().sum();
+        *self.expected += header_bytes.len() + (bits * count as f32) as usize / 8;
         if count > 0 {
             let (mut scales, mut is_joint) = (None, false);
             if let Some((rows, start)) = self.plan.scheme.sections.find(start) {

@@ -75,6 +75,8 @@ pub(crate) fn plan(input: &TensorView, effort: Effort, cx: &mut PlanCx) -> Resul
         let mut encoder = Encoder::new(plan);
         encoder.patterns = patterns::find(input, &encoder, cx)?;
         *encoder.tile_bytes.get_mut() = 0;
+        encoder.excess_bytes =
+            (effort == Effort::Fast && layout.len() > FAST_SAMPLE_LENS.0).then(Default::default);
         if encoder.scheme().is_standard() {
             return Ok(encoder);
         }

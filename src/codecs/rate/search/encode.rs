@@ -25,7 +25,7 @@ struct Stages {
 pub(crate) struct Encoder {
     target: TensorTarget,
     config: SearchConfig,
-    components: usize,
+    components: Option<usize>,
     type_ex: TypeEx,
     /// `None` while the header is one of the single bytes.
     candidate: Option<Candidate>,

@@ -18,3 +18,14 @@ pub(super) fn read(input: &TensorView, cx: &PlanCx) -> Result<Vec<f32>> {
     }
     Ok(values)
 }
+
+/// Whether `values` differ far less within their runs than between them.
+pub(super) fn is_smooth(values: &[f32]) -> bool {
+    const MOST_WITHIN: f64 = 0.25;
+    let spread = |values: &[f32]| {
+        let mean = values.iter().copied().map(f64::from).sum::<f64>() / values.len() as f64;
+        values.iter().map(|&value| (f64::from(value) - mean).powi(2)).sum::<f64>()
+    };
+    values.len() == RUNS * RUN_LEN
+        && values.chunks(RUN_LEN).map(spread).sum::<f64>() < MOST_WITHIN * spread(values)
+}

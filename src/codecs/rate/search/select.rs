@@ -19,14 +19,17 @@ const FACTOR_SHARE: f64 = 0.9;
 /// noise, so under feedback they win by little, and yet they carry what must not wait.
 const TRUSTED_GROWTH: f64 = 1.25;
 
+/// Enough for a level in each row and a slope along it, which codecs with a scale for each block follow too.
+const SMOOTH_COMPONENTS: usize = 2;
+
 /// A tensor and what is asked of it.
 #[derive(Clone, Copy)]
 pub(super) struct Selection<'a> {
     pub(super) input: &'a TensorView<'a>,
     pub(super) target: TensorTarget,
     pub(super) config: SearchConfig,
-    /// The most that may be taken out first.
-    pub(super) components: usize,
+    /// The most that may be taken out first, if the descriptor says.
+    pub(super) components: Option<usize>,
 }
 
 impl Selection<'_> {
@@ -58,7 +61,9 @@ impl Selection<'_> {
     /// The best way without a palette.
     pub(super) fn best_quantised(self, probe: &[f32], cx: &mut PlanCx) -> Result<Candidate> {
         let (Self { input, target, .. }, mut hints) = (self, Hints::take(self.config.bits, cx));
-        let best = match factors::usable_components(input.layout(), self.components) {
+        let wanted =
+            self.components.unwrap_or_else(|| if probe::is_smooth(probe) { SMOOTH_COMPONENTS } else { 0 });
+        let best = match factors::usable_components(input.layout(), wanted) {
             0 => self.plain(&mut hints, cx)?,
             count => subspace::with_floats(input, cx, |values, cx| {
                 match Matrix::new(values, Sides::of(input.layout()), cx)? {

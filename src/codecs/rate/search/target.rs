@@ -29,7 +29,8 @@ impl UserTarget {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
     pub(crate) target: UserTarget,
-    pub(crate) components: usize,
+    /// `None` if the descriptor does not say.
+    pub(crate) components: Option<usize>,
     pub(crate) stochastic: bool,
 }
 
@@ -41,7 +42,7 @@ impl Settings {
             .or(params.number("max_error").map(UserTarget::MaxError));
         Self {
             target: quality.unwrap_or(UserTarget::Bits(params.number("bits").unwrap_or_default())),
-            components: params.integer("rank").unwrap_or_default() as usize,
+            components: params.integer("rank").map(|rank| rank as usize),
             stochastic: params.choice("rounding") == Some("stochastic"),
         }
     }

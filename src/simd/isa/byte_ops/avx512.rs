@@ -1,7 +1,8 @@
 //! Coding operations on AVX-512.
 
 use std::arch::x86_64::{
-    __m512i, _mm512_i32gather_epi32, _mm512_maskz_compress_epi8, _mm512_maskz_expand_epi8, _mm512_permutexvar_epi8,
+    __m512i, _mm512_i32gather_epi32, _mm512_maskz_compress_epi8, _mm512_maskz_expand_epi8,
+    _mm512_permutexvar_epi8,
 };
 
 use bytemuck::cast;
@@ -27,7 +28,8 @@ pub(crate) struct Vbmi2(Avx512);
 
 impl Vbmi2 {
     pub(crate) fn try_new(simd: Avx512) -> Option<Self> {
-        (is_x86_feature_detected!("avx512vbmi") && is_x86_feature_detected!("avx512vbmi2")).then_some(Self(simd))
+        (is_x86_feature_detected!("avx512vbmi") && is_x86_feature_detected!("avx512vbmi2"))
+            .then_some(Self(simd))
     }
 
     #[inline(always)]
