@@ -28,8 +28,9 @@ impl Rate {
             Parameter::integer(
                 "rank",
                 0..=MAX_COMPONENTS as i64,
-                "the most low-rank components taken out of a matrix first; unless given, 2 of a smooth one",
-            ),
+                "the most low-rank components taken out of a matrix first; if left out, a smooth one may get 2",
+            )
+            .with_default("0"),
             Parameter::choice(
                 "rounding",
                 &["nearest", "stochastic"],

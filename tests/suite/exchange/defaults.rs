@@ -191,3 +191,18 @@ fn random_codecs_differ_between_reducers_unless_seeded() {
         assert!(first_step("RATE:bits=0.3", None) == first_step("RATE:bits=0.3", None));
     });
 }
+
+#[test]
+fn a_low_budget_brings_low_rank_factors() {
+    let (left, right) = (gaussian(1, 300, 1.0), gaussian(2, 400, 1.0));
+    let gradient: Vec<f32> =
+        left.iter().flat_map(|row| right.iter().map(move |column| row * column)).collect();
+    let [unasked, refused] = ["RATE:bits=0.3", "RATE:bits=0.3,rank=0"].map(|descriptor| {
+        let means = on_ranks(2, |rank| {
+            let mut reducer = rank.reducer(descriptor, &[&[300, 400]], &Options::default());
+            rank.average(&mut reducer, vec![gradient.clone()])
+        });
+        snr_db(&gradient, &means[0])
+    });
+    assert!(unasked > refused + 20.0, "{unasked} dB against {refused}");
+}

@@ -42,7 +42,7 @@ impl Settings {
             .or(params.number("max_error").map(UserTarget::MaxError));
         Self {
             target: quality.unwrap_or(UserTarget::Bits(params.number("bits").unwrap_or_default())),
-            components: params.integer("rank").map(|rank| rank as usize),
+            components: params.integer("rank").filter(|_| params.is_given("rank")).map(|rank| rank as usize),
             stochastic: params.choice("rounding") == Some("stochastic"),
         }
     }
