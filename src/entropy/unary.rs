@@ -3,7 +3,10 @@
 use super::bits::{BitWriter, SLACK, first_word};
 use crate::simd::Isa;
 use crate::simd::dispatch::{dispatch, dispatch_compress_expand};
-use crate::simd::isa::{BYTES, CompressExpand, Simd};
+use crate::simd::isa::{BYTES, CompressExpand, LANES, Simd};
+
+/// Groups of 64 numbers that are coded before any is written.
+const BATCH: usize = 16;
 
 /// The room that [`encode`] needs for `len` numbers.
 pub(crate) const fn room(len: usize) -> usize {
@@ -15,8 +18,15 @@ pub(crate) fn encode(isa: Isa, numbers: &[u8], out: &mut [u8]) -> usize {
     let mut writer = BitWriter::new(out);
     dispatch!(isa, put_each(numbers, writer).len(), |s| {
         let (groups, rest) = numbers.as_chunks::<BYTES>();
-        for group in groups {
-            writer = put_group(s, group, writer);
+        // Through memory and a batch at a time, since a lane is slow to read just after it was written.
+        let mut batch = [Fours::default(); BATCH];
+        for groups in groups.chunks(BATCH) {
+            for (fours, group) in batch.iter_mut().zip(groups) {
+                *fours = Fours::of(s, group);
+            }
+            for (fours, group) in batch.iter().zip(groups) {
+                writer = fours.put(group, writer);
+            }
         }
         put_each(rest, writer).len()
     })
@@ -28,30 +38,44 @@ fn put_each<'a>(numbers: &[u8], mut writer: BitWriter<'a>) -> BitWriter<'a> {
     writer
 }
 
-#[inline(always)]
-fn put_group<'a, S: Simd>(s: S, group: &[u8; BYTES], mut writer: BitWriter<'a>) -> BitWriter<'a> {
-    // The product sums a lane's bytes from the first on, which gives the place of each number's one.
-    let places = s.add(s.mul(s.load(group), s.splat(0x0101_0101)), s.splat(0x0302_0100));
-    let mut codes = s.splat(0);
-    for byte in 0..4 {
-        codes = s.or(codes, s.shl_each(s.splat(1), s.and(s.shr(places, 8 * byte), s.splat(31))));
-    }
-    // Through memory, since taking lanes out of a register one by one is slower.
-    let lanes = [s.lanes(codes), s.lanes(s.add(s.shr(places, 24), s.splat(1)))];
-    let [codes, widths] = std::hint::black_box(&lanes);
-    for quarter in 0..4 {
-        let (mut bits, mut width, mut widest) = (0u64, 0, 0);
-        for lane in 4 * quarter..4 * quarter + 4 {
-            bits |= u64::from(codes[lane]).wrapping_shl(width);
-            (width, widest) = (width + widths[lane], widest | widths[lane]);
+/// The code of each four numbers of a group.
+#[derive(Clone, Copy, Default)]
+struct Fours {
+    codes: [u32; LANES],
+    /// More than any writer takes where a lane cannot hold the code.
+    widths: [u32; LANES],
+}
+
+impl Fours {
+    #[inline(always)]
+    fn of<S: Simd>(s: S, group: &[u8; BYTES]) -> Self {
+        // The product sums a lane's bytes from the first on, which gives the place of each number's one.
+        let places = s.add(s.mul(s.load(group), s.splat(0x0101_0101)), s.splat(0x0302_0100));
+        let mut codes = s.splat(0);
+        for byte in 0..4 {
+            codes = s.or(codes, s.shl_each(s.splat(1), s.and(s.shr(places, 8 * byte), s.splat(31))));
         }
-        if width <= BitWriter::MAX_WIDTH && widest < u32::BITS {
-            writer.put_wide(bits, width);
-        } else {
-            writer = put_each(&group[16 * quarter..][..16], writer);
-        }
+        let widths = s.add(s.shr(places, 24), s.splat(1));
+        let widths = s.select(s.greater(widths, s.splat(u32::BITS)), s.splat(u64::BITS), widths);
+        Self { codes: s.lanes(codes), widths: s.lanes(widths) }
     }
-    writer
+
+    #[inline(always)]
+    fn put<'a>(&self, group: &[u8; BYTES], mut writer: BitWriter<'a>) -> BitWriter<'a> {
+        for quarter in 0..4 {
+            let (mut bits, mut width) = (0u64, 0);
+            for lane in 4 * quarter..4 * quarter + 4 {
+                bits |= u64::from(self.codes[lane]).wrapping_shl(width);
+                width += self.widths[lane];
+            }
+            if width <= BitWriter::MAX_WIDTH {
+                writer.put_wide(bits, width);
+            } else {
+                writer = put_each(&group[16 * quarter..][..16], writer);
+            }
+        }
+        writer
+    }
 }
 
 /// Fills `numbers`, each modulo 16, and counts the `bytes` that they took. `None` if those run out.

@@ -133,8 +133,9 @@ impl<'a> Sampler<'a> {
                 rows.predict(isa, (place, len), None, Direction::Subtract, (fields[top], spare));
             let residuals = if has_columns { &**spare } else { &*fields[top] };
             for (first, scale) in (0..len).step_by(64).zip(scales) {
-                let [below, exponents, residuals] =
-                    [&*fields[top - 1], fields[top], residuals].map(|bytes| &bytes[first..][..64]);
+                // Copies, or the compiler would not vectorise.
+                let [below, exponents, residuals]: [[u8; 64]; 3] =
+                    [&*fields[top - 1], fields[top], residuals].map(|bytes| bytes[first..].as_chunks().0[0]);
                 let mut entries = [0; 64];
                 for (index, entry) in entries.iter_mut().enumerate() {
                     let octave = residuals[index].wrapping_sub(first_exponent(scale));
