@@ -1,7 +1,7 @@
 """Compares the size of a public model's weights under EXACT and under its lossless peers.
 
     pip install . -r benches/peers/requirements.txt
-    python benches/peers/weights.py google-bert/bert-base-uncased --bf16
+    python benches/peers/weights.py google-bert/bert-base-uncased --dtype bfloat16
 
 Every round trip is checked, and the exit status is 1 if a peer is smaller than the default EXACT.
 """
@@ -41,7 +41,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("models", nargs="+", help="safetensors files, or names on the Hugging Face hub")
-    parser.add_argument("--bf16", action="store_true", help="round the weights to bfloat16 first")
+    parser.add_argument("--dtype", choices=["bfloat16", "float16"], help="round the weights to it first")
     parser.add_argument("--match", default="", help="take only the tensors with this in their names")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
@@ -51,7 +51,7 @@ def main() -> None:
     for model in arguments.models:
         path = model if Path(model).is_file() else hf_hub_download(model, "model.safetensors")
         tensors = {
-            name: x.bfloat16() if arguments.bf16 else x
+            name: x.to(getattr(torch, arguments.dtype)) if arguments.dtype else x
             for name, x in load_file(path).items()
             if x.is_floating_point() and x.numel() and arguments.match in name
         }

@@ -30,7 +30,7 @@ impl From<Vec<u8>> for Sent {
 /// Moves one rank's messages, in rounds. In a round, a rank sends at most one message to each other rank.
 ///
 /// All ranks start the same rounds in the same order, and finish them in that order. Several may be open at
-/// once, so that one travels while the next is encoded.
+/// once, so that one travels while the next is encoded. A transport that sends later keeps a clone of a [`Sent`].
 pub trait Transport {
     /// A received message, of exactly the length that was sent.
     type Message: AsRef<[u8]>;
