@@ -105,4 +105,4 @@ def nncodec(x: torch.Tensor, threads: int) -> Coder:
     folder, values = tempfile.TemporaryDirectory(), x.numpy()
     # Its step doubles for every four of `qp`.
     qp = round(4 * np.log2(max(float(x.square().mean().sqrt()), 1e-9) / 8))
-    return Coder(lambda: encode(values, {"qp": qp, "results": folder.name}), decode)
+    return Coder(lambda: encode(values, {"qp": qp, "nonweight_qp": qp, "results": folder.name}), decode)

@@ -51,7 +51,7 @@ def main() -> None:
     for model in arguments.models:
         path = model if Path(model).is_file() else hf_hub_download(model, "model.safetensors")
         tensors = {
-            name: x.to(getattr(torch, arguments.dtype)) if arguments.dtype else x
+            name: x.to(getattr(torch, arguments.dtype)) if arguments.dtype else x.clone()
             for name, x in load_file(path).items()
             if x.is_floating_point() and x.numel() and arguments.match in name
         }

@@ -134,13 +134,15 @@ impl<'a> Sampler<'a> {
             let residuals = if has_columns { &**spare } else { &*fields[top] };
             for (first, scale) in (0..len).step_by(64).zip(scales) {
                 // Copies, or the compiler would not vectorise.
-                let [below, exponents, residuals]: [[u8; 64]; 3] =
-                    [&*fields[top - 1], fields[top], residuals].map(|bytes| bytes[first..].as_chunks().0[0]);
+                let [lowest, below, exponents, residuals]: [[u8; 64]; 4] =
+                    [&*fields[0], fields[top - 1], fields[top], residuals]
+                        .map(|bytes| bytes[first..].as_chunks().0[0]);
                 let mut entries = [0; 64];
                 for (index, entry) in entries.iter_mut().enumerate() {
                     let octave = residuals[index].wrapping_sub(first_exponent(scale));
                     let symbol = if octave < 16 { octave << 3 } else { 0 } | below[index] >> shift & 7;
-                    *entry = if exponents[index] == 0 { ZERO } else { symbol };
+                    // Subnormals are coded, and common among halves.
+                    *entry = if exponents[index] | lowest[index] << 1 == 0 { ZERO } else { symbol };
                 }
                 let counts = &mut counts[usize::from(scale) % PHASES];
                 entries[..64.min(len - first)].iter().for_each(|&entry| counts[usize::from(entry)] += 1);

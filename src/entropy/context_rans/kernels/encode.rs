@@ -2,10 +2,10 @@
 
 use super::block::{BLOCK, BLOCK_BYTES, BLOCK_STATES, Blocks, CONTEXTS, MAX_STATES, SYMBOLS, TILE, halves};
 use super::states::{self, isa_for, trade_places};
-use super::tables::{TOP_BIT, Tables, shared_context, symbol_of};
+use super::tables::{Tables, shared_context, symbol_of};
 use crate::simd::Isa;
-use crate::simd::dispatch::dispatch;
-use crate::simd::isa::{BYTES, LANES, Narrow};
+use crate::simd::dispatch::{dispatch, dispatch_compress_expand};
+use crate::simd::isa::{BYTES, CompressExpand, LANES, Narrow, Simd};
 
 type Input<'a> = Blocks<'a, &'a [[i8; BLOCK]]>;
 
@@ -92,8 +92,8 @@ pub(crate) fn encode(
     for ((integers, contexts), escaped) in tiles.rev() {
         let (early, late) = (upcoming.split_off(integers.len()), upcoming.split_off(3 * integers.len()));
         let (blocks, tile) = (Blocks { integers, contexts, escaped }, &mut steps[..integers.len()]);
-        dispatch!(isa, look_up_scalar(tables, blocks, tile), |s| look_up_vector(
-            s, tables, blocks, tile, early
+        dispatch_compress_expand!(isa, look_up_scalar(tables, blocks, tile), |m| look_up_vector(
+            m, tables, blocks, tile, early
         ));
         let (tile, states, words) = (&steps[..integers.len()], &mut *states, &mut words[..at]);
         at = dispatch!(isa_for(isa, states), step_scalar(tile, states, words), |s| match states.len() {
@@ -165,15 +165,15 @@ fn look_up_scalar(tables: &Tables, blocks: Input, tile: &mut [Steps]) {
 }
 
 #[inline(always)]
-fn look_up_vector<S: Narrow>(
-    s: S,
+fn look_up_vector<M: CompressExpand>(
+    m: M,
     tables: &Tables,
     blocks: Input,
     tile: &mut [Steps],
     mut upcoming: Upcoming,
 ) {
     const POWERS: [u8; 16] = [1, 2, 4, 8, 16, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
-    let Blocks { integers, contexts, escaped } = blocks;
+    let (s, Blocks { integers, contexts, escaped }) = (m.simd(), blocks);
     for (((integers, block), escaped), steps) in integers.iter().zip(contexts).zip(escaped).zip(tile) {
         upcoming.fetch_line(s);
         let contexts = s.load(block);
@@ -188,9 +188,9 @@ fn look_up_vector<S: Narrow>(
         let width = s.shl(s.add(low_width, high_width), 16);
         s.store(&mut steps.details, s.or(s.or(low, s.shl_each(high, s.and(low_width, s.splat(15)))), width));
 
-        let found = tables.find::<S, false>(s, block, symbols);
-        s.store(&mut steps.counts, s.sub_u8(found.last, found.before));
-        s.store(&mut steps.starts, s.add_u8(found.before, s.splat_u8(TOP_BIT + 1)));
+        let [starts, counts] = tables.slots_of_each(m, block, symbols);
+        s.store(&mut steps.starts, starts);
+        s.store(&mut steps.counts, counts);
     }
 }
 

@@ -1,7 +1,7 @@
 //! Every context's row, laid out for byte shuffles, and finding symbols in them.
 
 use super::block::{BLOCK, CONTEXTS, MAX_SHIFT, SYMBOLS};
-use crate::simd::isa::Narrow;
+use crate::simd::isa::{ByteOps, CompressExpand, Narrow, Simd};
 
 /// The last of the 256 slots of each symbol. The first symbol to reach 255 is the *escape*, which stands
 /// for all larger ones too. It is not symbol 0.
@@ -13,7 +13,9 @@ pub(super) const TOP_BIT: u8 = 0x80;
 #[derive(Clone, Debug)]
 pub(crate) struct Tables {
     pub(super) rows: [Row; CONTEXTS],
-    /// The same with [`TOP_BIT`] flipped, each after a row of the slots before the symbols' first.
+    /// The first slot of each symbol, and then how many it has.
+    starts_and_counts: [[Row; CONTEXTS]; 2],
+    /// The rows with [`TOP_BIT`] flipped, each after a row of the slots before the symbols' first.
     flipped_rows: [[Row; 2]; CONTEXTS],
     /// The same by symbol, with [`TOP_BIT`] flipped.
     columns: [[u8; CONTEXTS]; SYMBOLS],
@@ -37,7 +39,19 @@ impl Tables {
                 column[context] = last ^ TOP_BIT;
             }
         }
-        Self { rows, flipped_rows, columns, escapes: rows.each_ref().map(escape_of), shifts, scales, widths }
+        let starts = flipped_rows.map(|[before, _]| before.map(|before| before.wrapping_add(TOP_BIT + 1)));
+        let counts =
+            flipped_rows.map(|[before, last]| std::array::from_fn(|at| last[at].wrapping_sub(before[at])));
+        Self {
+            rows,
+            starts_and_counts: [starts, counts],
+            flipped_rows,
+            columns,
+            escapes: rows.each_ref().map(escape_of),
+            shifts,
+            scales,
+            widths,
+        }
     }
 
     #[inline(always)]
@@ -72,6 +86,24 @@ impl Tables {
         // The last entry is 255, which makes symbol 0 start at 0.
         let [before, last] = [symbol.wrapping_sub(1), symbol].map(|at| row[usize::from(at) % SYMBOLS]);
         (before.wrapping_add(1).into(), last.wrapping_sub(before).into())
+    }
+
+    /// As [`Self::slots`], for 64 symbols.
+    #[inline(always)]
+    pub(super) fn slots_of_each<M: CompressExpand>(
+        &self,
+        m: M,
+        contexts: &[u8; BLOCK],
+        symbols: <M::Simd as Simd>::Vector,
+    ) -> [<M::Simd as Simd>::Vector; 2] {
+        let (s, [starts, counts]) =
+            (m.simd(), bytemuck::cast_ref(&self.starts_and_counts) as &[[u8; 256]; 2]);
+        let places = s.or(s.shl(s.load(contexts), 4), symbols);
+        if let (Some(starts), Some(counts)) = (m.look_up_256(starts, places), m.look_up_256(counts, places)) {
+            return [starts, counts];
+        }
+        let Found { before, last, .. } = self.find::<_, false>(s, contexts, symbols);
+        [s.add_u8(before, s.splat_u8(TOP_BIT + 1)), s.sub_u8(last, before)]
     }
 
     /// Searches the symbols of 64 contexts. Each key is a slot with [`TOP_BIT`] flipped if `BY_SLOT`, and

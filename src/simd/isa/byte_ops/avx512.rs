@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::{
     __m512i, _mm512_i32gather_epi32, _mm512_maskz_compress_epi8, _mm512_maskz_expand_epi8,
-    _mm512_permutexvar_epi8,
+    _mm512_permutex2var_epi8, _mm512_permutexvar_epi8,
 };
 
 use bytemuck::cast;
@@ -64,6 +64,15 @@ impl CompressExpand for Vbmi2 {
     fn expand_u8(self, from: &[u8; BYTES], keep: u64, _spread: Register) -> Register {
         // SAFETY: the token proves VBMI2.
         unsafe { _mm512_maskz_expand_epi8(keep, cast(*from)) }
+    }
+
+    #[inline(always)]
+    fn look_up_256(self, table: &[u8; 4 * BYTES], indices: Register) -> Option<Register> {
+        let [a, b, c, d]: [Register; 4] = cast(*table);
+        // SAFETY: the token proves VBMI.
+        let (low, high) =
+            unsafe { (_mm512_permutex2var_epi8(a, indices, b), _mm512_permutex2var_epi8(c, indices, d)) };
+        Some(self.0.avx512bw._mm512_mask_blend_epi8(self.0.top_bits_u8(indices), low, high))
     }
 
     #[inline(always)]

@@ -78,6 +78,12 @@ pub(crate) trait CompressExpand: Copy {
     /// Undoes [`Self::compress_u8`], with 0 in the other places. `spread` is `keep`, spread.
     fn expand_u8(self, from: &[u8; BYTES], keep: u64, spread: Vector<Self>) -> Vector<Self>;
 
+    /// `table[index]`, if this CPU can do that in a few instructions.
+    #[inline(always)]
+    fn look_up_256(self, _table: &[u8; 4 * BYTES], _indices: Vector<Self>) -> Option<Vector<Self>> {
+        None
+    }
+
     /// `table[index]` for indices below 64.
     #[inline(always)]
     fn look_up_64(self, table: &[u8; BYTES], indices: Vector<Self>) -> Vector<Self> {
