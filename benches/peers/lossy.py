@@ -102,7 +102,8 @@ def nncodec(x: torch.Tensor, threads: int) -> Coder:
     # It loads data sets and models as it is imported, which the other contests need not wait for.
     from nncodec.tensor import decode, encode
 
-    folder, values = tempfile.TemporaryDirectory(), x.numpy()
+    # It takes a vector for a bias, which gets a step of its own.
+    folder, values = tempfile.TemporaryDirectory(), np.atleast_2d(x.numpy())
     # Its step doubles for every four of `qp`.
     qp = round(4 * np.log2(max(float(x.square().mean().sqrt()), 1e-9) / 8))
-    return Coder(lambda: encode(values, {"qp": qp, "nonweight_qp": qp, "results": folder.name}), decode)
+    return Coder(lambda: encode(values, {"qp": qp, "results": folder.name}), decode)
