@@ -153,7 +153,14 @@ fn sums_do_not_depend_on_where_runs_and_pieces_end() {
             let mut sums = RunSums::new(preconditioner.backward(start), run.len());
             for (start, piece) in (start..).step_by(piece_len).zip(run.chunks(piece_len)) {
                 let (scales, out) = (preconditioner.backward(start), &mut vec![0.0; piece.len()]);
-                combine(Isa::Scalar, [(piece, 0.5); 2], scales, (out, Store::Cached), sums.room_from(scales));
+                combine(
+                    Isa::Scalar,
+                    [(piece, 0.5); 2],
+                    scales,
+                    (out, Store::Cached),
+                    sums.room_from(scales),
+                    &mut [],
+                );
             }
             preconditioner.note(&sums);
         }

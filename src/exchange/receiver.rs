@@ -17,7 +17,7 @@ use crate::frame::decode::Frame;
 use crate::frame::sum::{Sum, needs_doubles};
 use crate::simd::convert::Conversion;
 use crate::simd::update::balanced::{self, Scales};
-use crate::simd::{INFINITY, Prefetcher, Store, reduce, update};
+use crate::simd::{INFINITY, Isa, Prefetcher, Store, reduce, update};
 use crate::tensor::TensorView;
 
 /// What averaging found out.
@@ -118,8 +118,10 @@ fn decode(
     let mut residuals = own.and(tracker.unsettled()).unwrap_or_default().chunks_mut(chunks.len);
     let (mut outs, mut found) = (out.chunks_mut(chunks.len), Vec::new());
     found.resize_with(chunks.count(), ChunkFindings::default);
-    let jobs =
-        found.iter_mut().enumerate().map(|(index, found)| (index, found, outs.next(), residuals.next()));
+    let jobs = found
+        .iter_mut()
+        .enumerate()
+        .map(|(index, found)| (index, found, outs.next(), residuals.next().unwrap_or_default()));
     cx.for_each(
         jobs,
         || Ok(()),
@@ -167,6 +169,15 @@ struct ChunkFindings {
     sums: Option<RunSums>,
 }
 
+impl ChunkFindings {
+    /// Adds what a subtraction found, which left `residual`.
+    fn note(&mut self, (squares, sent): (f64, usize), residual: &[f32], isa: Isa) {
+        let is_accurate = reduce::are_accurate([squares, 0.0]);
+        self.residual_squares += if is_accurate { squares } else { reduce::sum_of_squares(isa, residual) };
+        self.sent += sent;
+    }
+}
+
 #[derive(Default)]
 struct ChunkBuffers {
     /// The sum of more frames than two.
@@ -178,7 +189,8 @@ struct ChunkBuffers {
 /// What one chunk's pieces go into.
 struct ChunkOutputs<'a> {
     out: Option<&'a mut [f32]>,
-    residual: Option<&'a mut [f32]>,
+    /// Empty unless a frame is to be subtracted from it.
+    residual: &'a mut [f32],
     unwanted: &'a mut Buffer<f32>,
     found: ChunkFindings,
 }
@@ -187,14 +199,14 @@ impl Mean<'_> {
     fn chunk(
         &self,
         out: Option<&mut [f32]>,
-        residual: Option<&mut [f32]>,
+        residual: &mut [f32],
         ChunkBuffers { total, unwanted }: &mut ChunkBuffers,
         cx: &mut ChunkCx,
     ) -> Result<ChunkFindings> {
-        let (isa, range) = (cx.isa, cx.range());
+        let range = cx.range();
         let sums = (out.is_some() || self.needs_sums)
             .then(|| RunSums::new(self.scales.skip(range.start), range.len()));
-        cx.upcoming = Prefetcher::over(bytemuck::cast_slice(residual.as_deref().unwrap_or_default()), 0);
+        cx.upcoming = Prefetcher::over(bytemuck::cast_slice(residual), 0);
         let mut outputs =
             ChunkOutputs { out, residual, unwanted, found: ChunkFindings { sums, ..Default::default() } };
         // A power of two scales exactly and keeps the sum from overflowing.
@@ -202,44 +214,30 @@ impl Mean<'_> {
         match (self.frames.len(), self.divisor.is_power_of_two()) {
             (1, true) => self.with_frame(0, cx, &mut |only, cx| {
                 cx.pieces(only.piece_len()).try_for_each(|piece| {
-                    let values = self.read((0, only), &piece, &mut outputs, cx)?;
-                    self.write([(values, weight / 2.0); 2], piece, &mut outputs, cx)
+                    let values = self.read(0, only, &piece)?;
+                    self.write([(values, weight / 2.0); 2], self.own.is_some(), piece, &mut outputs, cx)
                 })
             })?,
-            (2, true) => self.with_frame(0, cx, &mut |first, cx| {
-                self.with_frame(1, cx, &mut |second, cx| {
-                    cx.pieces(first.piece_len().max(second.piece_len())).try_for_each(|piece| {
-                        let first = self.read((0, first), &piece, &mut outputs, cx)?;
-                        let second = self.read((1, second), &piece, &mut outputs, cx)?;
-                        self.write([(first, weight), (second, weight)], piece, &mut outputs, cx)
+            (2, true) => {
+                // The order of two terms does not show in their sum.
+                let order = if self.own == Some(1) { [1, 0] } else { [0, 1] };
+                self.with_frame(order[0], cx, &mut |first, cx| {
+                    self.with_frame(order[1], cx, &mut |second, cx| {
+                        cx.pieces(first.piece_len().max(second.piece_len())).try_for_each(|piece| {
+                            let terms =
+                                [self.read(order[0], first, &piece)?, self.read(order[1], second, &piece)?];
+                            self.write(
+                                terms.map(|term| (term, weight)),
+                                self.own.is_some(),
+                                piece,
+                                &mut outputs,
+                                cx,
+                            )
+                        })
                     })
-                })
-            })?,
-            (count, _) => {
-                let total = grown(total, range.len())?;
-                for number in 0..count {
-                    self.with_frame(number, cx, &mut |frame, cx| {
-                        for piece in cx.pieces(frame.piece_len()) {
-                            let (values, total) = (
-                                self.read((number, frame), &piece, &mut outputs, cx)?,
-                                &mut total[piece.clone()],
-                            );
-                            match number {
-                                0 => total
-                                    .iter_mut()
-                                    .zip(values)
-                                    .for_each(|(total, value)| *total = value * weight),
-                                _ => _ = update::add_scaled(isa, values, weight, total),
-                            }
-                            if number + 1 == count {
-                                total.iter_mut().for_each(|value| *value /= self.divisor as f32 * weight);
-                                self.write([(total, 0.5); 2], piece, &mut outputs, cx)?;
-                            }
-                        }
-                        Ok(())
-                    })?;
-                }
+                })?
             }
+            _ => self.sum_in_turn(weight, grown(total, range.len())?, &mut outputs, cx)?,
         }
         Ok(outputs.found)
     }
@@ -263,43 +261,72 @@ impl Mean<'_> {
         opened.map_err(about_sender(*sender)).and(result)
     }
 
-    /// The next piece of a frame, which leaves the residual if the frame is this rank's.
-    fn read<'p>(
+    /// Writes the mean of any number of frames, each added to `total` in turn with this `weight`.
+    fn sum_in_turn(
         &self,
-        (number, frame): (usize, &'p mut dyn Pieces),
-        piece: &Range<usize>,
-        ChunkOutputs { residual, found, .. }: &mut ChunkOutputs,
-        cx: &ChunkCx,
-    ) -> Result<&'p [f32]> {
-        let values = frame.read(piece.clone()).map_err(about_sender(self.received[number].sender))?;
-        if let Some(residual) = residual.as_mut().filter(|_| self.own == Some(number)) {
-            let (residual, scales) =
-                (&mut residual[piece.clone()], self.scales.skip(cx.range().start + piece.start));
-            let (squares, sent) = balanced::subtract(cx.isa, values, scales, residual);
-            let is_accurate = reduce::are_accurate([squares, 0.0]);
-            found.residual_squares +=
-                if is_accurate { squares } else { reduce::sum_of_squares(cx.isa, residual) };
-            found.sent += sent;
-        }
-        Ok(values)
+        weight: f32,
+        total: &mut [f32],
+        outputs: &mut ChunkOutputs,
+        cx: &mut ChunkCx,
+    ) -> Result<()> {
+        (0..self.frames.len()).try_for_each(|number| {
+            self.with_frame(number, cx, &mut |frame, cx| {
+                for piece in cx.pieces(frame.piece_len()) {
+                    let (values, total) = (self.read(number, frame, &piece)?, &mut total[piece.clone()]);
+                    if self.own == Some(number) {
+                        self.subtract(values, piece.clone(), outputs, cx);
+                    }
+                    match number {
+                        0 => total.iter_mut().zip(values).for_each(|(total, value)| *total = value * weight),
+                        _ => _ = update::add_scaled(cx.isa, values, weight, total),
+                    }
+                    if number + 1 == self.frames.len() {
+                        total.iter_mut().for_each(|value| *value /= self.divisor as f32 * weight);
+                        self.write([(total, 0.5); 2], false, piece, outputs, cx)?;
+                    }
+                }
+                Ok(())
+            })
+        })
     }
 
-    /// Writes a piece of the mean, if it or its sums are wanted.
+    fn read<'p>(&self, number: usize, frame: &'p mut dyn Pieces, piece: &Range<usize>) -> Result<&'p [f32]> {
+        frame.read(piece.clone()).map_err(about_sender(self.received[number].sender))
+    }
+
+    /// Takes a piece of this rank's frame from the residual.
+    fn subtract(&self, values: &[f32], piece: Range<usize>, outputs: &mut ChunkOutputs, cx: &ChunkCx) {
+        let (scales, residual) =
+            (self.scales.skip(cx.range().start + piece.start), &mut outputs.residual[piece]);
+        outputs.found.note(balanced::subtract(cx.isa, values, scales, residual), residual, cx.isa);
+    }
+
+    /// Writes a piece of the mean, if it or its sums are wanted, and subtracts the first term if that `is_own`.
     fn write(
         &self,
         terms: [(&[f32], f32); 2],
+        is_own: bool,
         piece: Range<usize>,
-        ChunkOutputs { out, unwanted, found, .. }: &mut ChunkOutputs,
+        outputs: &mut ChunkOutputs,
         cx: &ChunkCx,
     ) -> Result<()> {
-        let Some(sums) = &mut found.sums else { return Ok(()) };
+        let ChunkOutputs { out, residual, unwanted, found } = outputs;
+        let Some(sums) = &mut found.sums else {
+            if is_own {
+                self.subtract(terms[0].0, piece, outputs, cx);
+            }
+            return Ok(());
+        };
         let scales = self.scales.skip(cx.range().start + piece.start);
+        let residual = if is_own { &mut residual[piece.clone()] } else { &mut [] };
         let (out, store) = match out {
             Some(out) => (&mut out[piece], self.store),
             None => (grown(unwanted, piece.len())?, Store::Cached),
         };
-        let is_finite = balanced::combine(cx.isa, terms, scales, (out, store), sums.room_from(scales));
+        let (is_finite, subtracted) =
+            balanced::combine(cx.isa, terms, scales, (out, store), sums.room_from(scales), residual);
         found.has_overflow |= !is_finite && reduce::max_magnitude_bits(cx.isa, out) >= INFINITY;
+        found.note(subtracted, residual, cx.isa);
         Ok(())
     }
 }

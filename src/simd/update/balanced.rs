@@ -190,26 +190,56 @@ fn subtract_scalar(decoded: &[f32], scales: Scales, residual: &mut [f32]) -> (f6
 
 #[inline(always)]
 fn subtract_vector<S: Simd>(s: S, decoded: &[f32], scales: Scales, residual: &mut [f32]) -> (f64, usize) {
-    let (mut squares, mut counts, mut rest, mut count) = (s.splat(0), s.splat(0), 0.0, 0);
+    let mut subtraction = Subtraction::new(s);
     for part in scales.parts(decoded.len()) {
         let ((row, columns), range) = (scales.of(&part), part.range);
         let (columns, last_columns) = columns.as_chunks::<LANES>();
         let (sent, last_sent) = decoded[range.clone()].as_chunks::<LANES>();
         let (residuals, last_residuals) = residual[range].as_chunks_mut::<LANES>();
         for ((residual, sent), columns) in residuals.iter_mut().zip(sent).zip(columns) {
-            let sent = s.load_ahead(sent);
-            counts = s.add(counts, s.min(s.magnitude(sent), s.splat(1)));
-            let scaled = s.mul_f32(sent, s.mul_f32(s.splat_f32(row), s.load(columns)));
-            let left = s.sub_f32(s.load_ahead(residual), scaled);
-            squares = s.add_f32(squares, s.mul_f32(left, left));
-            s.store(residual, left);
+            subtraction.vector(s.load(sent), s.mul_f32(s.splat_f32(row), s.load(columns)), residual);
         }
-        for ((residual, &sent), column) in last_residuals.iter_mut().zip(last_sent).zip(last_columns) {
+        subtraction.rest(last_sent, (row, last_columns), last_residuals);
+    }
+    subtraction.finish()
+}
+
+/// The sums of a [`subtract`] under way: over whole vectors, and over the rest of each row.
+struct Subtraction<S: Simd> {
+    s: S,
+    squares: (S::Vector, f32),
+    sent: (S::Vector, usize),
+}
+
+impl<S: Simd> Subtraction<S> {
+    #[inline(always)]
+    fn new(s: S) -> Self {
+        Self { s, squares: (s.splat(0), 0.0), sent: (s.splat(0), 0) }
+    }
+
+    #[inline(always)]
+    fn vector(&mut self, sent: S::Vector, scales: S::Vector, residual: &mut [f32; LANES]) {
+        let s = self.s;
+        self.sent.0 = s.add(self.sent.0, s.min(s.magnitude(sent), s.splat(1)));
+        let left = s.sub_f32(s.load_ahead(residual), s.mul_f32(sent, scales));
+        self.squares.0 = s.add_f32(self.squares.0, s.mul_f32(left, left));
+        s.store(residual, left);
+    }
+
+    #[inline(always)]
+    fn rest(&mut self, sent: &[f32], (row, columns): (f32, &[f32]), residual: &mut [f32]) {
+        for ((residual, &sent), column) in residual.iter_mut().zip(sent).zip(columns) {
             *residual -= sent * (row * column);
-            (rest, count) = (rest + *residual * *residual, count + usize::from(sent != 0.0));
+            self.squares.1 += *residual * *residual;
+            self.sent.1 += usize::from(sent != 0.0);
         }
     }
-    (total(bytemuck::cast(squares), rest), count + s.lanes(counts).iter().sum::<u32>() as usize)
+
+    #[inline(always)]
+    fn finish(self) -> (f64, usize) {
+        let sent = self.s.lanes(self.sent.0).iter().sum::<u32>() as usize + self.sent.1;
+        (total(bytemuck::cast(self.squares.0), self.squares.1), sent)
+    }
 }
 
 /// Where [`combine`] adds the sums of its output's squares.
@@ -222,24 +252,32 @@ pub(crate) struct SquareSums<'a> {
 
 /// Writes the sum of two runs, each times its weight, times the scales. Says whether the sums of its rows
 /// are finite; if so, every value is too.
+///
+/// Unless `residual` is empty, this also does a [`subtract`] of the first run, so that memory is read and written at once.
 pub(crate) fn combine(
     isa: Isa,
     terms: [(&[f32], f32); 2],
     scales: Scales,
     (out, store): (&mut [f32], Store),
     SquareSums { rows, columns }: SquareSums,
-) -> bool {
+    residual: &mut [f32],
+) -> (bool, (f64, usize)) {
     let rows = &mut rows[..(scales.start % scales.columns.len() + out.len()).div_ceil(scales.columns.len())];
     let sums = SquareSums { rows, columns };
     assert!(terms.iter().all(|(values, _)| values.len() == out.len()));
-    dispatch!(isa, combine_scalar(terms, scales, out, sums), |s| combine_vector(
-        s,
-        terms,
-        scales,
-        (out, store),
-        sums
-    ));
-    rows.iter().all(|sum| sum.is_finite())
+    assert!(residual.is_empty() || residual.len() == out.len() && u32::try_from(out.len()).is_ok());
+    let subtracted = dispatch!(
+        isa,
+        {
+            combine_scalar(terms, scales, out, sums);
+            subtract_scalar(&terms[0].0[..residual.len()], scales, residual)
+        },
+        |s| match residual.is_empty() {
+            true => combine_vector::<_, false>(s, terms, scales, (out, store), sums, residual),
+            false => combine_vector::<_, true>(s, terms, scales, (out, store), sums, residual),
+        }
+    );
+    (rows.iter().all(|sum| sum.is_finite()), subtracted)
 }
 
 fn combine_scalar(
@@ -272,14 +310,15 @@ fn halving_sum(mut lanes: [f32; LANES]) -> f32 {
 }
 
 #[inline(always)]
-fn combine_vector<S: Simd>(
+fn combine_vector<S: Simd, const SUBTRACTS: bool>(
     s: S,
     [(a, a_weight), (b, b_weight)]: [(&[f32], f32); 2],
     scales: Scales,
     (mut unwritten, store): (&mut [f32], Store),
     sums: SquareSums,
-) {
-    let writer = Writer::new(s, store);
+    mut residual: &mut [f32],
+) -> (f64, usize) {
+    let (writer, mut subtraction) = (Writer::new(s, store), Subtraction::new(s));
     for (part, row_sum) in scales.parts(a.len()).zip(sums.rows) {
         let (row, columns) = scales.of(&part);
         let (columns, last_columns) = columns.as_chunks::<LANES>();
@@ -287,6 +326,9 @@ fn combine_vector<S: Simd>(
         let (column_sums, last_sums) = sums.columns[places].as_chunks_mut::<LANES>();
         let (outs, last_outs) =
             unwritten.split_off_mut(..part.range.len()).unwrap_or_default().as_chunks_mut::<LANES>();
+        let (residuals, last_residuals) =
+            residual.split_off_mut(..part.range.len()).unwrap_or_default().as_chunks_mut::<LANES>();
+        let mut residuals = residuals.iter_mut();
         let ((a, last_a), (b, last_b)) =
             (a[part.range.clone()].as_chunks::<LANES>(), b[part.range].as_chunks::<LANES>());
         let (mut squares, mut rest) = (s.splat(0), 0.0);
@@ -297,7 +339,11 @@ fn combine_vector<S: Simd>(
                 s.mul_f32(s.splat_f32(a_weight), s.load(a)),
                 s.mul_f32(s.splat_f32(b_weight), s.load(b)),
             );
-            let value = s.mul_f32(sum, s.mul_f32(s.splat_f32(row), s.load(columns)));
+            let scales = s.mul_f32(s.splat_f32(row), s.load(columns));
+            if SUBTRACTS && let Some(residual) = residuals.next() {
+                subtraction.vector(s.load(a), scales, residual);
+            }
+            let value = s.mul_f32(sum, scales);
             let square = s.mul_f32(value, value);
             squares = s.add_f32(squares, square);
             s.store(column_sums, s.add_f32(s.load(column_sums), square));
@@ -308,8 +354,10 @@ fn combine_vector<S: Simd>(
             rest += *out * *out;
             last_sums[offset] += *out * *out;
         }
+        subtraction.rest(last_a, (row, last_columns), last_residuals);
         *row_sum += s.sum_f32(squares) + rest;
     }
+    subtraction.finish()
 }
 
 #[cfg(test)]
@@ -337,8 +385,21 @@ pub(crate) fn kernel_cases(cases: &mut crate::simd::kernel_case::KernelCases) {
             let mut sums = vec![0.0f32; width + input.finite.len() / width + 2];
             let (columns, rows) = sums.split_at_mut(width);
             let terms = [(input.finite, 0.5), (input.finite, 0.3)];
-            combine(isa, terms, scales, (out.floats, input.store), SquareSums { rows, columns });
+            combine(isa, terms, scales, (out.floats, input.store), SquareSums { rows, columns }, &mut []);
             out.word = twox_hash::XxHash3_64::oneshot(bytemuck::cast_slice(&sums));
+        });
+        cases.add(format!("average and subtract, rows of {width}"), move |isa, input, out| {
+            let (mut sums, len) =
+                (vec![0.0f32; width + input.finite.len() / width + 2], input.finite.len() / 2);
+            let ((columns, rows), (means, residual)) =
+                (sums.split_at_mut(width), out.floats[..2 * len].split_at_mut(len));
+            let terms = [(&input.finite[..len], 0.5), (&input.finite[len..2 * len], 0.3)];
+            let (_, (squares, count)) =
+                combine(isa, terms, scales, (means, input.store), SquareSums { rows, columns }, residual);
+            out.word = twox_hash::XxHash3_64::oneshot_with_seed(
+                squares.to_bits() ^ count as u64,
+                bytemuck::cast_slice(&sums),
+            );
         });
     }
 }
