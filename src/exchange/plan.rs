@@ -59,7 +59,7 @@ impl Shard {
 
     fn set_compressor(&mut self, compressor: Option<&Compressor>) -> Result<()> {
         self.compressor = compressor.unwrap_or(&UNCHANGED).clone();
-        let bound = self.compressor.max_compressed_len(&Layout::new(self.frame_type(), self.layout.shape())?);
+        let bound = self.compressor.max_compressed_len(&self.frame_layout()?);
         self.bound =
             bound.map_err(|error| error.about(format_args!("tensor {}, {}", self.tensor, self.layout)))?;
         Ok(())
@@ -76,10 +76,14 @@ impl Shard {
         if self.is_coded_in_f32() { TypeEx::Float } else { self.layout.type_ex() }
     }
 
+    pub(super) fn frame_layout(&self) -> Result<Layout> {
+        Layout::new(self.frame_type(), self.layout.shape())
+    }
+
     /// The room for the symbols of its frame.
     pub(super) fn symbols_len(&self) -> Result<usize> {
         match self.is_coded_in_f32() {
-            true => self.compressor.chain.symbols_len(&Layout::new(TypeEx::Float, self.layout.shape())?),
+            true => self.compressor.chain.symbols_len(&self.frame_layout()?),
             false => Ok(0),
         }
     }

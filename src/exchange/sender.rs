@@ -13,7 +13,7 @@ use crate::frame::{Chain, Room, range};
 use crate::model::Sparing;
 use crate::simd::update::Corrected;
 use crate::simd::update::balanced::{self, Scales};
-use crate::tensor::{Layout, TensorView};
+use crate::tensor::TensorView;
 
 /// Appends the frame of shard `index`, whose elements are `bytes`, to `message`, and keeps its `symbols`.
 pub(super) fn encode(
@@ -72,7 +72,7 @@ fn with_error_bound(call: Call, shard: &Shard) -> Result<Chain> {
         _ => return Ok(chain),
     };
     let bound = chain.params.number(key).unwrap_or_default();
-    chain.chunk_len = Some(chain.chunks(&Layout::new(shard.frame_type(), shard.layout.shape())?)?.len);
+    chain.chunk_len = Some(chain.chunks(&shard.frame_layout()?)?.len);
     chain.params.set_number(key, bound * factor + gain);
     Ok(chain)
 }

@@ -156,7 +156,7 @@ pub(super) fn nearest<S: Simd>(s: S, values: S::Vector) -> S::Vector {
 }
 
 #[inline(always)]
-fn clamp<S: Simd>(s: S, codes: S::Vector, (least, most): (i32, i32)) -> S::Vector {
+pub(super) fn clamp<S: Simd>(s: S, codes: S::Vector, (least, most): (i32, i32)) -> S::Vector {
     s.min(s.max(codes, s.splat(least as u32)), s.splat(most as u32))
 }
 

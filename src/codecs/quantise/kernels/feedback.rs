@@ -1,9 +1,8 @@
 //! A whole step of error feedback under blocks of bytes, in one pass over memory.
 
 use super::CodeFormat;
-use super::encode::{GROUP, nearest};
-use super::fused::{BATCH, BYTES, LONGEST_BLOCK, encode_blocks};
-use super::measure::Extremes;
+use super::encode::{clamp, nearest};
+use super::fused::{BATCH, BYTES, choose_scales, encode_blocks, takes};
 use super::scales::{self, Scale};
 use crate::simd::dispatch::dispatch;
 use crate::simd::isa::{LANES, Simd};
@@ -25,10 +24,7 @@ type Squares = [[f32; LANES]; 3];
 
 /// Whether [`feed_back`] takes `len` values in blocks of this format.
 pub(crate) fn feeds_back(format: (Scale, CodeFormat), block: usize, len: usize) -> bool {
-    format == BYTES
-        && block.is_multiple_of(GROUP)
-        && block <= LONGEST_BLOCK
-        && len.is_multiple_of(BATCH * block)
+    format == BYTES && takes(block) && len.is_multiple_of(BATCH * block)
 }
 
 /// Encodes `values` as [`encode_blocks`] does, and subtracts what a decoder will make of them. Returns how many
@@ -84,13 +80,7 @@ fn feed_back_vector<S: Simd>(s: S, values: Corrected, block: usize, out: Left) -
             }
             (positive[index], negative[index]) = (signed, s.xor(unsigned, s.splat(!MAGNITUDE)));
         }
-        let (positive, negative) = (s.max_of_each(positive), s.max_of_each(negative));
-        let (mut extremes, mut factors, mut steps) =
-            ([Extremes::default(); BATCH], [0.0; BATCH], [0.0; BATCH]);
-        for index in 0..BATCH {
-            extremes[index] = Extremes { positive: positive[index], negative: negative[index] };
-        }
-        scales::choose_all(BYTES.0, BYTES.1, &extremes, stored, &mut factors);
+        let (factors, mut steps) = (choose_scales(s, [positive, negative], stored), [0.0; BATCH]);
         scales::read_all(BYTES.0, BYTES.1, stored, &mut steps);
         for (index, (codes, residual)) in
             codes.chunks_exact_mut(block).zip(residual.chunks_exact_mut(block)).enumerate()
@@ -114,7 +104,7 @@ fn feed_back_vector<S: Simd>(s: S, values: Corrected, block: usize, out: Left) -
                     let kept = s.mul_f32(decay, s.load(&old[part]));
                     let value = s.add_f32(s.mul_f32(gain, s.load(&gradient[part])), kept);
                     let integer = nearest(s, s.mul_f32(value, factor));
-                    integers[part] = s.max(s.min(integer, s.splat(i8::MAX as u32)), s.splat(i8::MIN as u32));
+                    integers[part] = clamp(s, integer, (i8::MIN.into(), i8::MAX.into()));
                     let decoded = s.mul_f32(s.i32_to_f32(integers[part]), step);
                     sent = s.add(sent, s.min(s.magnitude(decoded), s.splat(1)));
                     let rest = s.sub_f32(value, decoded);

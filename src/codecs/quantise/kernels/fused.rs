@@ -15,7 +15,12 @@ pub(super) const BYTES: (Scale, CodeFormat) = (Scale::Signed, CodeFormat::Intege
 const SIGNS: (Scale, CodeFormat) = (Scale::Mean, CodeFormat::Sign);
 /// Blocks whose scales are chosen together.
 pub(super) const BATCH: usize = 4;
-pub(super) const LONGEST_BLOCK: usize = 1024;
+const LONGEST_BLOCK: usize = 1024;
+
+/// Whether these loops take blocks of this length.
+pub(super) fn takes(block: usize) -> bool {
+    block.is_multiple_of(GROUP) && block <= LONGEST_BLOCK
+}
 
 /// Stores the scales and codes of leading whole blocks, and returns how many values those have: a multiple
 /// of 64, and 0 if there is no such loop for this format and block.
@@ -27,7 +32,7 @@ pub(crate) fn encode_blocks(
     stored: &mut [u8],
     codes: &mut [u8],
 ) -> usize {
-    if ![BYTES, SIGNS].contains(&format) || !block.is_multiple_of(GROUP) || block > LONGEST_BLOCK {
+    if ![BYTES, SIGNS].contains(&format) || !takes(block) {
         return 0;
     }
     let values = &values[..values.len() - values.len() % (BATCH * block)];
@@ -63,6 +68,22 @@ fn blocks_scalar(
     }
 }
 
+/// Stores the scales of a batch of [`BYTES`] blocks, given the extremes of each by lane, and returns their factors.
+#[inline(always)]
+pub(super) fn choose_scales<S: Simd>(
+    s: S,
+    [positive, negative]: [[S::Vector; BATCH]; 2],
+    stored: &mut [u8],
+) -> [f32; BATCH] {
+    let (positive, negative) = (s.max_of_each(positive), s.max_of_each(negative));
+    let (mut extremes, mut factors) = ([Extremes::default(); BATCH], [0.0; BATCH]);
+    for index in 0..BATCH {
+        extremes[index] = Extremes { positive: positive[index], negative: negative[index] };
+    }
+    scales::choose_all(BYTES.0, BYTES.1, &extremes, stored, &mut factors);
+    factors
+}
+
 #[inline(always)]
 fn bytes_vector<S: Simd>(s: S, values: &[f32], block: usize, stored: &mut [[u8; 2]], codes: &mut [u8]) {
     let outputs = stored.as_chunks_mut::<BATCH>().0.iter_mut().zip(codes.chunks_exact_mut(BATCH * block));
@@ -72,12 +93,7 @@ fn bytes_vector<S: Simd>(s: S, values: &[f32], block: usize, stored: &mut [[u8; 
             [positive[index], negative[index]] =
                 measure::extreme_lanes::<_, false>(s, &values[index * block..][..block]);
         }
-        let (positive, negative) = (s.max_of_each(positive), s.max_of_each(negative));
-        let (mut extremes, mut factors) = ([Extremes::default(); BATCH], [0.0; BATCH]);
-        for index in 0..BATCH {
-            extremes[index] = Extremes { positive: positive[index], negative: negative[index] };
-        }
-        scales::choose_all(BYTES.0, BYTES.1, &extremes, stored.as_flattened_mut(), &mut factors);
+        let factors = choose_scales(s, [positive, negative], stored.as_flattened_mut());
         for (index, factor) in factors.into_iter().enumerate() {
             let groups = values[index * block..][..block].as_chunks::<LANES>().0.as_chunks::<4>().0;
             for (group, out) in groups.iter().zip(codes[index * block..][..block].as_chunks_mut().0) {

@@ -1,5 +1,6 @@
 //! Opening a frame, and decoding its chunks.
 
+use super::blocks::Cursor;
 use super::chunk::Chunk;
 use super::factors;
 use super::header::{self, QuantiserHeader};
@@ -48,12 +49,7 @@ impl TensorHeader {
             Self::Stored => Verbatim(type_ex).check(payload, cx),
             Self::Filled(_) => Reader::new(payload, "the payload").finish(),
             Self::Coded(quantiser, _) => cx.with_spare(|chunk: &mut Chunk, cx| {
-                let (_, patches) = chunk.read(
-                    (cx.isa, cx.upcoming),
-                    quantiser,
-                    (range.start, range.len()),
-                    (payload, &[]),
-                )?;
+                let (_, patches) = read_chunk(chunk, quantiser, (payload, &[]), cx)?;
                 let mut patches = Patches::new(patches, range.len(), type_ex.width());
                 while patches.read()?.is_some() {}
                 Ok(())
@@ -62,7 +58,7 @@ impl TensorHeader {
     }
 
     fn decode(&self, payload: &[u8], out: &mut [u8], cx: &mut ChunkCx) -> Result<()> {
-        let (type_ex, range) = (cx.layout().type_ex(), cx.range());
+        let type_ex = cx.layout().type_ex();
         match self {
             Self::Stored => Verbatim(type_ex).decode(payload, ValuesMut(out), cx),
             Self::Filled(value) => {
@@ -73,17 +69,23 @@ impl TensorHeader {
                 })
             }
             Self::Coded(quantiser, transform) => cx.with_spare(|chunk: &mut Chunk, cx| {
-                let (cursor, patches) = chunk.read(
-                    (cx.isa, cx.upcoming),
-                    quantiser,
-                    (range.start, range.len()),
-                    (payload, &[]),
-                )?;
+                let (cursor, patches) = read_chunk(chunk, quantiser, (payload, &[]), cx)?;
                 ChunkValues { cursor, quantiser, transform: transform.as_ref() }.write(out, cx)?;
                 patches::apply(patches, out, type_ex.width())
             }),
         }
     }
+}
+
+/// [`Chunk::read`] for the chunk that `cx` stands at.
+fn read_chunk<'a>(
+    chunk: &'a mut Chunk,
+    quantiser: &'a QuantiserHeader,
+    (payload, symbols): (&'a [u8], &'a [u8]),
+    cx: &ChunkCx,
+) -> Result<(Cursor<'a>, &'a [u8])> {
+    let range = cx.range();
+    chunk.read((cx.isa, cx.upcoming), quantiser, (range.start, range.len()), (payload, symbols))
 }
 
 pub(crate) struct Decoder {
@@ -155,12 +157,7 @@ impl ChunkDecoder for Decoder {
                 return in_decoded_pieces(self, payload, cx, work);
             };
             cx.with_spare(|chunk: &mut Chunk, cx| {
-                let (cursor, patches) = chunk.read(
-                    (cx.isa, cx.upcoming),
-                    quantiser,
-                    (cx.range().start, cx.range().len()),
-                    (rest, symbols),
-                )?;
+                let (cursor, patches) = read_chunk(chunk, quantiser, (rest, symbols), cx)?;
                 ChunkValues { cursor, quantiser, transform: transform.as_ref() }.in_pieces(patches, cx, work)
             })
         })
