@@ -43,6 +43,8 @@ impl Histogram {
         let weights = WEIGHTS.get_or_init(|| std::array::from_fn(|count| weigh(count as u64)));
         let each =
             |&count: &u32| weights.get(count as usize).map_or_else(|| weigh(count.into()), |&weight| weight);
-        weigh(self.total()) - self.0.iter().map(each).sum::<f64>()
+        // Most eights are empty among exponents, and sums of their own need not wait for each other.
+        let eights = self.0.as_chunks::<8>().0.iter().filter(|eight| **eight != [0; 8]);
+        weigh(self.total()) - eights.map(|eight| eight.iter().map(each).sum::<f64>()).sum::<f64>()
     }
 }

@@ -2,8 +2,8 @@
 
 use super::dispatch::dispatch;
 use super::isa::{BYTES, ByteOps};
-use super::store::Writer;
-use super::{Isa, Prefetcher, Store};
+use super::store::Batch;
+use super::{Isa, Prefetcher, Steps, Store};
 
 pub(crate) const MAX_FIELDS: usize = 8;
 /// [`join`] takes a step of its [`Prefetcher`] for so many bytes that it writes, since reads and writes overlap well.
@@ -110,29 +110,33 @@ macro_rules! for_layout {
     };
 }
 
-/// Writes field `f` of element `i` to `fields[f][i]`.
-pub(crate) fn split(isa: Isa, layout: FieldLayout, elements: &[u8], fields: &mut [&mut [u8]; MAX_FIELDS]) {
+/// Writes field `f` of element `i` to `fields[f][i]`. Takes a step of each prefetcher for 64 elements.
+pub(crate) fn split(
+    isa: Isa,
+    layout: FieldLayout,
+    elements: &[u8],
+    fields: &mut [&mut [u8]; MAX_FIELDS],
+    prefetch: &mut [Prefetcher; 2],
+) {
     let vector_fields = &mut *fields;
-    let done = dispatch!(isa, 0, |s| for_layout!(layout, split_vector<_>(s, elements, vector_fields)));
+    let done =
+        dispatch!(isa, 0, |s| for_layout!(layout, split_vector<_>(s, elements, vector_fields, prefetch)));
     for_layout!(layout, split_scalar(elements, fields, done));
 }
 
 /// Undoes [`split`] for all of `elements`. Bits that a field cannot hold are ignored.
-pub(crate) fn join(
+pub(crate) fn join<'a>(
     isa: Isa,
     layout: FieldLayout,
     fields: &[&[u8]; MAX_FIELDS],
-    elements: &mut [u8],
-    store: Store,
+    elements: &'a mut [u8],
+    batch: &Batch<'a>,
     prefetcher: &mut Prefetcher,
 ) {
-    let vector_elements = &mut *elements;
-    let done = dispatch!(
-        isa,
-        0,
-        |s| for_layout!(layout, join_vector<_>(s, fields, vector_elements, store, prefetcher))
-    );
-    for_layout!(layout, join_scalar(fields, elements, done));
+    let done = if matches!(isa, Isa::Scalar) { 0 } else { elements.len() / layout.width() / BYTES * BYTES };
+    let (groups, rest) = elements.split_at_mut(done * layout.width());
+    dispatch!(isa, (), |s| for_layout!(layout, join_vector<_>(s, fields, groups, batch, prefetcher)));
+    for_layout!(layout, join_scalar(fields, rest, done));
 }
 
 /// Lays byte `p` of every element of `width` bytes, for each `p` in turn, end to end in `planes`.
@@ -140,7 +144,7 @@ pub(crate) fn split_planes(isa: Isa, elements: &[u8], width: usize, planes: &mut
     let mut planes = planes.chunks_exact_mut(elements.len() / width);
     let mut planes = std::array::from_fn(|_| planes.next().unwrap_or_default());
     if width.is_power_of_two() {
-        return split(isa, FieldLayout::Bytes(width), elements, &mut planes);
+        return split(isa, FieldLayout::Bytes(width), elements, &mut planes, &mut Default::default());
     }
     for (index, plane) in planes.iter_mut().enumerate() {
         plane.iter_mut().zip(elements.chunks_exact(width)).for_each(|(byte, element)| *byte = element[index]);
@@ -153,7 +157,14 @@ pub(crate) fn join_planes(isa: Isa, planes: &[u8], width: usize, elements: &mut 
     let planes = std::array::from_fn(|_| planes.next().unwrap_or_default());
     if width.is_power_of_two() {
         let layout = FieldLayout::Bytes(width);
-        return join(isa, layout, &planes, elements, Store::Cached, &mut Prefetcher::default());
+        return join(
+            isa,
+            layout,
+            &planes,
+            elements,
+            &Batch::new(isa, Store::Cached),
+            &mut Prefetcher::default(),
+        );
     }
     for (index, plane) in planes.iter().enumerate() {
         plane.iter().zip(elements.chunks_exact_mut(width)).for_each(|(&byte, element)| element[index] = byte);
@@ -180,7 +191,7 @@ fn split_scalar<const WIDTH: usize>(
 #[inline(always)]
 fn join_scalar<const WIDTH: usize>(layout: FieldLayout, fields: &[&[u8]], elements: &mut [u8], first: usize) {
     let fields = &fields[..WIDTH + usize::from(layout == FieldLayout::Half)];
-    for (index, element) in elements.as_chunks_mut::<WIDTH>().0.iter_mut().enumerate().skip(first) {
+    for (index, element) in (first..).zip(elements.as_chunks_mut::<WIDTH>().0) {
         let arranged = fields.iter().rfold(0, |word, field| word << 8 | u64::from(field[index]));
         element.copy_from_slice(&layout.restore(arranged).to_le_bytes()[..WIDTH]);
     }
@@ -212,11 +223,14 @@ fn split_vector<S: ByteOps, const WIDTH: usize>(
     s: S,
     elements: &[u8],
     fields: &mut [&mut [u8]; MAX_FIELDS],
+    prefetch: &mut [Prefetcher; 2],
 ) -> usize {
     let groups = elements.as_chunks::<BYTES>().0.as_chunks::<WIDTH>().0;
+    let mut fetch = Steps::take(prefetch, groups.len());
     let [first, second, third, ..] = fields.each_mut().map(|field| field.as_chunks_mut::<BYTES>().0);
     if WIDTH == 2 && layout == FieldLayout::Half {
         for (((group, first), second), third) in groups.iter().zip(first).zip(second).zip(third) {
+            fetch.step(s);
             let planes = load_planes(s, group);
             let high = planes[WIDTH - 1];
             s.store(first, planes[0]);
@@ -225,8 +239,10 @@ fn split_vector<S: ByteOps, const WIDTH: usize>(
         }
         return groups.len() * BYTES;
     }
-    let mut fields = fields.each_mut().map(|field| field.as_chunks_mut::<BYTES>().0);
+    let mut fields = fields.iter_mut().map(|field| &mut field.as_chunks_mut::<BYTES>().0[..groups.len()]);
+    let mut fields: [_; WIDTH] = std::array::from_fn(|_| fields.next().unwrap_or_default());
     for (index, group) in groups.iter().enumerate() {
+        fetch.step(s);
         let mut planes = load_planes(s, group);
         match (layout, &mut planes[..]) {
             (FieldLayout::Float(_), [.., low, high]) if WIDTH == 8 => {
@@ -272,17 +288,20 @@ fn load_planes<S: ByteOps, const WIDTH: usize>(s: S, lines: &[[u8; BYTES]; WIDTH
 }
 
 #[inline(always)]
-fn join_vector<S: ByteOps, const WIDTH: usize>(
+fn join_vector<'a, S: ByteOps, const WIDTH: usize>(
     layout: FieldLayout,
     s: S,
     fields: &[&[u8]; MAX_FIELDS],
-    elements: &mut [u8],
-    store: Store,
+    elements: &'a mut [u8],
+    batch: &Batch<'a>,
     prefetcher: &mut Prefetcher,
-) -> usize {
+) {
     let groups = elements.as_chunks_mut::<BYTES>().0.as_chunks_mut::<WIDTH>().0;
-    let (done, writer) = (groups.len() * BYTES, Writer::new(s, store));
-    let (fields, mut fetch) = (fields.map(|field| field.as_chunks::<BYTES>().0), *prefetcher);
+    let writer = batch.writer(s);
+    let field = |index: usize| &fields[index].as_chunks::<BYTES>().0[..groups.len()];
+    let (exponents, fields): (_, [_; WIDTH]) = (field(layout.field_count() - 1), std::array::from_fn(field));
+    let mut fetch =
+        Steps::take(std::array::from_mut(prefetcher), groups.len() * WIDTH * BYTES / BYTES_PER_STEP);
     for (index, group) in groups.iter_mut().enumerate() {
         let mut planes = [s.splat(0); WIDTH];
         for (plane, field) in planes.iter_mut().zip(&fields) {
@@ -302,7 +321,7 @@ fn join_vector<S: ByteOps, const WIDTH: usize>(
             }
             (FieldLayout::Half, [_, high]) => {
                 let rest = blend(s, 0x80, s.shl(*high, 5), *high);
-                *high = blend(s, 0x7C, s.shl(s.load(&fields[2][index]), 2), rest);
+                *high = blend(s, 0x7C, s.shl(s.load(&exponents[index]), 2), rest);
             }
             (FieldLayout::Signed(_), _) => invert_negatives(s, &mut planes),
             _ => {}
@@ -327,8 +346,6 @@ fn join_vector<S: ByteOps, const WIDTH: usize>(
             writer.put(line, plane);
         }
     }
-    *prefetcher = fetch;
-    done
 }
 
 #[cfg(test)]
@@ -346,7 +363,7 @@ pub(crate) fn kernel_cases(cases: &mut super::kernel_case::KernelCases) {
             let count = input.bytes.len() / layout.field_count();
             let mut room = out.bytes.chunks_mut(count.max(1));
             let mut fields = std::array::from_fn(|_| room.next().unwrap_or_default());
-            split(isa, layout, &input.bytes[..count * layout.width()], &mut fields);
+            split(isa, layout, &input.bytes[..count * layout.width()], &mut fields, &mut Default::default());
         });
         cases.add(format!("join fields of {layout:?}"), move |isa, input, out| {
             let count = input.bytes.len() / layout.field_count();
@@ -356,7 +373,7 @@ pub(crate) fn kernel_cases(cases: &mut super::kernel_case::KernelCases) {
                 layout,
                 &fields,
                 &mut out.bytes[..count * layout.width()],
-                input.store,
+                &Batch::new(isa, input.store),
                 &mut Prefetcher::after(input.bytes, 50),
             );
         });

@@ -29,8 +29,8 @@ pub(crate) use constant::with_constant;
 pub(crate) use dispatch::Isa;
 pub use dispatch::SimdLevel;
 pub(crate) use float_mode::with_standard_floats;
-pub(crate) use prefetch::Prefetcher;
-pub(crate) use store::Store;
+pub(crate) use prefetch::{Prefetcher, Steps, prefetch};
+pub(crate) use store::{Batch, Store};
 
 /// Clears the sign of an `f32`. What is left orders magnitudes as integers, with NaN above infinity.
 pub(crate) const MAGNITUDE: u32 = 0x7FFF_FFFF;

@@ -1,6 +1,15 @@
 //! Fetching the next input while a kernel that needs no memory works on the last.
 
+use super::Isa;
+use super::dispatch::dispatch;
 use super::isa::{BYTES, Simd};
+
+/// Asks for all of `bytes` at once, where the CPU could not guess that they come next.
+pub(crate) fn prefetch(isa: Isa, bytes: &[u8]) {
+    dispatch!(isa, (), |s| for line in bytes.chunks(BYTES) {
+        s.prefetch(line.as_ptr());
+    });
+}
 
 /// Bytes that a kernel asks for a few lines at a time. They are never read, so they need not be valid.
 #[derive(Clone, Copy, Debug, Default)]
@@ -27,9 +36,44 @@ impl Prefetcher {
     #[inline(always)]
     pub(crate) fn step(&mut self, s: impl Simd) {
         if self.next < self.end {
-            s.prefetch(std::ptr::without_provenance(self.next));
-            s.prefetch(std::ptr::without_provenance(self.next.wrapping_add(self.pace)));
-            self.next = self.next.wrapping_add(2 * self.pace);
+            self.next = fetch_two(s, self.next, self.pace);
         }
     }
+}
+
+/// Steps of so many prefetchers, taken together.
+pub(crate) struct Steps<const COUNT: usize> {
+    next: [usize; COUNT],
+    paces: [usize; COUNT],
+}
+
+impl<const COUNT: usize> Steps<COUNT> {
+    /// The next `count` of each, for a loop that has no registers to spare for [`Prefetcher::step`]'s test.
+    #[inline(always)]
+    pub(crate) fn take(prefetchers: &mut [Prefetcher; COUNT], count: usize) -> Self {
+        // Those with nothing left ask for themselves: an address that is not mapped would cost a page walk each time.
+        let mut steps = Self { next: [prefetchers.as_ptr().addr(); COUNT], paces: [0; COUNT] };
+        for (index, Prefetcher { next, end, pace }) in prefetchers.iter_mut().enumerate() {
+            if next < end {
+                (steps.next[index], steps.paces[index]) = (*next, *pace);
+                *next = next.saturating_add(2 * *pace * count);
+            }
+        }
+        steps
+    }
+
+    #[inline(always)]
+    pub(crate) fn step(&mut self, s: impl Simd) {
+        for (next, pace) in self.next.iter_mut().zip(self.paces) {
+            *next = fetch_two(s, *next, pace);
+        }
+    }
+}
+
+/// Returns the address after those two.
+#[inline(always)]
+fn fetch_two(s: impl Simd, address: usize, pace: usize) -> usize {
+    s.prefetch(std::ptr::without_provenance(address));
+    s.prefetch(std::ptr::without_provenance(address.wrapping_add(pace)));
+    address.wrapping_add(2 * pace)
 }

@@ -4,6 +4,8 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
+use super::Isa;
+use super::dispatch::dispatch;
 use super::isa::{PREFETCH_DISTANCE, Simd};
 
 /// How a kernel writes its output. The bytes are the same either way.
@@ -34,13 +36,15 @@ impl Store {
 pub(crate) struct Writer<'a, S: Simd> {
     simd: S,
     store: Store,
+    /// Whether no [`Batch`] does that for it.
+    fences: bool,
     written: PhantomData<fn(&'a ()) -> &'a ()>,
 }
 
 impl<'a, S: Simd> Writer<'a, S> {
     #[inline(always)]
     pub(crate) fn new(simd: S, store: Store) -> Self {
-        Self { simd, store, written: PhantomData }
+        Self { simd, store, fences: true, written: PhantomData }
     }
 
     /// Writes any 64-byte array.
@@ -48,7 +52,7 @@ impl<'a, S: Simd> Writer<'a, S> {
     pub(crate) fn put<T: Pod>(&self, to: &'a mut T, vector: S::Vector) {
         match self.store {
             Store::Cached => self.simd.store(to, vector),
-            // SAFETY: `to` stays borrowed for as long as `self` lives, and dropping `self` fences.
+            // SAFETY: `to` stays borrowed for as long as `self` or its batch lives, whose drop fences.
             Store::Streamed => unsafe { self.simd.stream(bytemuck::cast_mut(to), vector) },
         }
     }
@@ -57,8 +61,39 @@ impl<'a, S: Simd> Writer<'a, S> {
 impl<S: Simd> Drop for Writer<'_, S> {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.store == Store::Streamed {
+        if self.fences && self.store == Store::Streamed {
             self.simd.fence();
+        }
+    }
+}
+
+/// The [`Writer`]s of several kernel calls under one fence, so that the work between them overlaps their stores.
+pub(crate) struct Batch<'a> {
+    isa: Isa,
+    store: Store,
+    /// The pointer keeps it on the thread that wrote.
+    written: PhantomData<*mut &'a ()>,
+}
+
+impl<'a> Batch<'a> {
+    pub(crate) fn new(isa: Isa, store: Store) -> Self {
+        Self { isa, store, written: PhantomData }
+    }
+
+    pub(crate) fn store(&self) -> Store {
+        self.store
+    }
+
+    #[inline(always)]
+    pub(super) fn writer<S: Simd>(&self, simd: S) -> Writer<'a, S> {
+        Writer { simd, store: self.store, fences: false, written: PhantomData }
+    }
+}
+
+impl Drop for Batch<'_> {
+    fn drop(&mut self) {
+        if self.store == Store::Streamed {
+            dispatch!(self.isa, (), |s| s.fence());
         }
     }
 }

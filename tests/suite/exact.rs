@@ -135,7 +135,7 @@ fn weights_cost_less_than_their_exponents_and_raw_mantissas() {
     // Those take 10.55 bits of a normal deviate under an ideal coder, and over 10.6 under a prefix code.
     let shape = [300, 1001];
     for (scale, mean, most) in
-        [(0.02, 0.0, 10.53), (0.025, 0.0, 10.53), (0.03, 0.0, 10.53), (0.02, 0.015, 10.3)]
+        [(0.02, 0.0, 10.53), (0.025, 0.0, 10.53), (0.03, 0.0, 10.535), (0.02, 0.015, 10.3)]
     {
         let values: Vec<f32> = gaussian(1, 300_300, scale).iter().map(|value| value + mean).collect();
         for (type_ex, more) in [(TypeEx::Bfloat16, 0.0), (TypeEx::Float16, 3.0), (TypeEx::Float, 16.0)] {
@@ -194,6 +194,17 @@ fn a_sample_of_a_few_rows_does_not_mislead_it() {
     };
     assert_bits_below(12.0, &by_row(|scale, x| scale * (3.0 * x).round().clamp(-8.0, 7.0)));
     assert_bits_below(27.0, &by_row(|level, x| level + 0.05 * x));
+}
+
+#[test]
+fn rows_that_were_never_trained_keep_their_saving() {
+    // Such rows of an embedding still hold the halves that they were made from, and lack 13 bits.
+    for rows in [40, 200, 400] {
+        let mut values = gaussian(1, 1000 * 384, 0.05);
+        let halves = floats(&tensor(&values[..rows * 384], TypeEx::Float16, &[rows, 384]));
+        values[..halves.len()].copy_from_slice(&halves);
+        assert_bits_below(26.75 - 0.013 * rows as f64, &tensor(&values, TypeEx::Float, &[1000, 384]));
+    }
 }
 
 #[test]

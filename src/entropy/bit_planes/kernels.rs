@@ -3,9 +3,9 @@
 //! Nothing here waits on the symbol before, so these run at a fraction of a cycle a symbol.
 
 use crate::entropy::bitmap::set_bits;
-use crate::simd::Isa;
 use crate::simd::dispatch::dispatch;
 use crate::simd::isa::{BYTES, ByteOps, Simd};
+use crate::simd::{Isa, with_constant};
 
 pub(crate) type Group = [u8; BYTES];
 /// One bit of each symbol in a group, little-endian and at any alignment.
@@ -29,19 +29,20 @@ fn varying_plain(symbols: &[u8]) -> u8 {
 /// Writes, for each group, the planes of the bits that are set in `mask`, which is not 0, from the lowest.
 pub(crate) fn pack(isa: Isa, groups: &[Group], mask: u8, planes: &mut [Plane]) {
     let width = mask.count_ones() as usize;
-    let pairs = groups.iter().zip(planes[..groups.len() * width].chunks_exact_mut(width));
-    let bits = positions(mask);
+    let (planes, bits) = (&mut planes[..groups.len() * width], positions(mask));
     dispatch!(
         isa,
-        for (group, planes) in pairs {
+        for (group, planes) in groups.iter().zip(planes.chunks_exact_mut(width)) {
             planes.iter_mut().zip(bits).for_each(|(plane, bit)| *plane = plane_of(group, bit));
         },
-        |s| for (group, planes) in pairs {
-            let symbols = s.load(group);
-            for (plane, &bit) in planes.iter_mut().zip(&bits) {
-                *plane = s.top_bits_u8(s.shl(symbols, 7 - bit as u32)).to_le_bytes();
+        |s| with_constant!(WIDTH = width, in [1, 2, 3, 4, 5, 6, 7, 8] => {
+            for (group, planes) in groups.iter().zip(planes.as_chunks_mut::<WIDTH>().0) {
+                let symbols = s.load(group);
+                for (plane, &bit) in planes.iter_mut().zip(&bits) {
+                    *plane = s.top_bits_u8(s.shl(symbols, !bit as u32 % 8)).to_le_bytes();
+                }
             }
-        }
+        })
     );
 }
 
@@ -54,20 +55,21 @@ fn positions(mask: u8) -> [usize; 8] {
 /// Undoes [`pack`] for all of `groups`, with a `mask` that is not 0. Their other bits become `fixed`.
 pub(crate) fn unpack(isa: Isa, planes: &[Plane], mask: u8, fixed: u8, groups: &mut [Group]) {
     let (width, bits) = (mask.count_ones() as usize, positions(mask));
-    let planes = planes[..groups.len() * width].chunks_exact(width);
+    let planes = &planes[..groups.len() * width];
     dispatch!(
         isa,
-        for (group, planes) in groups.iter_mut().zip(planes) {
+        for (group, planes) in groups.iter_mut().zip(planes.chunks_exact(width)) {
             *group = [fixed; BYTES];
             planes.iter().zip(bits).for_each(|(&plane, bit)| add_plane(plane, bit, group));
         },
-        |s| for (group, planes) in groups.iter_mut().zip(planes) {
-            let mut symbols = s.splat_u8(fixed);
-            for (&plane, &bit) in planes.iter().zip(&bits) {
-                symbols = s.or(symbols, spread_plane(s, plane, bit));
-            }
-            s.store(group, symbols);
-        }
+        |s| with_constant!(WIDTH = width, in [1, 2, 3, 4, 5, 6, 7, 8] => {
+        for (group, planes) in groups.iter_mut().zip(planes.as_chunks::<WIDTH>().0) {
+                    let mut symbols = s.splat_u8(fixed);
+                    for (&plane, &bit) in planes.iter().zip(&bits) {
+                        symbols = s.or(symbols, spread_plane(s, plane, bit));
+                    }
+                    s.store(group, symbols);
+                }})
     );
 }
 

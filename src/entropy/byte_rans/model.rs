@@ -33,6 +33,17 @@ impl Model {
         Self { precision, escape: escape as u8, frequencies: Box::new(frequencies) }
     }
 
+    /// What one of `symbols` takes, going by a few dozen of them.
+    pub(crate) fn sampled_bits(&self, symbols: &[u8]) -> f32 {
+        let sample = symbols.iter().step_by(symbols.len() / 48 + 1);
+        let slots = |&symbol: &u8| match self.frequencies[usize::from(symbol)] {
+            0 => f64::from(self.frequencies[usize::from(self.escape)]) / 256.0,
+            frequency => f64::from(frequency),
+        };
+        let count = sample.len().max(1) as f32;
+        self.precision as f32 - sample.map(slots).product::<f64>().log2() as f32 / count
+    }
+
     /// Takes about a byte for each symbol that has a frequency.
     pub(crate) fn write(&self, writer: &mut BitWriter) {
         writer.put(self.precision - MIN_PRECISION, 3);

@@ -4,7 +4,7 @@ use crate::entropy::bit_planes::kernels::{Group, Plane, add_plane, plane_of, spr
 use crate::entropy::bitmap::set_bits;
 use crate::simd::dispatch::{dispatch, dispatch_compress_expand};
 use crate::simd::isa::{BYTES, ByteOps, CompressExpand, Simd};
-use crate::simd::{Isa, Prefetcher, with_constant};
+use crate::simd::{Isa, Prefetcher, Steps, with_constant};
 
 /// Names some of 16 consecutive symbols by digits of `width` bits, from 1 to 4. Digit 0 passes a symbol on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +58,8 @@ fn encode_vector<M: CompressExpand, const WIDTH: usize>(
     prefetch: &mut [Prefetcher; 2],
 ) -> usize {
     let (s, planes) = (m.simd(), planes.as_chunks_mut::<WIDTH>().0);
-    let [mut early, mut late] = *prefetch;
+    let [mut early, mut late] =
+        [0, 1].map(|which| Steps::take(std::array::from_mut(&mut prefetch[which]), groups.len()));
     for (group, planes) in groups.iter().zip(&mut *planes) {
         early.step(s);
         let digits = s.look_up_u8(stage.digits, s.sub_u8(s.load(group), s.splat_u8(stage.base)));
@@ -75,7 +76,6 @@ fn encode_vector<M: CompressExpand, const WIDTH: usize>(
         m.compress_u8(group, pass, passed[count..].first_chunk_mut().expect("no more pass than came"));
         (count, pass) = (count + pass.count_ones() as usize, next);
     }
-    *prefetch = [early, late];
     count
 }
 
@@ -143,10 +143,9 @@ fn decode_vector<M: CompressExpand, const WIDTH: usize>(
     groups: &mut [Group],
     prefetch: &mut [Prefetcher; 2],
 ) -> usize {
-    let (s, mut count, [mut input, mut output]) = (m.simd(), 0, *prefetch);
+    let (s, mut count, mut fetch) = (m.simd(), 0, Steps::take(prefetch, groups.len()));
     for (group, planes) in groups.iter_mut().zip(planes.as_chunks::<WIDTH>().0) {
-        input.step(s);
-        output.step(s);
+        fetch.step(s);
         let mut digits = s.splat(0);
         for (bit, &plane) in planes.iter().enumerate() {
             digits = s.or(digits, spread_plane(s, plane, bit));
@@ -157,7 +156,6 @@ fn decode_vector<M: CompressExpand, const WIDTH: usize>(
         s.store(group, s.or(s.look_up_bytes(stage.symbols, digits), others));
         count += pass.count_ones() as usize;
     }
-    *prefetch = [input, output];
     count
 }
 

@@ -28,7 +28,7 @@ fn has_quick_instructions() -> bool {
 impl<M: CompressExpand> BitMoves<M> {
     #[inline(always)]
     pub(crate) fn new(bytes: M) -> Self {
-        Self { bytes, native: has_quick_instructions() }
+        Self { bytes, native: M::HAS_QUICK_BIT_MOVES || has_quick_instructions() }
     }
 
     /// The bits that `mask` selects, moved down next to each other.

@@ -122,17 +122,19 @@ def read_tile(source, kind, coders, sections, start, count):
 
 def read_tiles(payload, kind, coders, sections, start, count):
     modelled = [i for i, coder in enumerate(coders) if isinstance(coder, RansModel)]
-    tiles = Cursor(payload.take(payload.uint(4) - 4) if modelled else payload.rest())
+    joint = isinstance(coders[-1], JointCode)
+    tiles = Cursor(payload.take(payload.uint(4) - 4) if modelled or joint else payload.rest())
     coders = list(coders)
     for i in modelled:
         symbols = payload.varint()
         assert symbols <= count
         coders[i] = Cursor(coders[i].read_stream(payload, symbols) if symbols else b"")
+    streams = coders[-1].open_streams(payload, count) if joint else []
     words = [
         read_tile(tiles, kind, coders, sections, start + at, min(TILE, count - at))
         for at in range(0, count, TILE)
     ]
-    for source in (tiles, *(coders[i] for i in modelled)):
+    for source in (tiles, *streams, *(coders[i] for i in modelled)):
         source.finish()
     return np.concatenate(words)
 

@@ -4,7 +4,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from .cursor import Bits
+from .cursor import Cursor
 
 
 def read_table(bits):
@@ -15,11 +15,11 @@ def read_table(bits):
 
 
 def read_quotients(source, count):
-    bits, quotients = Bits(source), np.zeros(count, "i8")
-    for i in range(count):
-        while not bits.take(1):
-            quotients[i] += 1
-    return quotients % 16
+    quotients = np.zeros(count, "u1")
+    for level in range(15):
+        reached = quotients == level
+        quotients[reached] += source.flags(int(reached.sum()))
+    return quotients
 
 
 class JointCode:
@@ -30,6 +30,14 @@ class JointCode:
             np.array, zip(*(read_table(bits) for _ in range(4)), strict=True)
         )
 
+    def open_streams(self, payload, count):
+        """Takes what follows a chunk's tiles, and returns its readers."""
+        quotient_count = payload.varint()
+        assert quotient_count <= count
+        self.quotients = Cursor(read_quotients(payload, quotient_count).tobytes())
+        self.escapes = Cursor(payload.rest())
+        return [self.quotients, self.escapes]
+
     def read(self, source, below, scales):
         """The field below the top and the top field, given each element's scale."""
         tables = scales % 4
@@ -39,8 +47,8 @@ class JointCode:
         heads[longer] += source.flags(int(longer.sum()))
         places[longer] = (heads - short)[longer]
         longest = longer & (heads >= 16 - long)
-        places[longest] += long[longest] * read_quotients(source, int(longest.sum()))
+        places[longest] += long[longest] * self.quotients.array("u1", int(longest.sum()))
         octaves, pairs = np.divmod(self.orders[tables, places % 64], 4)
         top = (scales // 4 + octaves - 11) % 256
-        top[octaves == 0] = source.array("u1", int((octaves == 0).sum()))
+        top[octaves == 0] = self.escapes.array("u1", int((octaves == 0).sum()))
         return below & (255 ^ 3 << self.shift) | pairs << self.shift, top

@@ -1,18 +1,18 @@
 //! Reading chunks.
 
-use super::joint::JointCode;
+use super::joint::JointReader;
 use super::patterns;
-use super::rows::RowScales;
 use super::scheme::{FieldCoder, Scheme};
 use super::tile::{Mode, TILE_LEN, ThreadMemory, TileBuffers, TileHeader, Zeros};
 use crate::codec::{ChunkCx, ChunkDecoder, Domain, ValuesMut};
 use crate::codecs::exact::kernels::exponents::Direction;
+use crate::codecs::exact::kernels::joint::GroupScale;
 use crate::entropy::byte_rans::{self, DecodeTable};
 use crate::entropy::{Bitmap, PrefixCode, bit_planes, bitmap};
 use crate::error::{Result, ensure, error};
 use crate::exec::grown;
 use crate::simd::byte_split::{self, MAX_FIELDS};
-use crate::simd::{Isa, Prefetcher, Store, update};
+use crate::simd::{Batch, Isa, Prefetcher, Store, update};
 use crate::wire::Reader;
 
 pub(crate) struct Decoder {
@@ -26,21 +26,15 @@ impl Decoder {
         Self { tables: scheme.models().map(|model| model.map(DecodeTable::new)).collect(), scheme }
     }
 
-    /// Decodes the rANS streams into `room`, and returns them with the part of `payload` that holds tiles.
+    /// Decodes the rANS streams into `room`.
     fn read_streams<'a>(
         &self,
         isa: Isa,
-        payload: &'a [u8],
+        reader: &mut Reader,
         len: usize,
         room: &'a mut [u8],
-    ) -> Result<([&'a [u8]; MAX_FIELDS], &'a [u8])> {
+    ) -> Result<[&'a [u8]; MAX_FIELDS]> {
         let mut streams = [&[][..]; MAX_FIELDS];
-        if room.is_empty() {
-            return Ok((streams, payload));
-        }
-        let mut reader = Reader::new(payload, "the payload");
-        let tiles_end = reader.u32()? as usize;
-        let tiles = reader.take(tiles_end.wrapping_sub(size_of::<u32>()))?;
         let coded = streams
             .iter_mut()
             .zip(&self.tables)
@@ -49,12 +43,11 @@ impl Decoder {
             let count = reader.varint()?;
             ensure!(count <= len, Corrupt, "a stream has {count} symbols for {len} elements");
             if count > 0 {
-                byte_rans::decode(isa, tables, &mut reader, &mut room[..count])?;
+                byte_rans::decode(isa, tables, reader, &mut room[..count])?;
             }
             *stream = &room[..count];
         }
-        reader.finish()?;
-        Ok((streams, tiles))
+        Ok(streams)
     }
 
     fn decode_tiles(
@@ -66,25 +59,42 @@ impl Decoder {
     ) -> Result<()> {
         let (field_layout, range) = (self.scheme.field_layout, cx.range());
         let room = grown(&mut memory.streams, self.tables.iter().flatten().count() * range.len())?;
-        let (streams, tiles) = self.read_streams(cx.isa, payload, range.len(), room)?;
+        let mut rest = Reader::new(payload, "the payload");
+        let tiles_len = match self.scheme.has_streams() {
+            true => (rest.u32()? as usize).wrapping_sub(size_of::<u32>()),
+            false => payload.len(),
+        };
+        let tiles = rest.take(tiles_len)?;
+        let streams = self.read_streams(cx.isa, &mut rest, range.len(), room)?;
+        let joint = match self.scheme.joint_code() {
+            Some(code) => Some(JointReader::new(code, cx.isa, (rest, range.len()), &mut memory.joint)?),
+            None => rest.finish().map(|()| None)?,
+        };
         let mut reader = TileReader {
             scheme: &self.scheme,
             isa: cx.isa,
             buffers: TileBuffers::new(&mut memory.buffers, field_layout, range.len())?,
             streams: streams.map(|stream| Reader::new(stream, "a stream of symbols")),
+            joint,
             tiles: Reader::new(tiles, "the payload"),
             prefetchers: [
                 Prefetcher::after(
                     payload,
-                    PrefixCode::steps(range.len()) + out.len() / byte_split::BYTES_PER_STEP,
+                    if self.scheme.joint_code().is_some() {
+                        range.len() / 32
+                    } else {
+                        PrefixCode::steps(range.len())
+                    } + out.len() / byte_split::BYTES_PER_STEP,
                 ),
                 Prefetcher::default(),
             ],
         };
+        let batch = Batch::new(cx.isa, cx.store);
         for (start, out) in range.step_by(TILE_LEN).zip(out.chunks_mut(TILE_LEN * field_layout.width())) {
-            reader.read(start, out, cx.store)?;
+            reader.read(start, out, &batch)?;
         }
         reader.streams.into_iter().try_for_each(Reader::finish)?;
+        reader.joint.map(JointReader::finish).transpose()?;
         reader.tiles.finish()
     }
 }
@@ -115,6 +125,7 @@ struct TileReader<'a> {
     isa: Isa,
     buffers: TileBuffers<'a>,
     streams: [Reader<'a>; MAX_FIELDS],
+    joint: Option<JointReader<'a>>,
     tiles: Reader<'a>,
     /// For the bytes after this payload, which are likely to be the next, and for the tile's output.
     prefetchers: [Prefetcher; 2],
@@ -122,7 +133,7 @@ struct TileReader<'a> {
 
 impl<'a> TileReader<'a> {
     /// Decodes the next tile, whose first element is the tensor's `start`th.
-    fn read(&mut self, start: usize, out: &mut [u8], store: Store) -> Result<()> {
+    fn read<'b>(&mut self, start: usize, out: &'b mut [u8], batch: &Batch<'b>) -> Result<()> {
         let (isa, field_layout) = (self.isa, self.scheme.field_layout);
         let (len, top) = (out.len() / field_layout.width(), field_layout.field_count() - 1);
         let header = TileHeader(
@@ -131,23 +142,26 @@ impl<'a> TileReader<'a> {
                 .iter()
                 .rfold(0, |word, &byte| word << 8 | u32::from(byte)),
         );
-        let zeros = header.omits_zeros().then(|| self.read_zeros(len)).transpose()?;
-        let kept = zeros.as_ref().map(|zeros| zeros.all.inverted());
+        // Bitmaps are too large to move about for a tile that has none.
+        let (mut zeros, mut kept) = (None, None);
+        if header.omits_zeros() {
+            kept = Some(zeros.insert(self.read_zeros(len)?).all.inverted());
+        }
         let count = kept.as_ref().map_or(len, |kept| kept.count(isa));
 
         let (joint, rows) =
             (self.scheme.joint_code(), self.scheme.sections.find(start).filter(|_| count > 0));
         // Decoding the fields hides the wait for the memory that they are then joined into.
         let steps = if joint.is_some() { len / 32 } else { PrefixCode::steps(len) };
-        self.prefetchers[1] = Prefetcher::over(if store == Store::Cached { out } else { &[] }, steps);
+        self.prefetchers[1] = Prefetcher::over(if batch.store() == Store::Cached { out } else { &[] }, steps);
         // A field that needs no work is read where it lies.
         let mut in_place = [None; MAX_FIELDS];
         for field in 0..=top {
             match (joint, rows) {
                 _ if count == 0 => in_place[field] = Some(&[][..]),
-                (Some(code), Some((rows, start))) if field == top && header.mode(top) == Mode::Coded => {
+                (Some(_), Some((rows, start))) if field == top && header.mode(top) == Mode::Coded => {
                     let scales = rows.read_scales((start, len), true, &mut self.tiles)?;
-                    self.read_joint(code, (&scales, kept.as_ref(), count), in_place[top - 1].take())?;
+                    self.read_joint((&scales.of_groups(kept.as_ref()), count), in_place[top - 1].take())?;
                 }
                 _ => in_place[field] = self.read_field(field, header.mode(field), count)?,
             }
@@ -178,19 +192,18 @@ impl<'a> TileReader<'a> {
             bitmap::fill(isa, negative.words(), sign, self.buffers.fields[top - 1]);
         }
         let sources = std::array::from_fn(|field| in_place[field].unwrap_or(self.buffers.fields[field]));
-        byte_split::join(isa, field_layout, &sources, out, store, &mut self.prefetchers[0]);
+        byte_split::join(isa, field_layout, &sources, out, batch, &mut self.prefetchers[0]);
         Ok(())
     }
 
     /// Decodes the top field, and restores the one below, which may lie `in_place`.
     fn read_joint(
         &mut self,
-        code: &JointCode,
-        elements @ (_, _, count): (&RowScales, Option<&Bitmap>, usize),
+        elements @ (_, count): (&[GroupScale], usize),
         in_place: Option<&[u8]>,
     ) -> Result<()> {
         let top = self.scheme.field_layout.field_count() - 1;
-        let TileBuffers { fields, spares: [restored, spare] } = &mut self.buffers;
+        let TileBuffers { fields, spares: [restored, _] } = &mut self.buffers;
         let (lower, exponents) = fields.split_at_mut(top);
         let below = match in_place {
             Some(bytes) if count.is_multiple_of(64) => bytes,
@@ -199,8 +212,14 @@ impl<'a> TileReader<'a> {
                 &*lower[top - 1]
             }
         };
-        let outputs = [&mut *exponents[0], restored, spare];
-        code.decode(self.isa, elements, (&mut self.tiles, below), outputs, &mut self.prefetchers)?;
+        if let Some(joint) = &mut self.joint {
+            joint.read_tile(
+                elements,
+                (&mut self.tiles, below),
+                [exponents[0], restored],
+                &mut self.prefetchers,
+            )?;
+        }
         self.buffers.adopt_spare(top - 1);
         Ok(())
     }

@@ -5,13 +5,13 @@
 //! that a row's scale can lie in, gains on both. A code has three or four bits, and then perhaps a quotient
 //! in unary, as in a Golomb code.
 
-use super::rows::RowScales;
-use crate::codecs::exact::kernels::joint::{self, Job, MAX_GROUPS, PHASES, Parts, SYMBOLS, Table};
+use crate::codecs::exact::kernels::joint::{self, GroupScale, Job, PHASES, Parts, SYMBOLS, Table};
 use crate::entropy::bits::{BitReader, BitWriter, fold_sign, unfold_sign};
-use crate::entropy::{Bitmap, unary};
-use crate::error::{Result, ensure, error};
+use crate::entropy::{PADDING, unary};
+use crate::error::{Result, ensure};
+use crate::exec::{Buffer, grown};
 use crate::simd::{Isa, Prefetcher};
-use crate::wire::Reader;
+use crate::wire::{Reader, varint_len, write_varint};
 
 pub(crate) const SHORT_COUNTS: std::ops::Range<u8> = 0..4;
 pub(crate) const LONG_COUNTS: std::ops::Range<u8> = 4..8;
@@ -31,10 +31,15 @@ pub(crate) struct StoredTable {
 
 impl StoredTable {
     pub(crate) fn table(&self) -> Table {
-        let mut order: [u16; SYMBOLS] =
-            std::array::from_fn(|symbol| u16::from(self.keys[symbol]) << 8 | symbol as u16);
-        order.sort_unstable();
-        Table::new(order.map(|entry| entry as u8), self.short, self.long)
+        // A counting sort.
+        let (mut next, mut order, mut place) = ([0u8; MAX_KEY as usize + 1], [0; SYMBOLS], 0);
+        self.keys.iter().for_each(|&key| next[usize::from(key)] += 1);
+        next.iter_mut().for_each(|count| place += std::mem::replace(count, place));
+        for (symbol, key) in (0..).zip(self.keys.map(usize::from)) {
+            order[usize::from(next[key])] = symbol;
+            next[key] += 1;
+        }
+        Table::new(order, self.short, self.long)
     }
 
     fn write(&self, writer: &mut BitWriter) {
@@ -87,63 +92,123 @@ impl JointCode {
         Ok(Self::new(shift, stored))
     }
 
-    /// The room that [`Self::write_parts`] needs for `len` elements.
-    pub(crate) const fn room(len: usize) -> usize {
-        2 * len.div_ceil(8) + unary::room(len) + len
-    }
-
-    fn job<'a>(&'a self, scales: &'a [u16; MAX_GROUPS], len: usize) -> Job<'a> {
+    fn job<'a>(&'a self, scales: &'a [GroupScale], len: usize) -> Job<'a> {
         Job { tables: &self.tables, shift: self.shift, scales, len }
     }
+}
 
-    /// The first half of encoding `len` elements, which are those that are `kept`: see [`joint::encode`].
-    pub(crate) fn split(
-        &self,
+/// A thread's memory for the codes of a chunk.
+#[derive(Default)]
+pub(crate) struct JointMemory {
+    streams: Buffer<u8>,
+    parts: Option<Box<Parts>>,
+}
+
+/// Codes the tiles of a chunk, and keeps their quotients and escapes for its end.
+pub(crate) struct JointWriter<'a> {
+    code: &'a JointCode,
+    isa: Isa,
+    parts: &'a mut Parts,
+    quotients: (&'a mut [u8], usize),
+    escapes: (&'a mut [u8], usize),
+}
+
+impl<'a> JointWriter<'a> {
+    pub(crate) fn new(
+        code: &'a JointCode,
         isa: Isa,
-        (scales, kept, len): (&RowScales, Option<&Bitmap>, usize),
-        buffers: [&mut [u8]; 3],
-        parts: &mut Parts,
+        len: usize,
+        memory: &'a mut JointMemory,
+    ) -> Result<Self> {
+        let (escapes, quotients) = grown(&mut memory.streams, 2 * len + PADDING)?.split_at_mut(len);
+        let parts = memory.parts.get_or_insert_default();
+        Ok(Self { code, isa, parts, quotients: (quotients, 0), escapes: (escapes, 0) })
+    }
+
+    /// The first half of coding the `len` padded `exponents` of a tile, which rewrites the field `below`.
+    pub(crate) fn split(
+        &mut self,
+        (scales, len): (&[GroupScale], usize),
+        exponents: &[u8],
+        [below, quotients]: [&mut [u8]; 2],
         prefetch: &mut [Prefetcher; 2],
     ) {
-        joint::encode(isa, self.job(&scales.of_groups(kept), len), buffers, parts, prefetch);
+        let (escapes, count) = &mut self.escapes;
+        let buffers = [below, quotients, &mut escapes[*count..]];
+        *count +=
+            joint::encode(self.isa, self.code.job(scales, len), exponents, buffers, self.parts, prefetch);
     }
 
     /// The second half, which follows the field below in a tile. Counts the bytes.
-    pub(crate) fn write_parts(
-        isa: Isa,
-        parts: &Parts,
+    pub(crate) fn write_tile(
+        &mut self,
         len: usize,
         quotients: &[u8],
         out: &mut [u8],
+        prefetch: &mut [Prefetcher; 2],
     ) -> usize {
-        let mut at = 0;
-        for (words, bits) in [(&parts.thirds[..], len), (&parts.fourths, parts.fourth_count)] {
-            let bytes = &bytemuck::cast_slice(words)[..bits.div_ceil(8)];
-            out[at..][..bytes.len()].copy_from_slice(bytes);
-            at += bytes.len();
-        }
-        at += unary::encode(isa, &quotients[..parts.quotient_count], &mut out[at..]);
-        out[at..][..parts.escape_count].copy_from_slice(&parts.escapes[..parts.escape_count]);
-        at + parts.escape_count
+        let (kept, count) = &mut self.quotients;
+        let outputs = [out, &mut kept[*count..]];
+        let [written, added] = joint::pack(self.isa, (self.parts, len), quotients, outputs, prefetch);
+        *count += added;
+        written
+    }
+
+    /// Writes what follows the tiles and counts its bytes, if they fit.
+    pub(crate) fn finish(self, out: &mut [u8]) -> Option<usize> {
+        let ((quotients, count), (escapes, escaped)) = (self.quotients, self.escapes);
+        let mut at = write_varint(out.get_mut(..varint_len(count as u64))?, count as u64);
+        at += unary::encode(self.isa, quotients, count, &mut out[at..])?;
+        out.get_mut(at..at + escaped)?.copy_from_slice(&escapes[..escaped]);
+        Some(at + escaped)
+    }
+}
+
+/// Undoes [`JointWriter`].
+pub(crate) struct JointReader<'a> {
+    code: &'a JointCode,
+    isa: Isa,
+    parts: &'a mut Parts,
+    /// Those not yet taken, and how many they are. More bytes follow them.
+    quotients: (&'a [u8], usize),
+    escapes: Reader<'a>,
+}
+
+impl<'a> JointReader<'a> {
+    /// `reader` has what follows the tiles of a chunk of `len`.
+    pub(crate) fn new(
+        code: &'a JointCode,
+        isa: Isa,
+        (mut reader, len): (Reader<'a>, usize),
+        memory: &'a mut JointMemory,
+    ) -> Result<Self> {
+        let (count, quotients) = (reader.varint()?, grown(&mut memory.streams, len + PADDING)?);
+        ensure!(count <= len, Corrupt, "a joint code has {count} quotients for {len} elements");
+        unary::decode(isa, &mut reader, count, quotients)?;
+        let parts = memory.parts.get_or_insert_default();
+        Ok(Self { code, isa, parts, quotients: (quotients, count), escapes: reader })
     }
 
     /// Decodes the exponents of `len` elements, and what their padded field `below` held before it was coded.
-    pub(crate) fn decode(
-        &self,
-        isa: Isa,
-        (scales, kept, len): (&RowScales, Option<&Bitmap>, usize),
-        (reader, below): (&mut Reader, &[u8]),
-        [exponents, restored, spare]: [&mut [u8]; 3],
-        [input, output]: &mut [Prefetcher; 2],
+    pub(crate) fn read_tile(
+        &mut self,
+        (scales, len): (&[GroupScale], usize),
+        (tiles, below): (&mut Reader, &[u8]),
+        outputs: [&mut [u8]; 2],
+        prefetch: &mut [Prefetcher; 2],
     ) -> Result<()> {
-        let scales = scales.of_groups(kept);
-        let (job, thirds) = (self.job(&scales, len), reader.take(len.div_ceil(8))?);
-        let [fourths, quotients] =
-            joint::read_heads(isa, job, [below, thirds, reader.rest()], exponents, *output);
-        reader.take(fourths.div_ceil(8))?;
-        let used = unary::decode(isa, reader.rest(), &mut spare[..quotients], restored);
-        reader.take(used.ok_or_else(|| error!(Corrupt, "a joint code's quotients are cut short"))?)?;
-        let escapes = joint::decode(isa, job, [below, spare, reader.rest()], [exponents, restored], input);
-        reader.take(escapes).map(drop)
+        let (job, (quotients, left)) = (self.code.job(scales, len), self.quotients);
+        let inputs = [tiles.rest(), quotients, self.escapes.rest()];
+        let [used, taken, escaped] =
+            joint::decode(self.isa, job, below, inputs, outputs, self.parts, prefetch);
+        ensure!(taken <= left, Corrupt, "a joint code's quotients are cut short");
+        self.quotients = (&quotients[taken..], left - taken);
+        tiles.take(used)?;
+        self.escapes.take(escaped).map(drop)
+    }
+
+    pub(crate) fn finish(self) -> Result<()> {
+        ensure!(self.quotients.1 == 0, Corrupt, "a joint code has {} quotients too many", self.quotients.1);
+        self.escapes.finish()
     }
 }

@@ -2,7 +2,7 @@
 
 use super::tile::TILE_LEN;
 use crate::codecs::exact::kernels::exponents::{self, Direction, RowSum, Run};
-use crate::codecs::exact::kernels::joint::MAX_GROUPS;
+use crate::codecs::exact::kernels::joint::{GroupScale, MAX_GROUPS};
 use crate::entropy::bits::{self, BitReader, BitWriter, fold_sign, order_for, unfold_sign};
 use crate::entropy::{Bitmap, PADDING};
 use crate::error::{Result, ensure};
@@ -15,6 +15,8 @@ const MAX_ROWS_IN_TILE: usize = TILE_LEN / MIN_ROW_LEN + 1;
 const SCALE_BITS: u32 = 10;
 /// The stored scale of a column whose magnitudes are typical of their rows.
 const AVERAGE_COLUMN: i32 = 126;
+/// Writing past the groups of a row is quicker than stopping at its last.
+const FILLED_AT_ONCE: usize = 16;
 
 /// A tensor seen as rows of equal length, whatever its shape.
 #[derive(Clone, Debug, PartialEq)]
@@ -99,14 +101,15 @@ impl Rows {
         }
     }
 
-    /// The scales of the rows that the `len` padded `exponents` from element `start` on lie in.
+    /// The scales of the rows that the `len` padded `exponents` from element `start` on lie in, and how many of
+    /// those are 0.
     pub(crate) fn measure(
         &self,
         isa: Isa,
         (start, len): (usize, usize),
         joint: bool,
         exponents: &[u8],
-    ) -> RowScales {
+    ) -> (RowScales, usize) {
         let mut scales = self.zero_scales((start, len), joint);
         let sums = &mut [RowSum::default(); MAX_ROWS_IN_TILE][..scales.count];
         exponents::sum_rows(isa, self.run(start, len), exponents, sums);
@@ -119,9 +122,9 @@ impl Rows {
         let mut current = sums.iter().find_map(mean).unwrap_or(0);
         for (row, scale) in sums.iter().zip(&mut scales.scales) {
             current = mean(row).unwrap_or(current);
-            *scale = current >> scales.dropped;
+            *scale = (current >> scales.dropped) as i16;
         }
-        scales
+        (scales, len - sums.iter().map(|row| row.count as usize).sum::<usize>())
     }
 
     /// Undoes [`RowScales::write`].
@@ -132,10 +135,11 @@ impl Rows {
         reader: &mut Reader,
     ) -> Result<RowScales> {
         let (mut read, mut bits) = (self.zero_scales(place, joint), BitReader::new(reader.rest()));
-        read.scales[0] = bits.get(SCALE_BITS - read.dropped) as i32;
+        read.scales[0] = bits.get(SCALE_BITS - read.dropped) as i16;
         let order = if read.count > 1 { bits.get(3) } else { 0 };
         for row in 1..read.count {
-            read.scales[row] = wrap(read.scales[row - 1] + unfold_sign(bits.get_number(order))).into();
+            read.scales[row] =
+                wrap(i32::from(read.scales[row - 1]) + unfold_sign(bits.get_number(order))) as i16;
         }
         bits.finish_in(reader, "a list of row scales")?;
         Ok(read)
@@ -166,7 +170,7 @@ impl Rows {
 /// The scales of the rows that one tile touches.
 pub(crate) struct RowScales {
     /// Each without its `dropped` lowest bits.
-    scales: [i32; MAX_ROWS_IN_TILE],
+    scales: [i16; MAX_ROWS_IN_TILE],
     count: usize,
     dropped: u32,
     first_column: usize,
@@ -175,7 +179,7 @@ pub(crate) struct RowScales {
 
 impl RowScales {
     fn quarters(&self, row: usize) -> u16 {
-        wrap(self.scales[row] << self.dropped)
+        wrap(i32::from(self.scales[row]) << self.dropped)
     }
 
     /// Counts the bytes.
@@ -183,7 +187,8 @@ impl RowScales {
         let mut writer = BitWriter::new(out);
         writer.put(u32::from(self.quarters(0)) >> self.dropped, SCALE_BITS - self.dropped);
         if self.count > 1 {
-            let steps = self.scales[..self.count].windows(2).map(|pair| fold_sign(pair[1] - pair[0]));
+            let steps =
+                self.scales[..self.count].windows(2).map(|pair| fold_sign((pair[1] - pair[0]).into()));
             let order = order_for(steps.clone().sum::<u32>() as usize, steps.len());
             writer.put(order, 3);
             steps.for_each(|step| writer.put_number(step, order));
@@ -193,11 +198,15 @@ impl RowScales {
 
     /// A scale for each 64 of the elements that are `kept`: that of the row in which the tile's group of 64
     /// that holds their first begins.
-    pub(crate) fn of_groups(&self, kept: Option<&Bitmap>) -> [u16; MAX_GROUPS] {
-        let (mut scales, mut filled) = ([0; MAX_GROUPS], 0);
+    pub(crate) fn of_groups(&self, kept: Option<&Bitmap>) -> [GroupScale; MAX_GROUPS + FILLED_AT_ONCE] {
+        let (mut scales, mut filled) = ([GroupScale::default(); _], 0);
         for row in 0..self.count {
             let end = ((row + 1) * self.row_len - self.first_column).div_ceil(64).min(MAX_GROUPS);
-            scales[filled..end].fill(self.quarters(row));
+            let copies = [GroupScale::new(self.quarters(row)); FILLED_AT_ONCE];
+            while filled < end {
+                scales[filled..filled + FILLED_AT_ONCE].copy_from_slice(&copies);
+                filled += FILLED_AT_ONCE;
+            }
             filled = end;
         }
         if let Some(kept) = kept {

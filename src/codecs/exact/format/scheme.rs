@@ -71,6 +71,11 @@ impl Scheme {
         self.coders.iter().map(|coder| if let FieldCoder::Rans(model) = coder { Some(model) } else { None })
     }
 
+    /// Whether anything follows the tiles of a chunk.
+    pub(crate) fn has_streams(&self) -> bool {
+        self.coders.iter().any(|coder| matches!(coder, FieldCoder::Rans(_) | FieldCoder::Joint(_)))
+    }
+
     pub(crate) fn joint_code(&self) -> Option<&JointCode> {
         if let Some(FieldCoder::Joint(code)) = self.coders.last() { Some(code) } else { None }
     }

@@ -2,7 +2,7 @@
 
 use std::mem::swap;
 
-use crate::codecs::exact::kernels::joint::Parts;
+use super::joint::JointMemory;
 use crate::entropy::{Bitmap, PADDING, bitmap};
 use crate::error::Result;
 use crate::exec::{Buffer, grown};
@@ -54,7 +54,7 @@ pub(crate) struct ThreadMemory {
     /// The symbols of each field that rANS codes, for a whole chunk.
     pub(crate) streams: Buffer<u8>,
     pub(crate) rans: Buffer<u8>,
-    pub(crate) parts: Option<Box<Parts>>,
+    pub(crate) joint: JointMemory,
 }
 
 /// Padded buffers for one tile. A step that cannot work in place fills a spare, and the two trade places.

@@ -73,32 +73,43 @@ fn sum_vector<S: ByteOps>(s: S, run: Run, exponents: &[u8], sums: &mut [RowSum])
 
     for (total, (range, columns)) in sums.iter_mut().zip(run.rows()) {
         let row_groups = groups(&exponents[range.start..], range.len());
+        let (whole, mut totals) = (range.len() / BYTES, [s.splat(0); 3]);
         let column_groups = columns.map(|columns| groups(columns, range.len()));
-        let (mut exponent_sum, mut column_sum, mut zeros) = (s.splat(0), s.splat(0), s.splat(0));
-        for (index, group) in row_groups.iter().enumerate() {
-            let (mut exponents, left) = (s.load(group), range.len() - index * BYTES);
-            if left < BYTES {
-                exponents = s.and(exponents, s.load(&groups(&FRONT.as_flattened()[BYTES - left..], 1)[0]));
+        match column_groups {
+            None => {
+                for group in &row_groups[..whole] {
+                    totals = add_group(s, totals, s.load(group), None);
+                }
             }
-            let zero = s.equal_u8(exponents, s.splat(0));
-            // A run has too few groups for these counts to wrap.
-            zeros = s.sub_u8(zeros, zero);
-            exponent_sum = s.add(exponent_sum, s.sum_u8(exponents));
-            if let Some(columns) = column_groups {
-                let counted = s.and(s.load(&columns[index]), s.xor(zero, s.splat(!0)));
-                column_sum = s.add(column_sum, s.sum_u8(counted));
+            Some(columns) => {
+                for (group, columns) in row_groups[..whole].iter().zip(columns) {
+                    totals = add_group(s, totals, s.load(group), Some(columns));
+                }
             }
         }
-        let sums = s.sub(s.shl(exponent_sum, 2), column_sum);
-        let (mut sum, mut zero_count) = (0u32, 0u32);
-        for lane in s.lanes(sums) {
-            sum = sum.wrapping_add(lane);
+        if let Some(last) = row_groups.get(whole) {
+            let front = s.load(&groups(&FRONT.as_flattened()[BYTES - range.len() % BYTES..], 1)[0]);
+            totals = add_group(s, totals, s.and(s.load(last), front), column_groups.and_then(<[_]>::last));
         }
-        for lane in s.lanes(s.sum_u8(zeros)) {
-            zero_count = zero_count.wrapping_add(lane);
-        }
-        *total = RowSum { count: size_of_val(row_groups) as u32 - zero_count, sum: sum as i32 };
+        let [zeros, exponents, columns] = totals;
+        let [zeros, sum] = s.sum_of_each(s.sum_u8(zeros), s.sub(s.shl(exponents, 2), columns));
+        *total = RowSum { count: size_of_val(row_groups) as u32 - zeros, sum: sum as i32 };
     }
+}
+
+/// A run has too few groups for a byte of `zeros` to wrap.
+#[inline(always)]
+fn add_group<S: ByteOps>(
+    s: S,
+    [zeros, exponent_sum, mut column_sum]: [S::Vector; 3],
+    exponents: S::Vector,
+    columns: Option<&[u8; BYTES]>,
+) -> [S::Vector; 3] {
+    let zero = s.equal_u8(exponents, s.splat(0));
+    if let Some(columns) = columns {
+        column_sum = s.add(column_sum, s.sum_u8(s.and(s.load(columns), s.xor(zero, s.splat(!0)))));
+    }
+    [s.sub_u8(zeros, zero), s.add(exponent_sum, s.sum_u8(exponents)), column_sum]
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -28,6 +28,13 @@ const BITS_PER_VARIANCE: f32 = 0.03;
 const BITS_PER_COLUMN: f32 = 3.0;
 /// Explaining less variance than this is not worth the time that columns add to every tile.
 const MIN_EXPLAINED: f32 = 0.1;
+/// One of so many sampled rows is looked at first. Columns that vary less than this there save 0.02 bit at most.
+const FIRST_LOOK_STEP: usize = 8;
+const NO_VARIANCE: f32 = 0.9;
+/// Columns that vary less than this are likely to end in a joint code, which rounds them to whole octaves.
+const LOW_VARIANCE: f32 = 6.0;
+/// Adding it leaves a number below 2^22 rounded in the low bits.
+const ROUNDER: f32 = 12_582_912.0;
 /// One row in so many is sampled, but no more than a column's 16-bit sum can hold.
 const ROWS_PER_SAMPLED: usize = 32;
 const MAX_SAMPLED_ROWS: usize = 256;
@@ -83,6 +90,26 @@ impl ColumnTotals {
         }
     }
 
+    fn columns(&self) -> impl ExactSizeIterator<Item = (f32, f32)> {
+        self.sums.iter().zip(&self.counts).map(|(&sum, &count)| (f32::from(sum), f32::from(count)))
+    }
+
+    fn count(&self) -> f32 {
+        self.counts.iter().map(|&count| i32::from(count)).sum::<i32>() as f32
+    }
+
+    /// Of the columns' scales, without the sample's noise.
+    fn variance(&self) -> f32 {
+        // Whole numbers may be summed in any order, which lets the compiler take vectors.
+        let excess =
+            |(sum, count): (f32, f32)| sum * sum / count.max(1.0) - EXPONENT_VARIANCE * count.min(1.0);
+        let excess: i64 = self
+            .columns()
+            .map(|column| i64::from((excess(column) + ROUNDER).to_bits() as i32 - ROUNDER.to_bits() as i32))
+            .sum();
+        (excess as f32 / self.count().max(1.0)).max(0.0)
+    }
+
     fn add(&mut self, other: &Self) {
         self.sums.iter_mut().zip(&other.sums).for_each(|(sum, other)| *sum += other);
         self.counts.iter_mut().zip(&other.counts).for_each(|(count, other)| *count += other);
@@ -90,57 +117,75 @@ impl ColumnTotals {
 }
 
 /// The rows of each matrix, with scales for its columns if they differ by enough to pay for storing them.
+/// A `hasty` search gives up on columns that a first few rows show to be much alike.
 pub(super) fn fit(
     input: &TensorView,
     matrices: &[Matrix],
-    least_rows: usize,
+    (least_rows, hasty): (usize, bool),
     cx: &mut PlanCx,
 ) -> Result<Vec<Rows>> {
-    let (isa, mut parts) = (cx.isa(), Vec::new());
-    for (index, matrix) in matrices.iter().enumerate() {
-        let (taken, step) = (matrix.sampled_rows(least_rows), (PART_LEN / matrix.row_len).max(MIN_ROWS));
-        parts.extend((0..taken).step_by(step).map(|first| (index, first..taken.min(first + step))));
-    }
+    let (isa, mut steps) = (cx.isa(), vec![Some(FIRST_LOOK_STEP); matrices.len()]);
     let totals: Vec<_> =
         matrices.iter().map(|matrix| Mutex::new(ColumnTotals::new(matrix.row_len))).collect();
-    cx.context.for_each(
-        parts.into_iter(),
-        || Ok(()),
-        |(index, part), (), scratch| {
-            let (matrix, mut memory) = (&matrices[index], scratch.take::<ThreadMemory>());
-            let (mut sampler, mut own) =
-                (Sampler::new(input, isa, &mut memory)?, ColumnTotals::new(matrix.row_len));
-            for row in stratified(part, matrix.sampled_rows(least_rows), matrix.row_count()) {
-                own.add_row(&mut sampler, matrix.range.start + row * matrix.row_len);
+    for is_first in [true, false] {
+        let mut parts = Vec::new();
+        for (index, (matrix, step)) in matrices.iter().zip(&mut steps).enumerate() {
+            let taken = matrix.sampled_rows(least_rows);
+            if !is_first {
+                *step = match lock(&totals[index]).variance() {
+                    _ if !hasty || taken < FEW_ROWS => Some(1),
+                    ..NO_VARIANCE => None,
+                    ..LOW_VARIANCE if taken == least_rows && taken >= 2 * FEW_ROWS => Some(2),
+                    _ => Some(1),
+                };
             }
-            lock(&totals[index]).add(&own);
-            scratch.put(memory);
-            Ok(())
-        },
-    )?;
-    let fitted = matrices.iter().zip(&totals).map(|(matrix, totals)| {
+            let Some(len) = step.map(|step| step * (PART_LEN / matrix.row_len).max(MIN_ROWS)) else {
+                continue;
+            };
+            parts.extend((0..taken).step_by(len).map(|first| (index, first..taken.min(first + len))));
+        }
+        cx.context.for_each(
+            parts.into_iter(),
+            || Ok(()),
+            |(index, part), (), scratch| {
+                let (matrix, mut memory) = (&matrices[index], scratch.take::<ThreadMemory>());
+                let (mut sampler, mut own) =
+                    (Sampler::new(input, isa, &mut memory)?, ColumnTotals::new(matrix.row_len));
+                let step = steps[index].unwrap_or(1);
+                let rows =
+                    part.clone().zip(stratified(part, matrix.sampled_rows(least_rows), matrix.row_count()));
+                let starts = rows
+                    .filter(|(nth, _)| {
+                        nth.is_multiple_of(step) && (is_first || !nth.is_multiple_of(FIRST_LOOK_STEP))
+                    })
+                    .map(|(_, row)| matrix.range.start + row * matrix.row_len);
+                sampler
+                    .fetching(starts.collect(), matrix.row_len)
+                    .for_each(|start| own.add_row(&mut sampler, start));
+                lock(&totals[index]).add(&own);
+                scratch.put(memory);
+                Ok(())
+            },
+        )?;
+    }
+    let fitted = matrices.iter().zip(&totals).zip(steps).map(|((matrix, totals), step)| {
+        let taken = step.map_or(0, |step| matrix.sampled_rows(least_rows).div_ceil(step));
         let plain = Rows::plain(if matrix.row_len <= TILE_LEN { matrix.row_len } else { Rows::FLAT_LEN });
-        let taken = matrix.sampled_rows(least_rows);
         (taken > 0).then(|| scales(&lock(totals), taken, matrix.row_count())).flatten().unwrap_or(plain)
     });
     Ok(fitted.collect())
 }
 
 /// `taken` of `row_count` rows went into the totals.
-fn scales(ColumnTotals { sums, counts }: &ColumnTotals, taken: usize, row_count: usize) -> Option<Rows> {
+fn scales(totals: &ColumnTotals, taken: usize, row_count: usize) -> Option<Rows> {
     // Part of the spread of the columns' means is the sample's noise, so each shrinks toward 0 by that part.
-    let columns = sums.iter().zip(counts).map(|(&sum, &count)| (f32::from(sum), f32::from(count)));
-    let (mut excess, mut counted) = (0.0, 0.0);
-    for (sum, count) in columns.clone().filter(|&(_, count)| count > 0.0) {
-        (excess, counted) = (excess + sum * sum / count - EXPONENT_VARIANCE, counted + count);
-    }
-    let (variance, per_column) = ((excess / counted.max(1.0)).max(0.0), counted / sums.len() as f32);
+    let (variance, per_column) = (totals.variance(), totals.count() / totals.sums.len() as f32);
     let explained = variance * variance / (variance + EXPONENT_VARIANCE / per_column.max(1.0));
     let saved_bits = BITS_PER_VARIANCE * explained * per_column * row_count as f32 / taken as f32;
     let shrunk =
         |(sum, count): (f32, f32)| (sum / (count + EXPONENT_VARIANCE / variance) + 128.5) as i32 - 128;
     (saved_bits > BITS_PER_COLUMN && explained > MIN_EXPLAINED)
-        .then(|| Rows::with_columns(columns.map(shrunk)))
+        .then(|| Rows::with_columns(totals.columns().map(shrunk)))
 }
 
 /// `rows`, of a tensor of `len`, with its columns' scales rounded to whole octaves, as a joint code takes
@@ -157,4 +202,10 @@ pub(super) fn in_octaves(rows: &Rows, len: usize) -> Rows {
         BITS_PER_VARIANCE * explained * (len / rows.len()) as f32 > BITS_PER_COLUMN
     });
     worthwhile.map_or(Rows::plain(rows.len()), |offsets| Rows::with_columns(offsets.map(rounded)))
+}
+
+/// Whether the columns alone explain more than a joint code could gain.
+pub(super) fn differ_widely(rows: &Rows) -> bool {
+    let squares = |offsets| Iterator::map(offsets, |offset: i32| i64::from(offset * offset)).sum::<i64>();
+    rows.column_offsets().is_some_and(|offsets| squares(offsets) as f32 > LOW_VARIANCE * rows.len() as f32)
 }

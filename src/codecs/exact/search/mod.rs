@@ -8,5 +8,6 @@ mod periods;
 mod planner;
 mod repeats;
 mod sample;
+mod tile;
 
 pub(super) use planner::{Effort, max_side_info_len, plan};

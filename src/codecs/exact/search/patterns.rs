@@ -3,6 +3,7 @@
 use crate::codec::{ChunkCx, ChunkEncoder, Chunks, PlanCx, Values};
 use crate::codecs::exact::format::patterns::Pattern;
 use crate::codecs::exact::format::transform::{self, MAX_PALETTE};
+use crate::entropy::Histogram;
 use crate::entropy::bits::first_word;
 use crate::error::Result;
 use crate::exec::{Buffer, grown};
@@ -51,17 +52,22 @@ fn best_in(
         }
     };
     // Floats are mostly noise, and too quick to code for a trial to be worth its time.
-    if type_ex.is_float()
-        && !(has_equal_words(window)
-            || is_smooth(window)
-            || has_close_equals(window, width)
-            || has_few_values(window, width, grown(out, range.len())?))
-    {
-        return Ok(None);
+    let mut estimate = 0;
+    if type_ex.is_float() && !has_equal_words(window) && !is_smooth(window) {
+        // In a longer tensor, other windows can share a palette, or each row can have its own.
+        let is_all = window.len() == input.layout().byte_len();
+        match palette_len(window, width, grown(out, range.len())?) {
+            Some(len) => estimate = if is_all { len } else { 0 },
+            None if is_all || !has_close_equals(window, width) => return Ok(None),
+            None => {}
+        }
     }
     let out = grown(out, encoder.max_len(range.len()))?;
     let coded_len = encoder.encode(Values(window), out, cx)?;
     let (mut best, mut to_beat) = (None, coded_len - coded_len / BYTES_PER_SAVED);
+    if estimate > to_beat {
+        return Ok(None);
+    }
     let patterns = [Pattern::Repeats, Pattern::Differences, Pattern::PlanesRepeat, Pattern::Palette];
     for &pattern in &patterns[..if width == 1 { 2 } else { 4 }] {
         let len = pattern.encode_if_shorter(window, &mut out[..to_beat], cx)?;
@@ -74,7 +80,7 @@ fn best_in(
 
 /// Whether some of the first 8-byte words, zeros aside, come more than once.
 fn has_equal_words(bytes: &[u8]) -> bool {
-    const SLOT_BITS: u32 = 12;
+    const SLOT_BITS: u32 = 9;
     let (words, mut seen, mut equal) = (bytes.as_chunks::<8>().0, [0u16; 1 << SLOT_BITS], 0);
     let words = &words[..words.len().min(seen.len() / 4)];
     for &word in words {
@@ -88,7 +94,7 @@ fn has_equal_words(bytes: &[u8]) -> bool {
 /// Whether the first elements, zeros aside, often equal one shortly before, as quantised values do. Among
 /// normal deviates one `bf16` in forty does, and too many floats of one byte for this to tell anything.
 fn has_close_equals(bytes: &[u8], width: usize) -> bool {
-    const LOOKED_AT: usize = 256;
+    const LOOKED_AT: usize = 128;
     const SLOT_BITS: u32 = 5;
     const ELEMENTS_PER_EQUAL: usize = 8;
     let (mut recent, mut equal) = ([0; 1 << SLOT_BITS], 0);
@@ -100,14 +106,18 @@ fn has_close_equals(bytes: &[u8], width: usize) -> bool {
     width > 1 && equal > LOOKED_AT / ELEMENTS_PER_EQUAL
 }
 
-/// Whether a palette holds the elements, and not just because they are nearly all one value.
-fn has_few_values(bytes: &[u8], width: usize, indices: &mut [u8]) -> bool {
-    transform::index(width, bytes, &mut [0; 8 * MAX_PALETTE], indices)
-        .is_some_and(|count| indices.chunk_by(u8::eq).count() > 8 * count)
+/// About what the elements take with a palette, if one holds them, and not just because they are nearly all one value.
+fn palette_len(bytes: &[u8], width: usize, indices: &mut [u8]) -> Option<usize> {
+    let count = transform::index(width, bytes, &mut [0; 8 * MAX_PALETTE], indices)?;
+    (indices.chunk_by(u8::eq).count() > 8 * count).then(|| {
+        let mut histogram = Histogram::default();
+        histogram.add(indices);
+        count * (width + 1) + histogram.entropy_bits() as usize / 8
+    })
 }
 
 /// Whether floats mostly have the sign, exponent and first bits of those 8 bytes before, zeros aside.
 fn is_smooth(bytes: &[u8]) -> bool {
-    let tops = bytes.as_chunks::<8>().0.iter().take(256).map(|&word| u64::from_le_bytes(word) >> 51);
+    let tops = bytes.as_chunks::<8>().0.iter().take(64).map(|&word| u64::from_le_bytes(word) >> 51);
     2 * tops.clone().zip(tops.clone().skip(1)).filter(|&(a, b)| a == b && a << 52 != 0).count() > tops.len()
 }

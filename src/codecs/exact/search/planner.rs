@@ -2,7 +2,8 @@
 
 use super::columns::{self, Matrix};
 use super::encode::{Encoder, EncoderPlan};
-use super::sample::{Sample, SampleConfig, Sampler};
+use super::repeats::Reach;
+use super::sample::{JointSample, Sample, SampleConfig, Sampler, joint_shift};
 use super::{joint, patterns, periods};
 use crate::codec::{PlanCx, RECORD_OVERHEAD};
 use crate::codecs::exact::format::joint::JointCode;
@@ -38,8 +39,8 @@ const JOINT_TABLE_BITS: f64 = 700.0;
 const JOINT_ROW_BITS: f64 = 3.0;
 /// With fewer elements, fitting a joint code takes too large a share of the fast effort's time.
 const MIN_FAST_JOINT_LEN: usize = 1 << 16;
-/// A joint code has more symbols to order, so its sample is so many times larger.
-const JOINT_SAMPLE_FACTOR: usize = 2;
+/// In such a tensor of floats, it counts one element in so many.
+const FLOATS_PER_COUNTED: usize = 256;
 /// What a joint code must save over a prefix code, which is quicker, and may lose to rANS, which is slower.
 const FAST_JOINT_MARGIN_BITS: f64 = 0.03;
 
@@ -65,9 +66,11 @@ pub(crate) fn max_side_info_len(layout: &Layout) -> usize {
 pub(crate) fn plan(input: &TensorView, effort: Effort, cx: &mut PlanCx) -> Result<Encoder> {
     let (layout, isa) = (input.layout(), cx.isa());
     let field_layout = Scheme::field_layout(layout.type_ex());
-    if layout.len() >= if field_layout.has_exponent() { MIN_PLANNED_FLOATS } else { MIN_PLANNED_OTHERS } {
-        let sections =
-            if field_layout.has_exponent() { fit_sections(input, cx)? } else { Sections::default() };
+    let has_rows = field_layout.has_exponent() && layout.len() >= MIN_PLANNED_FLOATS;
+    if has_rows
+        || layout.len() >= MIN_PLANNED_OTHERS && (!field_layout.has_exponent() || is_narrow(input, cx)?)
+    {
+        let sections = if has_rows { fit_sections(input, effort, cx)? } else { Sections::default() };
         let plan = cx.scratch(|memory: &mut ThreadMemory, _| {
             Sampler::new(input, isa, memory)
                 .map(|sampler| Planner { sampler, layout, field_layout, effort }.fit(sections))
@@ -75,6 +78,9 @@ pub(crate) fn plan(input: &TensorView, effort: Effort, cx: &mut PlanCx) -> Resul
         let mut encoder = Encoder::new(plan);
         encoder.patterns = patterns::find(input, &encoder, cx)?;
         *encoder.tile_bytes.get_mut() = 0;
+        if effort == Effort::Fast && row_len(layout).is_some() {
+            encoder.reach = Reach::Rows;
+        }
         encoder.excess_bytes =
             (effort == Effort::Fast && layout.len() > FAST_SAMPLE_LENS.0).then(Default::default);
         if encoder.scheme().is_standard() {
@@ -93,7 +99,21 @@ pub(crate) fn plan(input: &TensorView, effort: Effort, cx: &mut PlanCx) -> Resul
     Ok(encoder)
 }
 
-fn fit_sections(input: &TensorView, cx: &mut PlanCx) -> Result<Sections> {
+/// Whether half of a few floats share an exponent, as a layer's gains do. The standard scheme does not suit those.
+fn is_narrow(input: &TensorView, cx: &mut PlanCx) -> Result<bool> {
+    const LOOKED_AT: usize = 128;
+    let (layout, isa) = (input.layout(), cx.isa());
+    if layout.len() < MIN_PATTERN_LEN || layout.type_ex().width() > 2 {
+        return Ok(false);
+    }
+    cx.scratch(|memory: &mut ThreadMemory, _| {
+        let mut exponents = Histogram::default();
+        exponents.add(&Sampler::new(input, isa, memory)?.exponents(0, LOOKED_AT)[..LOOKED_AT]);
+        Ok(exponents.0[1..].iter().any(|&count| 2 * count as usize > LOOKED_AT))
+    })
+}
+
+fn fit_sections(input: &TensorView, effort: Effort, cx: &mut PlanCx) -> Result<Sections> {
     let (len, isa) = (input.layout().len(), cx.isa());
     let (matrices, least_rows) = match row_len(input.layout()) {
         Some(row_len) => (vec![Matrix { range: 0..len, row_len }], 2 * columns::FEW_ROWS),
@@ -104,13 +124,13 @@ fn fit_sections(input: &TensorView, cx: &mut PlanCx) -> Result<Sections> {
             (found, columns::FEW_ROWS)
         }
     };
-    let rows = columns::fit(input, &matrices, least_rows, cx)?;
+    let rows = columns::fit(input, &matrices, (least_rows, effort == Effort::Fast), cx)?;
     Ok(Sections::with_gaps(matrices.into_iter().map(|matrix| matrix.range).zip(rows), len))
 }
 
 /// The length of a matrix's rows: the fewest last dimensions that make a row worth a scale, or else
 /// several short rows together.
-fn row_len(layout: &Layout) -> Option<usize> {
+pub(super) fn row_len(layout: &Layout) -> Option<usize> {
     let sizes = layout.shape().iter().rev().scan(1, |size, dimension| {
         *size *= dimension;
         Some(*size)
@@ -141,39 +161,50 @@ impl Planner<'_> {
     /// A plan, and the bits that it should spend on an element.
     fn fit_with(&mut self, mut sections: Sections, omits_zeros: bool) -> (EncoderPlan, f64) {
         let (total, fast) = (self.layout.len(), self.effort == Effort::Fast);
+        let top_only = fast && self.field_layout.has_exponent();
+        let partly = top_only && total >= MIN_FAST_JOINT_LEN;
         let len = if fast {
-            (total / ELEMENTS_PER_SAMPLED).clamp(FAST_SAMPLE_LENS.0, FAST_SAMPLE_LENS.1)
+            let step = if partly { FLOATS_PER_COUNTED } else { ELEMENTS_PER_SAMPLED };
+            (total / step).clamp(FAST_SAMPLE_LENS.0, FAST_SAMPLE_LENS.1)
         } else {
             SMALL_SAMPLE_LEN
         };
+        let may_be_joint = (!fast
+            || partly && !sections.find(0).is_some_and(|(rows, _)| columns::differ_widely(rows)))
+            && matches!(self.field_layout, FieldLayout::Float(2 | 4) | FieldLayout::Half);
+        let joint_sections = may_be_joint.then(|| sections.map(|rows| columns::in_octaves(rows, total)));
         let config = SampleConfig {
             len,
             sections: &sections,
             omits_zeros,
-            top_only: fast && self.field_layout.has_exponent(),
+            top_only,
+            partly,
+            joint: joint_sections.as_ref(),
         };
-        let Sample { mut fields, residuals, seen, kept } = self.sampler.sample(config);
+        let Sample { mut fields, residuals, joint, seen, kept } = self.sampler.sample(config);
         if kept == 0 {
             return (EncoderPlan { omits_zeros, ..EncoderPlan::standard(self.field_layout) }, 0.0);
         }
         let top = self.field_layout.field_count() - 1;
-        let (exponent_bits, mut row_bits, mut unused) = (fields[top].entropy_bits() / kept as f64, 0.0, None);
+        let counted = fields[top].total() as f64;
+        let (exponent_bits, mut row_bits) = (fields[top].entropy_bits() / counted, 0.0);
         if let (Some((rows, _)), Some(exponents)) = (sections.find(0), fields.last_mut()) {
             // A row costs a bit even if it is all zeros, and about three if not.
             let row_count = seen as f64 / rows.len() as f64;
-            let scale_bits = row_count + 2.0 * row_count.min(kept as f64);
-            match residuals.entropy_bits() + scale_bits < exponents.entropy_bits() {
-                true => (*exponents, row_bits) = (residuals, scale_bits / kept as f64),
-                false => unused = Some(std::mem::take(&mut sections)),
+            let scale_bits = (row_count + 2.0 * row_count.min(kept as f64)) / kept as f64;
+            match residuals.entropy_bits() / counted + scale_bits < exponent_bits {
+                true => (*exponents, row_bits) = (residuals, scale_bits),
+                false => sections = Sections::default(),
             }
         }
         let share = kept as f64 / seen as f64;
         let symbol_count = ((total as f64 * share) as usize).max(1);
         let floors: Vec<f64> = fields.iter().map(|field| least_bits(field, symbol_count)).collect();
         let least_gain = self.effort.least_gain() * floors.iter().sum::<f64>();
+        let allows_rans = !top_only || total >= MIN_PLANNED_FLOATS;
         let (mut coders, mut coded_bits) = (Vec::new(), [0.0; MAX_FIELDS]);
         for ((field, floor), coded_bits) in fields.iter().zip(floors).zip(&mut coded_bits) {
-            let (coder, bits) = choose_coder(field, floor, symbol_count, least_gain);
+            let (coder, bits) = choose_coder(field, floor, symbol_count, (least_gain, allows_rans));
             coders.push(coder);
             *coded_bits = bits as f32;
         }
@@ -186,7 +217,7 @@ impl Planner<'_> {
                     > exponent_bits
                         - MANTISSA_GAIN_BITS
                         - sign_gain(&fields[top.saturating_sub(1)], self.field_layout);
-        if is_open && matches!(self.field_layout, FieldLayout::Float(2 | 4) | FieldLayout::Half) {
+        if let Some(rows) = joint_sections.filter(|rows| is_open && rows.find(0).is_some()) {
             let has_rans = coders[top - 1..].iter().any(|coder| matches!(coder, FieldCoder::Rans(_)));
             let margin = if !fast {
                 0.0
@@ -199,9 +230,8 @@ impl Planner<'_> {
             let trusts_signs = !fast || matches!(coders[top - 1], FieldCoder::None);
             let sign_bits = if trusts_signs { 0.0 } else { sign_gain(&fields[top - 1], self.field_layout) };
             let to_beat = top_bits + f64::from(coded_bits[top - 1]) + sign_bits + margin;
-            let fitted = self.fit_joint(unused.as_ref().unwrap_or(&sections), len, &fields[top - 1], share);
-            if let Some((code, rows, [below, own])) = fitted.filter(|(.., bits)| bits[0] + bits[1] < to_beat)
-            {
+            let fitted = self.fit_joint(&rows, &joint, &fields[top - 1], share);
+            if let Some((code, [below, own])) = fitted.filter(|(_, bits)| bits[0] + bits[1] < to_beat) {
                 (coders[top - 1], coders[top], sections) =
                     (FieldCoder::None, FieldCoder::Joint(Box::new(code)), rows);
                 (coded_bits[top - 1], coded_bits[top]) = (below as f32, own as f32);
@@ -218,23 +248,21 @@ impl Planner<'_> {
         )
     }
 
-    /// A joint code, its sections, and the bits of the two top fields under it. `below` counts the lower one,
-    /// in a sample of `len` of which this `share` were not zeros.
+    /// A joint code, and the bits of the two top fields under it. `below` counts the lower one, in a `sample`
+    /// of which this `share` were not zeros.
     fn fit_joint(
-        &mut self,
+        &self,
         sections: &Sections,
-        len: usize,
+        sample: &JointSample,
         below: &Histogram,
         share: f64,
-    ) -> Option<(JointCode, Sections, [f64; 2])> {
-        let (total, shift) = (self.layout.len(), self.field_layout.sign_bit()?.trailing_zeros() - 2);
-        let sections = sections.map(|rows| columns::in_octaves(rows, total));
-        let sample = self.sampler.sample_jointly(&sections, JOINT_SAMPLE_FACTOR * len, shift);
-        let joint::Fitted { code, shift, bits } = joint::fit(&sample, shift)?;
+    ) -> Option<(JointCode, [f64; 2])> {
+        let total = self.layout.len();
+        let joint::Fitted { code, shift, bits } = joint::fit(sample, joint_shift(self.field_layout))?;
         let stored =
             (JOINT_TABLE_BITS / total as f64 + JOINT_ROW_BITS / sections.find(0)?.0.len() as f64) / share;
         let below_bits = (varying_bits(present(below)) | 3 << shift).count_ones();
-        Some((code, sections, [below_bits.into(), bits + stored]))
+        Some((code, [below_bits.into(), bits + stored]))
     }
 }
 
@@ -256,9 +284,15 @@ fn least_bits(histogram: &Histogram, symbol_count: usize) -> f64 {
 
 /// What an ideal coder saves on each sign in this field, where one sign is commoner but both occur.
 fn sign_gain(below: &Histogram, field_layout: FieldLayout) -> f64 {
-    let (sign, mut signs) = (field_layout.sign_bit().unwrap_or(0), Histogram::default());
-    (0..=255u8).zip(below.0).for_each(|(symbol, count)| signs.0[usize::from(symbol & sign != 0)] += count);
-    if signs.0[..2].contains(&0) { 0.0 } else { 1.0 - signs.entropy_bits() / signs.total() as f64 }
+    let sign = usize::from(field_layout.sign_bit().unwrap_or(0x80));
+    let negative: u32 =
+        below.0.chunks(sign).skip(1).step_by(2).map(|counts| counts.iter().sum::<u32>()).sum();
+    let share = f64::from(negative) / below.total() as f64;
+    if share > 0.0 && share < 1.0 {
+        1.0 + share * share.log2() + (1.0 - share) * (1.0 - share).log2()
+    } else {
+        0.0
+    }
 }
 
 fn varying_bits(symbols: impl Iterator<Item = u8>) -> u8 {
@@ -281,7 +315,7 @@ fn choose_coder(
     histogram: &Histogram,
     floor: f64,
     symbol_count: usize,
-    least_gain: f64,
+    (least_gain, allows_rans): (f64, bool),
 ) -> (FieldCoder, f64) {
     let stored = |bytes: usize| 8.0 * (RECORD_OVERHEAD + bytes) as f64 / symbol_count as f64;
     let (mut coder, mut best) = (FieldCoder::None, plain_bits(histogram));
@@ -293,7 +327,7 @@ fn choose_coder(
         }
     }
     let cost = floor + stored(16 + present(histogram).count()) + RANS_STATE_BITS;
-    if cost + least_gain < best {
+    if allows_rans && cost + least_gain < best {
         (coder, best) = (FieldCoder::Rans(Model::fit(histogram, symbol_count)), cost);
     }
     (coder, best)

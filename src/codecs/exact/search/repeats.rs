@@ -1,12 +1,12 @@
 //! Noticing that a chunk repeats itself, at any distance, from a few hundred of its elements.
 //!
 //! Two runs of consecutive places are hashed, and then places a run's length apart. Whatever the distance,
-//! a copy of a run holds one of those. The starts of rows are hashed too, which finds any two equal rows.
+//! a copy of a run holds one of those. The starts of rows are hashed too, which finds equal rows.
 
 use std::ops::Range;
 
+use super::planner;
 use crate::codecs::exact::format::patterns::Pattern;
-use crate::codecs::exact::format::transform::hash;
 use crate::codecs::sampling::stratified;
 use crate::tensor::Layout;
 
@@ -14,45 +14,84 @@ use crate::tensor::Layout;
 pub(super) const PATTERNS: [Pattern; 2] = [Pattern::Repeats, Pattern::PlanesRepeat];
 
 const RUNS: usize = 2;
-/// Shorter rows are hashed only here and there.
-const MIN_ROW_STEP: usize = 128;
+const SEARCHED_ROWS: usize = 4;
+/// With fewer repeated rows than one in so many, Zstandard loses more on the others than it gains.
+const ROWS_PER_REPEATED: usize = 48;
 /// A match must stand for so many coded bytes, which chance does not give.
 const MIN_CODED_MATCH: usize = 16;
 /// The least that Zstandard makes of a chunk, about.
 const MIN_WRAPPED_LEN: usize = 48;
+const KEY_LEN: usize = 16;
+/// Odd and without pattern. Zeros hash to 0 and are passed over, since they cost nothing as it is.
+const FACTORS: [u64; 2] = [0x9E37_79B9_7F4A_7C15, 0xD1B5_4A32_D192_ED03];
+const BATCH: usize = 128;
 const SLOT_BITS: u32 = 11;
 /// A slot holds an offset in a chunk in its low bits, and more of the hash above.
 const OFFSET_MASK: u32 = (1 << 19) - 1;
 
+/// Where a repeat is looked for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reach {
+    /// In a matrix, only where rows put it: within a few rows, or a whole number of rows away.
+    Rows,
+    Anywhere,
+}
+
 /// Whether `elements`, which took `coded_len` bytes, have a repeat that cost a fair number of those.
-pub(super) fn would_pay(elements: &[u8], coded_len: usize, layout: &Layout) -> bool {
+pub(super) fn would_pay(elements: &[u8], coded_len: usize, layout: &Layout, reach: Reach) -> bool {
     if coded_len <= MIN_WRAPPED_LEN {
         return false;
     }
     let (width, match_len) = (layout.type_ex().width(), MIN_CODED_MATCH * elements.len() / coded_len);
     let (len, mut seen) = ((elements.len() - match_len) / width, [0; 1 << SLOT_BITS]);
-    let mut has_match = |places: Range<usize>, step: usize| {
-        let mut offsets = (places.start * width..places.end * width).step_by(step * width);
-        offsets.any(|offset| matches_earlier(elements, offset, match_len, &mut seen))
+    let mut has_matches = |places: Range<usize>, step: usize, wanted: usize| {
+        let offsets = (places.start * width..places.end * width, step * width);
+        has_matches(elements, offsets, (wanted, match_len), &mut seen)
     };
-    let run_len = (len / RUNS).isqrt().max(1);
-    let row = layout.shape().last().map_or(1, |&row| row.max(1));
-    let (starts, runs) = (len.saturating_sub(run_len), RUNS.min(len.saturating_sub(run_len)));
-    stratified(0..runs, runs, starts).any(|start| has_match(start..start + run_len, 1))
-        || has_match(0..len, run_len)
-        || has_match(0..len, MIN_ROW_STEP.next_multiple_of(row))
+    let row = planner::row_len(layout);
+    let span = row.filter(|_| reach == Reach::Rows).map_or(len, |row| len.min(SEARCHED_ROWS * row));
+    let run_len = (span / RUNS).isqrt().max(1);
+    let (starts, runs) = (span.saturating_sub(run_len), RUNS.min(span.saturating_sub(run_len)));
+    stratified(0..runs, runs, starts).any(|start| has_matches(start..start + run_len, 1, 1))
+        || has_matches(0..span, run_len, 1)
+        || row.is_some_and(|row| has_matches(0..len, row, len / row / ROWS_PER_REPEATED + 1))
 }
 
-/// Whether the `len` bytes at `offset` equal those at another offset that was `seen`.
-#[inline(always)]
-fn matches_earlier(elements: &[u8], offset: usize, len: usize, seen: &mut [u32; 1 << SLOT_BITS]) -> bool {
-    let key = u128::from_le_bytes(*elements[offset..].first_chunk().expect("a match is 16 bytes or more"));
-    let hash = hash(key as u64 ^ ((key >> 64) as u64).rotate_left(13));
-    let (slot, tag) = (&mut seen[(hash >> (64 - SLOT_BITS)) as usize], (hash >> 20) as u32 & !OFFSET_MASK);
-    let earlier = (std::mem::replace(slot, tag | offset as u32) ^ tag) as usize;
-    // Zeros cost nothing as it is.
-    earlier <= OFFSET_MASK as usize
-        && key != 0
-        && earlier != offset
-        && elements.get(earlier..earlier + len) == Some(&elements[offset..][..len])
+/// Whether the `len` bytes at so many of the `offsets`, which lie `step` apart, equal those at another that was `seen`.
+#[inline(never)]
+fn has_matches(
+    elements: &[u8],
+    (offsets, step): (Range<usize>, usize),
+    (mut wanted, len): (usize, usize),
+    seen: &mut [u32; 1 << SLOT_BITS],
+) -> bool {
+    // Hashes come first, a batch at a time, as loads can be made to wait for the addresses of earlier stores.
+    let (mut hashes, mut offset) = ([0; BATCH], offsets.start);
+    let keys = &elements[..(offsets.end + KEY_LEN - 1).min(elements.len())];
+    while offset < offsets.end && wanted > 0 {
+        let (mut next, mut count) = (offset, 0);
+        while let Some(key) = keys.get(next..next + KEY_LEN)
+            && count < BATCH
+        {
+            let [low, high]: [u64; 2] = bytemuck::pod_read_unaligned(key);
+            hashes[count] =
+                (low.wrapping_mul(FACTORS[0]).wrapping_add(high.wrapping_mul(FACTORS[1])) >> 32) as u32;
+            (next, count) = (next + step, count + 1);
+        }
+        for &hash in &hashes[..count] {
+            let (slot, tag) =
+                (&mut seen[(hash >> (32 - SLOT_BITS)) as usize], hash << SLOT_BITS & !OFFSET_MASK);
+            let earlier = (std::mem::replace(slot, tag | offset as u32) ^ tag) as usize;
+            if earlier <= OFFSET_MASK as usize && hash != 0 && repeats(elements, [earlier, offset], len) {
+                wanted = wanted.saturating_sub(1);
+            }
+            offset += step;
+        }
+    }
+    wanted == 0
+}
+
+#[cold]
+fn repeats(elements: &[u8], [earlier, offset]: [usize; 2], len: usize) -> bool {
+    earlier != offset && elements.get(earlier..earlier + len) == Some(&elements[offset..][..len])
 }

@@ -1,20 +1,28 @@
 //! Looking at part of a tensor, to learn what its fields hold.
 
+use std::ops::Range;
+
+use crate::codecs::exact::format::rows::Rows;
 use crate::codecs::exact::format::scheme::Scheme;
 use crate::codecs::exact::format::sections::Sections;
 use crate::codecs::exact::format::tile::{TILE_LEN, ThreadMemory, TileBuffers};
 use crate::codecs::exact::kernels::exponents::Direction;
-use crate::codecs::exact::kernels::joint::{PHASES, first_exponent};
+use crate::codecs::exact::kernels::joint::PHASES;
 use crate::codecs::sampling::stratified;
 use crate::entropy::{Histogram, bitmap};
 use crate::error::Result;
 use crate::exec::grown;
-use crate::simd::Isa;
 use crate::simd::byte_split::{self, FieldLayout};
+use crate::simd::isa::PREFETCH_DISTANCE;
+use crate::simd::{Isa, prefetch};
 use crate::tensor::TensorView;
 
 /// A sample is made of runs about this long, each enough to give a row's scale.
 const RUN_LEN: usize = 512;
+/// The elements of a row are alike, so a sample gains more from further rows than from the rest of one.
+const COUNTED_LEN: usize = 128;
+/// About so many symbols of a field below the top are enough to show noise.
+const LOWER_LEN: usize = 768;
 /// How many times larger the second sample of a tensor is, if the first found mostly zeros.
 const SECOND_LOOK: usize = 16;
 
@@ -24,22 +32,33 @@ pub(super) struct SampleConfig<'a> {
     pub(super) len: usize,
     pub(super) sections: &'a Sections,
     pub(super) omits_zeros: bool,
-    /// Whether to count only a few symbols of the fields below the top. That is enough to show noise.
+    /// Whether to count only a few symbols of the fields below the top.
     pub(super) top_only: bool,
+    /// Whether to count only a part of each run.
+    pub(super) partly: bool,
+    /// The sections of a joint code, if there may be one.
+    pub(super) joint: Option<&'a Sections>,
 }
 
-#[derive(Default)]
 pub(super) struct Sample {
     pub(super) fields: Vec<Histogram>,
     /// The top field, less what the rows predict.
     pub(super) residuals: Histogram,
+    pub(super) joint: JointSample,
     /// The elements looked at, and those of them that were not left out as zeros.
     pub(super) seen: usize,
     pub(super) kept: usize,
 }
 
 /// For each phase of a row's scale, counts by a joint code's octave above the sign and two bits of mantissa.
-pub(super) type JointSample = [[u32; 128]; PHASES];
+/// Zeros follow those [`JOINT_ENTRIES`].
+pub(super) type JointSample = [[u32; 256]; PHASES];
+pub(super) const JOINT_ENTRIES: usize = 128;
+
+/// Where those three bits start in the field below the top.
+pub(super) fn joint_shift(field_layout: FieldLayout) -> u32 {
+    field_layout.sign_bit().map_or(0, |sign| sign.trailing_zeros() - 2)
+}
 
 /// Runs start where rows do, since half a row would get a scale that fits too well.
 fn run_len(sections: &Sections) -> usize {
@@ -79,7 +98,25 @@ impl<'a> Sampler<'a> {
                 &self.gathered[..len * width]
             }
         };
-        byte_split::split(self.isa, self.field_layout, elements, &mut self.buffers.fields);
+        byte_split::split(
+            self.isa,
+            self.field_layout,
+            elements,
+            &mut self.buffers.fields,
+            &mut Default::default(),
+        );
+    }
+
+    /// The same `starts` of runs of `len`, each of which is fetched a few turns early.
+    pub(super) fn fetching(&self, starts: Vec<usize>, len: usize) -> impl Iterator<Item = usize> + use<'a> {
+        const TURNS: usize = 3;
+        let (isa, width, bytes) =
+            (self.isa, self.field_layout.width(), self.input.as_bytes().unwrap_or_default());
+        (0..starts.len() + TURNS).filter_map(move |turn| {
+            let run = starts.get(turn).and_then(|start| bytes.get(start * width..)).unwrap_or_default();
+            prefetch(isa, &run[..run.len().min(len * width).min(PREFETCH_DISTANCE)]);
+            turn.checked_sub(TURNS).map(|due| starts[due])
+        })
     }
 
     pub(super) fn isa(&self) -> Isa {
@@ -96,19 +133,33 @@ impl<'a> Sampler<'a> {
         let total = self.input.layout().len();
         let mut sample = Sample {
             fields: vec![Histogram::default(); self.field_layout.field_count()],
-            ..Sample::default()
+            residuals: Histogram::default(),
+            joint: [[0; _]; _],
+            seen: 0,
+            kept: 0,
         };
         let run_len = run_len(config.sections);
-        let runs = total.div_ceil(run_len);
+        let (runs, first) =
+            (total.div_ceil(run_len), if config.partly { COUNTED_LEN.min(run_len) } else { run_len });
         // A tensor that is mostly zeros gets a second, wider look.
-        for taken in
-            [config.len, SECOND_LOOK * config.len].map(|elements| elements.div_ceil(run_len).min(runs))
-        {
-            for run in stratified(0..taken, taken, runs) {
-                let len = run_len.min(total - run * run_len);
-                let lower_len =
-                    if config.top_only && sample.kept >= RUN_LEN { RUN_LEN / taken + 8 } else { len };
-                self.count(config, (run * run_len, len), lower_len, &mut sample);
+        for (len, counted) in [(config.len, first), (SECOND_LOOK * config.len, run_len)] {
+            let taken = len.div_ceil(counted).min(runs);
+            let starts = stratified(0..taken, taken, runs).map(|run| run * run_len);
+            for (nth, start) in self.fetching(starts.collect(), run_len).enumerate() {
+                let len = run_len.min(total - start);
+                self.load(start, len);
+                // The parts take turns, so that all columns are seen.
+                let part = |len: usize| {
+                    let first = nth % (len / counted).max(1) * counted;
+                    first..len.min(first + counted)
+                };
+                if let Some((rows, place)) = config.joint.and_then(|sections| sections.find(start)) {
+                    self.count_jointly(rows, (place, len), part(len), &mut sample.joint);
+                }
+                // Every run gives its share, which is larger where most elements are zeros.
+                let sparsity = (sample.seen + len) / (sample.kept + len);
+                let lower_len = if config.top_only { LOWER_LEN * sparsity / taken + 8 } else { len };
+                self.count(config, (start, len), (part, lower_len), &mut sample);
             }
             if sample.kept >= config.len / 4 || taken == runs {
                 break;
@@ -117,50 +168,51 @@ impl<'a> Sampler<'a> {
         sample
     }
 
-    /// Counts about `len` elements but for zeros. Their three bits start at `shift` in the field below the top.
-    pub(super) fn sample_jointly(&mut self, sections: &Sections, len: usize, shift: u32) -> JointSample {
-        const ZERO: u8 = 128;
-        let (isa, top, total) = (self.isa, self.field_layout.field_count() - 1, self.input.layout().len());
-        let (run_len, mut counts) = (run_len(sections), [[0; 256]; PHASES]);
-        let (runs, taken) = (total.div_ceil(run_len), len.min(total).div_ceil(run_len));
-        for start in stratified(0..taken, taken, runs).map(|run| run * run_len) {
-            let len = run_len.min(total - start);
-            let Some((rows, place)) = sections.find(start) else { continue };
-            self.load(start, len);
-            let TileBuffers { fields, spares: [spare, _] } = &mut self.buffers;
-            let scales = rows.measure(isa, (place, len), true, fields[top]).of_groups(None);
-            let has_columns =
-                rows.predict(isa, (place, len), None, Direction::Subtract, (fields[top], spare));
-            let residuals = if has_columns { &**spare } else { &*fields[top] };
-            for (first, scale) in (0..len).step_by(64).zip(scales) {
-                // Copies, or the compiler would not vectorise.
-                let [lowest, below, exponents, residuals]: [[u8; 64]; 4] =
-                    [&*fields[0], fields[top - 1], fields[top], residuals]
-                        .map(|bytes| bytes[first..].as_chunks().0[0]);
-                let mut entries = [0; 64];
-                for (index, entry) in entries.iter_mut().enumerate() {
-                    let octave = residuals[index].wrapping_sub(first_exponent(scale));
-                    let symbol = if octave < 16 { octave << 3 } else { 0 } | below[index] >> shift & 7;
-                    // Subnormals are coded, and common among halves.
-                    *entry = if exponents[index] | lowest[index] << 1 == 0 { ZERO } else { symbol };
-                }
-                let counts = &mut counts[usize::from(scale) % PHASES];
-                entries[..64.min(len - first)].iter().for_each(|&entry| counts[usize::from(entry)] += 1);
-            }
+    /// Counts a `part` of the `len` loaded elements, which lie at `place` in `rows`. The part starts a group.
+    fn count_jointly(
+        &mut self,
+        rows: &Rows,
+        (place, len): (usize, usize),
+        part: Range<usize>,
+        counts: &mut JointSample,
+    ) {
+        let (isa, top, shift) =
+            (self.isa, self.field_layout.field_count() - 1, joint_shift(self.field_layout));
+        let TileBuffers { fields, spares: [spare, _] } = &mut self.buffers;
+        let (scales, zeros) = rows.measure(isa, (place, len), true, fields[top]);
+        if zeros == len {
+            return;
         }
-        counts.map(|counts| std::array::from_fn(|entry| counts[entry]))
+        let scales = scales.of_groups(None);
+        let has_columns = rows.predict(isa, (place, len), None, Direction::Subtract, (fields[top], spare));
+        let residuals = if has_columns { &**spare } else { &*fields[top] };
+        for first in part.clone().step_by(64) {
+            // Copies, or the compiler would not vectorise.
+            let group = |bytes: &[u8]| -> [u8; 64] { bytes[first..].as_chunks().0[0] };
+            let (lowest, below, scale) = (group(fields[0]), group(fields[top - 1]), scales[first / 64]);
+            let (exponents, residuals, mut entries) = (group(fields[top]), group(residuals), [0; 64]);
+            for (index, entry) in entries.iter_mut().enumerate() {
+                let octave = residuals[index].wrapping_sub(scale.first());
+                let symbol = if octave < 16 { octave << 3 } else { 0 } | below[index] >> shift & 7;
+                // Subnormals are coded, and common among halves.
+                *entry =
+                    if exponents[index] | lowest[index] << 1 == 0 { JOINT_ENTRIES as u8 } else { symbol };
+            }
+            let counts = &mut counts[scale.phase()];
+            entries[..64.min(part.end - first)].iter().for_each(|&entry| counts[usize::from(entry)] += 1);
+        }
     }
 
-    /// Adds a run to the sample, with at most `lower_len` symbols from each field below the top.
+    /// Adds a `part` of those loaded elements that are kept to the sample, with at most `lower_len` symbols from
+    /// each field below the top.
     fn count(
         &mut self,
         config: SampleConfig,
         (start, len): (usize, usize),
-        lower_len: usize,
+        (part, lower_len): (impl Fn(usize) -> Range<usize>, usize),
         sample: &mut Sample,
     ) {
         let (isa, top) = (self.isa, self.field_layout.field_count() - 1);
-        self.load(start, len);
         let may_have_zeros =
             config.omits_zeros && self.buffers.count_zero_exponents(isa, self.field_layout, len) > 0;
         let kept =
@@ -172,19 +224,19 @@ impl<'a> Sampler<'a> {
         }
         if let Some((rows, start)) = config.sections.find(start) {
             let TileBuffers { fields, spares: [residuals, spare] } = &mut self.buffers;
-            let scales = rows.measure(isa, (start, len), false, fields[top]);
+            let (scales, _) = rows.measure(isa, (start, len), false, fields[top]);
             rows.predict(isa, (start, len), Some(&scales), Direction::Subtract, (fields[top], residuals));
             if let Some(kept) = &kept {
                 bitmap::compress(isa, residuals, kept.words(), spare);
             }
-            sample.residuals.add(&(if kept.is_some() { spare } else { residuals })[..count]);
+            sample.residuals.add(&(if kept.is_some() { spare } else { residuals })[part(count)]);
         }
         for (field, histogram) in sample.fields.iter_mut().enumerate() {
             if let Some(kept) = &kept {
                 self.buffers.keep(isa, field, kept);
             }
-            histogram
-                .add(&self.buffers.fields[field][..if field == top { count } else { count.min(lower_len) }]);
+            let symbols = &self.buffers.fields[field][part(count)];
+            histogram.add(if field == top { symbols } else { &symbols[..symbols.len().min(lower_len)] });
         }
     }
 }

@@ -4,6 +4,7 @@ use std::arch::asm;
 use std::arch::x86_64::{__m128i, __m256i};
 
 use bytemuck::{cast, pod_read_unaligned};
+use pulp::core_arch::x86;
 
 use super::{
     BYTES, ByteOps, CARRY_SUMS, COMPRESS_BYTES, CompressExpand, EVEN_THEN_ODD, PULL_WORDS, PUSH_WORDS,
@@ -76,7 +77,27 @@ impl CompressExpand for Avx2 {
     }
 }
 
+/// The sum of the even lanes, and that of the odd ones.
+#[inline(always)]
+pub(super) fn sum_pairs(avx2: x86::Avx2, sse2: x86::Sse2, a: Pair) -> [u32; 2] {
+    let eight = avx2._mm256_add_epi32(a[0], a[1]);
+    let four =
+        sse2._mm_add_epi32(cast::<_, [__m128i; 2]>(eight)[0], avx2._mm256_extracti128_si256::<1>(eight));
+    cast(cast::<_, [u64; 2]>(sse2._mm_add_epi32(four, sse2._mm_unpackhi_epi64(four, four)))[0])
+}
+
 impl ByteOps for Avx2 {
+    #[inline(always)]
+    fn splat_u8(self, value: u8) -> Pair {
+        [self.avx._mm256_set1_epi8(value as i8); 2]
+    }
+
+    #[inline(always)]
+    fn sum_of_each(self, a: Pair, b: Pair) -> [u32; 2] {
+        let [low, high] = self.interleave::<4>(a, b);
+        sum_pairs(self.avx2, self.sse2, self.add(low, high))
+    }
+
     #[inline(always)]
     fn add_u8(self, a: Pair, b: Pair) -> Pair {
         pair!(|i| self.avx2._mm256_add_epi8(a[i], b[i]))

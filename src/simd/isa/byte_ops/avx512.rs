@@ -1,12 +1,13 @@
 //! Coding operations on AVX-512.
 
 use std::arch::x86_64::{
-    __m512i, _mm512_i32gather_epi32, _mm512_maskz_compress_epi8, _mm512_maskz_expand_epi8,
+    __m512i, _mm512_i32gather_epi32, _mm512_mask_compress_epi8, _mm512_mask_expand_epi8,
     _mm512_permutex2var_epi8, _mm512_permutexvar_epi8,
 };
 
 use bytemuck::cast;
 
+use super::avx2::sum_pairs;
 use super::{BYTES, ByteOps, CompressExpand, EVEN_THEN_ODD};
 use crate::simd::isa::{Avx512, Simd};
 
@@ -45,9 +46,12 @@ impl Vbmi2 {
     }
 }
 
-// Both moves stay within registers: their forms for memory are microcoded on Zen 4.
+// Both moves stay within registers: their forms for memory are microcoded on Zen 4. They merge, since a
+// move that zeroes waits there for whatever its destination held before.
 impl CompressExpand for Vbmi2 {
     type Simd = Avx512;
+
+    const HAS_QUICK_BIT_MOVES: bool = true;
 
     #[inline(always)]
     fn simd(self) -> Avx512 {
@@ -57,13 +61,13 @@ impl CompressExpand for Vbmi2 {
     #[inline(always)]
     fn compress_u8(self, from: &[u8; BYTES], keep: u64, to: &mut [u8; BYTES]) {
         // SAFETY: the token proves VBMI2.
-        *to = cast(unsafe { _mm512_maskz_compress_epi8(keep, cast(*from)) });
+        *to = cast(unsafe { _mm512_mask_compress_epi8(cast(*from), keep, cast(*from)) });
     }
 
     #[inline(always)]
-    fn expand_u8(self, from: &[u8; BYTES], keep: u64, _spread: Register) -> Register {
+    fn expand_u8(self, from: &[u8; BYTES], keep: u64, spread: Register) -> Register {
         // SAFETY: the token proves VBMI2.
-        unsafe { _mm512_maskz_expand_epi8(keep, cast(*from)) }
+        unsafe { _mm512_mask_expand_epi8(spread, keep, cast(*from)) }
     }
 
     #[inline(always)]
@@ -83,6 +87,17 @@ impl CompressExpand for Vbmi2 {
 }
 
 impl ByteOps for Avx512 {
+    #[inline(always)]
+    fn splat_u8(self, value: u8) -> Register {
+        self.avx512f._mm512_set1_epi8(value as i8)
+    }
+
+    #[inline(always)]
+    fn sum_of_each(self, a: Register, b: Register) -> [u32; 2] {
+        let [low, high] = self.interleave::<4>(a, b);
+        sum_pairs(self.avx2, self.sse2, cast(self.add(low, high)))
+    }
+
     #[inline(always)]
     fn add_u8(self, a: Register, b: Register) -> Register {
         self.avx512bw._mm512_add_epi8(a, b)

@@ -17,12 +17,15 @@ pub(crate) const BYTES: usize = 4 * LANES;
 
 /// Operations named `_u8` read a vector as 64 bytes, which lie in four quarters of 16.
 pub(crate) trait ByteOps: Simd {
+    fn splat_u8(self, value: u8) -> Self::Vector;
     fn add_u8(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn sub_u8(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// 255 where equal, and 0 elsewhere.
     fn equal_u8(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// Lanes whose sum is that of the bytes. Each is at most 2040.
     fn sum_u8(self, a: Self::Vector) -> Self::Vector;
+    /// The sum of each vector's lanes, which wraps.
+    fn sum_of_each(self, a: Self::Vector, b: Self::Vector) -> [u32; 2];
     /// The top bit of each byte.
     fn top_bits_u8(self, a: Self::Vector) -> u64;
     /// 255 for each set bit, and 0 elsewhere.
@@ -56,11 +59,6 @@ pub(crate) trait ByteOps: Simd {
         self.load(&entries)
     }
 
-    #[inline(always)]
-    fn splat_u8(self, value: u8) -> Self::Vector {
-        bytemuck::cast([value; BYTES])
-    }
-
     /// Bit `i` tells whether byte `i` is `value`.
     #[inline(always)]
     fn find_u8(self, a: Self::Vector, value: u8) -> u64 {
@@ -71,6 +69,8 @@ pub(crate) trait ByteOps: Simd {
 /// Moving bytes under a mask. Kernels that need it go through `dispatch_compress_expand!`.
 pub(crate) trait CompressExpand: Copy {
     type Simd: Narrow;
+    /// Whether all CPUs with these instructions run `pext` and `pdep` quickly.
+    const HAS_QUICK_BIT_MOVES: bool = false;
 
     fn simd(self) -> Self::Simd;
     /// Moves the bytes that `keep` selects to the front of `to`, whose rest is left undefined.

@@ -57,6 +57,19 @@ impl CompressExpand for Neon {
 
 impl ByteOps for Neon {
     #[inline(always)]
+    fn splat_u8(self, value: u8) -> Quad {
+        cast([self.neon.vdupq_n_u8(value); 4])
+    }
+
+    #[inline(always)]
+    fn sum_of_each(self, a: Quad, b: Quad) -> [u32; 2] {
+        let x = self.neon;
+        let a = x.vaddq_u32(x.vaddq_u32(a[0], a[1]), x.vaddq_u32(a[2], a[3]));
+        let b = x.vaddq_u32(x.vaddq_u32(b[0], b[1]), x.vaddq_u32(b[2], b[3]));
+        [x.vaddvq_u32(a), x.vaddvq_u32(b)]
+    }
+
+    #[inline(always)]
     fn add_u8(self, a: Quad, b: Quad) -> Quad {
         quad!(|i| cast(self.neon.vaddq_u8(cast(a[i]), cast(b[i]))))
     }

@@ -1,0 +1,227 @@
+//! The first four bits of a [joint code](crate::codecs::exact::format::joint), for 64 elements at a time.
+//!
+//! Every slice of bytes is padded to whole groups.
+
+mod decode;
+mod encode;
+
+pub(crate) use decode::decode;
+pub(crate) use encode::{encode, pack, packed_room};
+
+use crate::entropy::bitmap::{self, set_bits};
+use crate::simd::Isa;
+use crate::simd::isa::{BYTES, Simd};
+
+pub(crate) const MAX_GROUPS: usize = 128;
+/// A table for each quarter of an octave that a row's scale can lie in.
+pub(crate) const PHASES: usize = 4;
+/// Four for each of 16 octaves. Octave 0 is the escape, for an exponent that is stored as it is.
+pub(crate) const SYMBOLS: usize = 64;
+/// The octave of an exponent that equals its row's scale.
+pub(crate) const SCALE_OCTAVE: u8 = 11;
+
+/// In a code's low half, in place of a quotient: it has three bits.
+const SHORT: u8 = 15;
+/// In a code's low half, in place of a quotient: it has four bits.
+const NO_QUOTIENT: u8 = 14;
+/// In [`Table::places`]: the code has a fourth bit.
+const HAS_FOURTH: u8 = 0x80;
+/// In [`Table::places`]: the code has a quotient.
+const HAS_QUOTIENT: u8 = 0x40;
+
+/// A code's *head* is its first four bits, with 0 for a fourth that it lacks.
+#[derive(Clone, Debug, PartialEq)]
+#[repr(C, align(256))]
+pub(crate) struct Table {
+    /// For each symbol, its code's head above its quotient.
+    codes: [u8; SYMBOLS],
+    /// The symbols from the shortest code on, each as its pair above its octave.
+    symbols: [u8; SYMBOLS],
+    /// The flags above the first place in `symbols` of each head, whose first two bits are the lowest here.
+    places: [u8; 16],
+    /// What a quotient of 1 adds to a place, in each half.
+    long: u32,
+}
+
+impl Table {
+    /// The first `short` of the ordered `symbols`, at most 3, have three bits. The last `long` heads, from 4
+    /// to 7, have a quotient.
+    pub(crate) fn new(symbols: [u8; SYMBOLS], short: u8, long: u8) -> Self {
+        let (mut codes, mut head, mut quotient) = ([0; SYMBOLS], 0, 0);
+        for symbol in symbols {
+            let (low, step) = match head {
+                _ if head < 2 * short => (SHORT, 2),
+                _ if head < 16 - long => (NO_QUOTIENT, 1),
+                _ => (quotient, 1),
+            };
+            codes[usize::from(symbol)] = head << 4 | low;
+            (head, quotient) = if head == 15 { (16 - long, quotient + 1) } else { (head + step, quotient) };
+        }
+        let places =
+            std::array::from_fn(|index| match (index << 2 & 12 | index >> 1 & 2 | index >> 3) as u8 {
+                head if head < 2 * short => head / 2,
+                head if head < 16 - long => (head - short) | HAS_FOURTH,
+                head => (head - short) | HAS_FOURTH | HAS_QUOTIENT,
+            });
+        let symbols = symbols.map(|symbol| symbol.rotate_right(2));
+        Self { codes, symbols, places, long: u32::from(long) * 0x1_0001 }
+    }
+}
+
+/// The scale of a group of 64 elements, as the kernels take it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct GroupScale(u16);
+
+impl GroupScale {
+    pub(crate) fn new(quarters: u16) -> Self {
+        Self(quarters << 8 | u16::from(((quarters >> 2) as u8).wrapping_sub(SCALE_OCTAVE)))
+    }
+
+    /// The exponent of octave 0.
+    #[inline(always)]
+    pub(crate) fn first(self) -> u8 {
+        self.0 as u8
+    }
+
+    #[inline(always)]
+    pub(crate) fn phase(self) -> usize {
+        usize::from(self.0 >> 8) % PHASES
+    }
+}
+
+/// A code, and the elements that it is applied to.
+#[derive(Clone, Copy)]
+pub(crate) struct Job<'a> {
+    pub(crate) tables: &'a [Table; PHASES],
+    /// Where the two bits of a symbol lie in the field below the exponent, at most 6.
+    pub(crate) shift: u32,
+    /// For each group.
+    pub(crate) scales: &'a [GroupScale],
+    pub(crate) len: usize,
+}
+
+#[inline(always)]
+fn group_count(len: usize) -> usize {
+    len.div_ceil(BYTES).min(MAX_GROUPS)
+}
+
+/// A bit for each place in the last group that lies past `len` elements.
+#[inline(always)]
+fn padding(len: usize) -> u64 {
+    !(u64::MAX >> (len.wrapping_neg() % BYTES))
+}
+
+/// For each group, the bits of its codes that do not take the place of others, and which codes are how long.
+pub(crate) struct Parts {
+    thirds: [u64; MAX_GROUPS],
+    fourths: [u64; MAX_GROUPS],
+    have_fourths: [u64; MAX_GROUPS],
+    have_quotients: [u64; MAX_GROUPS],
+    escaped: Escaped,
+}
+
+/// The elements of a tile whose exponents are escapes. They are too few for a branch in each group to be foreseen.
+struct Escaped {
+    words: [u64; MAX_GROUPS],
+    /// 1 where the word is not 0.
+    any: [u8; MAX_GROUPS],
+}
+
+impl Escaped {
+    #[inline(always)]
+    fn set(&mut self, group: usize, word: u64) {
+        (self.words[group], self.any[group]) = (word, u8::from(word != 0));
+    }
+
+    /// As [`Self::set`], for one element after another.
+    fn mark(&mut self, index: usize, is_escape: bool) {
+        let earlier = if index.is_multiple_of(BYTES) { 0 } else { self.words[index / BYTES] };
+        self.set(index / BYTES, earlier | u64::from(is_escape) << (index % BYTES));
+    }
+
+    /// Visits those among the first `len` elements.
+    fn for_each(&mut self, isa: Isa, len: usize, mut visit: impl FnMut(usize)) {
+        let (count, mut groups) = (group_count(len), [0; MAX_GROUPS / 64]);
+        let last = count.saturating_sub(1);
+        self.set(last, self.words[last] & !padding(len));
+        bitmap::kernels::find(isa, &self.any[..count], 1, &mut groups[..count.div_ceil(64)]);
+        let mut groups: u128 = bytemuck::cast(groups);
+        while groups != 0 {
+            let group = groups.trailing_zeros() as usize;
+            set_bits(self.words[group]).for_each(|place| visit(group * BYTES + place));
+            groups &= groups - 1;
+        }
+    }
+}
+
+impl Default for Parts {
+    fn default() -> Self {
+        let escaped = Escaped { words: [0; _], any: [0; _] };
+        Self { thirds: [0; _], fourths: [0; _], have_fourths: [0; _], have_quotients: [0; _], escaped }
+    }
+}
+
+/// `below` with the bits of `mask` taken from `bits`.
+#[inline(always)]
+fn replace<S: Simd>(s: S, below: S::Vector, mask: S::Vector, bits: S::Vector) -> S::Vector {
+    s.xor(below, s.and(s.xor(below, bits), mask))
+}
+
+#[cfg(test)]
+pub(crate) fn kernel_cases(cases: &mut crate::simd::kernel_case::KernelCases) {
+    let order = |phase: usize| std::array::from_fn(|place| ((place * (2 * phase + 5) + 40) % SYMBOLS) as u8);
+    let tables = &*Box::leak(Box::new([0, 1, 2, 3].map(|i| Table::new(order(i), i as u8, 7 - i as u8))));
+    let scales = &*Vec::leak((0..MAX_GROUPS as u16).map(|group| GroupScale::new(40 + group % 5)).collect());
+    let job_for = move |bytes: &[u8], shift| {
+        let len = (bytes.len() / 4).saturating_sub(2 * BYTES).min(MAX_GROUPS * BYTES);
+        Job { tables, shift, scales, len }
+    };
+    let clear_padding = |parts: [(&mut [u8], usize); 2]| parts.map(|(bytes, len)| bytes[len..].fill(0));
+    // Mostly within the octaves, as exponents are.
+    let small = |byte: u8| if byte < 2 { 200 } else { 1 + byte % 14 };
+    for shift in [0, 5, 6] {
+        cases.add(format!("encode joint codes at bit {shift}"), move |isa, input, out| {
+            let (job, quarter, mut parts) =
+                (job_for(input.bytes, shift), input.floats.len(), Parts::default());
+            if job.len == 0 {
+                return;
+            }
+            let mut quarters = out.bytes.chunks_mut(quarter);
+            let [below, escapes, bits, kept] = std::array::from_fn(|_| quarters.next().unwrap());
+            below.copy_from_slice(&input.bytes[..quarter]);
+            let exponents: Vec<u8> =
+                input.bytes[quarter..2 * quarter].iter().map(|&byte| small(byte)).collect();
+            let mut quotients = vec![0; quarter];
+            let escaped = encode(
+                isa,
+                job,
+                &exponents,
+                [below, &mut quotients, escapes],
+                &mut parts,
+                &mut Default::default(),
+            );
+            let [written, count] =
+                pack(isa, (&parts, job.len), &quotients, [bits, kept], &mut Default::default());
+            clear_padding([(below, job.len), (escapes, escaped)]);
+            clear_padding([(bits, written), (kept, count)]);
+            out.word = (written << 40 | count << 20 | escaped) as u64;
+        });
+        cases.add(format!("decode joint codes at bit {shift}"), move |isa, input, out| {
+            let (job, quarter) = (job_for(input.bytes, shift), input.floats.len());
+            let ((exponents, restored), bytes) = (out.bytes.split_at_mut(quarter), input.bytes);
+            let quotients: Vec<u8> = bytes[..quarter].iter().map(|&byte| byte % 16).collect();
+            let inputs = [&bytes[quarter..][..job.len / 5], &quotients, &bytes[..job.len / 20]];
+            let counts = decode(
+                isa,
+                job,
+                bytes,
+                inputs,
+                [exponents, restored],
+                &mut Parts::default(),
+                &mut Default::default(),
+            );
+            clear_padding([(exponents, job.len), (restored, job.len)]);
+            out.word = (counts[0] << 40 | counts[1] << 20 | counts[2]) as u64;
+        });
+    }
+}
