@@ -8,6 +8,7 @@ use super::quantise::Rounder;
 use crate::codec::{Domain, PlanCx};
 use crate::codecs::rate::format::{LEVELS, Profile, RoundingMode, Run};
 use crate::codecs::rate::kernels::{self, BLOCK, Columns};
+use crate::entropy::bitmap::set_bits;
 use crate::error::Result;
 use crate::simd::Isa;
 use crate::tensor::TensorView;
@@ -198,29 +199,30 @@ fn join_chunk(
     };
     segments.clear();
     let (mut sum, mut blocks, mut peak) = Open::default();
-    let (mut ended, mut heights, mut levels) = ([Open::default(); PIECE], [0; PIECE + 1], [0; PIECE]);
+    let (mut before, mut heights, mut allowances) = ([Open::default(); PIECE], [0; PIECE + 1], [0; PIECE]);
     for (peaks, logs) in peaks.chunks(PIECE).zip(logs.chunks(PIECE)) {
         heights[0] = heights[PIECE];
         for (height, log) in heights[1..].iter_mut().zip(logs) {
             *height = log.saturating_sub(floor as Log).max(0);
         }
         // The larger of two neighbours sets the tolerance between them.
-        for (i, level) in levels.iter_mut().enumerate() {
-            *level = ((heights[i].max(heights[i + 1]) >> LEVEL.ilog2()) + 1).min(LEVELS as Log - 1);
+        for (i, allowance) in allowances.iter_mut().enumerate() {
+            let level = ((heights[i].max(heights[i + 1]) >> LEVEL.ilog2()) + 1).min(LEVELS as Log - 1);
+            *allowance = tolerances[level as usize % LEVELS];
         }
-        // Where segments end is as good as random, so this loop has no branch on it.
-        let mut count = 0;
-        for ((block_peak, &height), &level) in peaks.iter().zip(&heights[1..]).zip(&levels) {
-            let (height, allowed) =
-                (i64::from(height), i64::from(tolerances[level as usize % LEVELS]) * blocks);
-            let ends = (height * blocks - sum + allowed) as u64 > 2 * allowed as u64;
-            ended[count % PIECE] = (sum, blocks, peak);
-            count += usize::from(ends);
-            let kept = i64::from(ends) - 1;
-            (sum, blocks) = ((sum & kept) + height, (blocks & kept) + 1);
-            peak = (peak & kept as u32).max(block_peak.to_bits());
+        // Where segments end is as good as random, so no branch or address in this loop depends on it.
+        let mut ends = 0u64;
+        for (index, block_peak) in peaks.iter().enumerate().take(PIECE) {
+            let (height, allowance) = (i64::from(heights[index + 1]), i64::from(allowances[index]));
+            let is_end = (sum > (height + allowance) * blocks) | (sum < (height - allowance) * blocks);
+            before[index] = (sum, blocks, peak);
+            ends |= u64::from(is_end) << index;
+            let own = (height, 1, block_peak.to_bits());
+            sum = select_unpredictable(is_end, own.0, sum + height);
+            blocks = select_unpredictable(is_end, own.1, blocks + 1);
+            peak = select_unpredictable(is_end, own.2, peak.max(own.2));
         }
-        segments.extend(ended[..count].iter().map(close));
+        segments.extend(set_bits(ends).map(|index| close(&before[index % PIECE])));
     }
     segments.push(close(&(sum, blocks, peak)));
 }
