@@ -180,7 +180,7 @@ impl<'a> Sampler<'a> {
             (self.isa, self.field_layout.field_count() - 1, joint_shift(self.field_layout));
         let TileBuffers { fields, spares: [spare, _] } = &mut self.buffers;
         let (scales, zeros) = rows.measure(isa, (place, len), true, fields[top]);
-        if zeros == len {
+        if zeros == len && bitmap::count_zeros(isa, &fields[0][..len]) == len {
             return;
         }
         let scales = scales.of_groups(None);
