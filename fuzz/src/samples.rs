@@ -5,7 +5,7 @@ use gradpack::{CodecInfo, Layout, Registry, Tensor, TypeEx};
 use crate::{chosen_codecs, context};
 
 /// How many patterns [`tensor`] has.
-pub const PATTERNS: u8 = 14;
+pub const PATTERNS: u8 = 15;
 
 /// A gradient of some pattern, the same on every run.
 pub fn tensor(layout: Layout, pattern: u8, seed: u8) -> Tensor {
@@ -32,6 +32,8 @@ pub fn tensor(layout: Layout, pattern: u8, seed: u8) -> Tensor {
             10 => (column as f32).sqrt(),
             11 => f32::from(seed),
             13 => (noise + f32::sin(1e4 * noise) + f32::sin(index as f32)) / 64.0,
+            // Few have their lowest bits, so lossless codecs patch those in.
+            14 => f32::from_bits(noise.to_bits() & if index % 97 == 0 { !0 } else { !7 }),
             _ => 1.0 + (8.0 * noise.powi(16)).floor(),
         }
     };

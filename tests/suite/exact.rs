@@ -197,6 +197,37 @@ fn a_sample_of_a_few_rows_does_not_mislead_it() {
 }
 
 #[test]
+fn halves_made_from_bfloat16_cost_little_more_than_that() {
+    // Only their subnormals use the three lowest bits.
+    for (scale, most) in [(0.2, 10.6), (0.02, 10.65), (0.004, 10.85)] {
+        let narrow = floats(&tensor(&gaussian(1, 300_000, scale), TypeEx::Bfloat16, &[300, 1000]));
+        assert_bits_below(most, &tensor(&narrow, TypeEx::Float16, &[300, 1000]));
+    }
+}
+
+#[test]
+fn clustered_floats_are_no_larger_than_under_a_byte_stage() {
+    let (levels, noise) = (gaussian(1, 256, 1.0), gaussian(2, 256 * 512, 1.0));
+    let sources: [&dyn Fn(usize) -> f32; 4] = [
+        &|i| 1.0 + 0.02 * noise[i],
+        &|i| levels[i / 512] + 0.05 * noise[i],
+        &|i| noise[i / 2 * 2 + (1 - i % 2)].signum() + 0.1 * noise[i],
+        &|i| (i as f32 / 50.0).sin(),
+    ];
+    for (index, source) in sources.iter().enumerate() {
+        for type_ex in [TypeEx::Float, TypeEx::Bfloat16] {
+            let input = tensor(&(0..noise.len()).map(source).collect::<Vec<_>>(), type_ex, &[256, 512]);
+            let other = compressor("ZSTD").compress(&input.view(), &mut context()).unwrap().len();
+            let own = checked_frame("EXACT", &input).len();
+            assert!(
+                own < other + other / 50,
+                "source {index} of {type_ex} takes {own} bytes against {other}"
+            );
+        }
+    }
+}
+
+#[test]
 fn rows_that_were_never_trained_keep_their_saving() {
     // Such rows of an embedding still hold the halves that they were made from, and lack 13 bits.
     for rows in [40, 200, 400] {

@@ -11,7 +11,6 @@ use crate::codec::{ChunkDecoder, ChunkEncoder, Codec, CodecInfo, DecodeCx, Param
 use crate::error::Result;
 use crate::tensor::{Layout, TensorView};
 use format::decode::Decoder;
-use format::scheme::Scheme;
 use search::Effort;
 
 /// A chunk and its fields stay in L2.
@@ -50,6 +49,6 @@ impl Codec for Exact {
     }
 
     fn open<'a>(&self, cx: &DecodeCx<'a>) -> Result<Box<dyn ChunkDecoder + 'a>> {
-        Ok(Box::new(Decoder::new(Scheme::read(cx)?)))
+        Ok(Box::new(Decoder::open(cx)?))
     }
 }

@@ -71,8 +71,18 @@ pub(crate) fn packed_len(len: usize, varying: u8) -> usize {
 
 /// Stores the first `len` padded `symbols`, which differ only in `varying`. `out` needs 64 bytes to spare.
 pub(crate) fn pack(isa: Isa, symbols: &[u8], len: usize, varying: u8, out: &mut [u8]) -> usize {
+    pack_with(isa, (symbols, len), [varying, if len > 0 { symbols[0] & !varying } else { 0 }], out)
+}
+
+/// As [`pack`], with the other bits taken to be `fixed`.
+pub(crate) fn pack_with(
+    isa: Isa,
+    (symbols, len): (&[u8], usize),
+    [varying, fixed]: [u8; 2],
+    out: &mut [u8],
+) -> usize {
     let (heading, out) = out.split_at_mut(2);
-    heading.copy_from_slice(&[varying, if len > 0 { symbols[0] & !varying } else { 0 }]);
+    heading.copy_from_slice(&[varying, fixed]);
     if varying != 0 {
         kernels::pack(isa, groups(symbols, len), varying, out.as_chunks_mut().0);
     }

@@ -9,6 +9,8 @@ from .cursor import Bits, Cursor, ceil_div, unfold
 from .entropy import RansModel, read_bitmap, read_packed, read_prefix_coded, read_prefix_stages
 from .exact_joint import JointCode
 
+# Stands for the lack of a coder, in a version that patches fields.
+PATCHED = object()
 TILE = 8192
 DEFAULT_STAGES = [[1, 0, 2], [-1, 3, -2], [-3, 4, -4], [-5, 5, -6, -7, -8, 6, -9]]
 # The sign's bit in the field below the top, for the types that count as floats.
@@ -44,6 +46,10 @@ def read_field(source, mode, count, coder):
     """`coder` is a prefix code's stages, or a cursor over the symbols of the field's stream."""
     if mode == 0:
         return source.array("u1", count)
+    if mode == 1 and coder is PATCHED:
+        symbols, marked = read_packed(source, count).copy(), read_bitmap(source, count)
+        symbols[marked] = source.array("u1", int(marked.sum()))
+        return symbols
     if mode == 1:
         assert coder is not None
         return (
@@ -157,6 +163,8 @@ def decoder(frame, side):
         coders = [read_coder(bits, may_be_joint and i == field_count - 1) for i in range(field_count)]
     elif frame.kind in SIGN_BITS:
         sections, coders[-1] = [Section(0, 128, None)], DEFAULT_STAGES
+    if frame.version > 1:
+        coders = [PATCHED if coder is None else coder for coder in coders]
 
     def read_words(payload, start, count):
         if payload.left == count * frame.dtype.itemsize:

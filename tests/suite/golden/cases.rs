@@ -42,6 +42,8 @@ pub enum Values {
     Weights,
     /// Normal about 1, with one large column in eight, and a quarter of zeros.
     Pruned,
+    /// Normal and small, with the eight bits of a `bf16` but for one in 300.
+    Narrow,
 }
 
 use TypeEx::*;
@@ -101,6 +103,7 @@ const MODES: &[(&str, TypeEx, &[usize], Values)] = &[
     ("EXACT", Bfloat16, &[110, 601], Weights),
     ("EXACT:mode=small", Float, &[30, 700], Weights),
     ("EXACT:mode=small", Float16, &[60, 500], Pruned),
+    ("EXACT", Float16, &[30, 301], Narrow),
     ("RATE:bits=4", Float, &[128, 100], Gradient),
     ("RATE:bits=12", Float, MATRIX, Large),
     ("RATE:bits=3", Float, &[100, 90], Palette),
@@ -220,6 +223,8 @@ impl Case {
             Silent => 0.0,
             Weights if index % 5000 == 7 => 1e9,
             Weights => normal * (1.0 + (index / columns % 8) as f32 / 8.0),
+            Narrow if index % 300 == 0 => 0.02 * normal,
+            Narrow => f32::from_bits((0.02 * normal).to_bits() & 0xFFFF_0000),
             Pruned if index * 7919 % 1001 < 250 => 0.0,
             Pruned => (1.0 + normal) * if (index % columns).is_multiple_of(8) { 4.0 } else { 1.0 },
         };

@@ -1,10 +1,10 @@
 //! Reading chunks.
 
 use super::joint::JointReader;
-use super::patterns;
 use super::scheme::{FieldCoder, Scheme};
 use super::tile::{Mode, TILE_LEN, ThreadMemory, TileBuffers, TileHeader, Zeros};
-use crate::codec::{ChunkCx, ChunkDecoder, Domain, ValuesMut};
+use super::{patched, patterns};
+use crate::codec::{ChunkCx, ChunkDecoder, DecodeCx, Domain, ValuesMut};
 use crate::codecs::exact::kernels::exponents::Direction;
 use crate::codecs::exact::kernels::joint::GroupScale;
 use crate::entropy::byte_rans::{self, DecodeTable};
@@ -19,11 +19,15 @@ pub(crate) struct Decoder {
     scheme: Scheme,
     /// For each field that rANS codes.
     tables: Vec<Option<DecodeTable>>,
+    /// Whether the payload version has patched fields.
+    has_patches: bool,
 }
 
 impl Decoder {
-    pub(crate) fn new(scheme: Scheme) -> Self {
-        Self { tables: scheme.models().map(|model| model.map(DecodeTable::new)).collect(), scheme }
+    pub(crate) fn open(cx: &DecodeCx) -> Result<Self> {
+        let scheme = Scheme::read(cx)?;
+        let tables = scheme.models().map(|model| model.map(DecodeTable::new)).collect();
+        Ok(Self { scheme, tables, has_patches: cx.payload_version() > 1 })
     }
 
     /// Decodes the rANS streams into `room`.
@@ -72,6 +76,7 @@ impl Decoder {
         };
         let mut reader = TileReader {
             scheme: &self.scheme,
+            has_patches: self.has_patches,
             isa: cx.isa,
             buffers: TileBuffers::new(&mut memory.buffers, field_layout, range.len())?,
             streams: streams.map(|stream| Reader::new(stream, "a stream of symbols")),
@@ -122,6 +127,7 @@ impl ChunkDecoder for Decoder {
 
 struct TileReader<'a> {
     scheme: &'a Scheme,
+    has_patches: bool,
     isa: Isa,
     buffers: TileBuffers<'a>,
     streams: [Reader<'a>; MAX_FIELDS],
@@ -240,6 +246,7 @@ impl<'a> TileReader<'a> {
             (Mode::Coded, FieldCoder::PrefixCode(code)) => {
                 code.decode(isa, reader, len, buffer, self.buffers.spares[0], &mut self.prefetchers)?
             }
+            (Mode::Coded, FieldCoder::None) if self.has_patches => patched::read(isa, reader, len, buffer)?,
             (Mode::Coded, FieldCoder::None | FieldCoder::Joint(_)) => {
                 return Err(error!(Corrupt, "field {field} is coded, but has no coder"));
             }

@@ -2,6 +2,7 @@
 
 pub(super) mod decode;
 pub(super) mod joint;
+pub(super) mod patched;
 pub(super) mod patterns;
 pub(super) mod rows;
 pub(super) mod scheme;

@@ -15,7 +15,7 @@ pub(crate) const TILE_LEN: usize = Bitmap::MAX_LEN;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mode {
     Raw,
-    /// By the field's entropy coder.
+    /// By the field's entropy coder, or [patched](super::patched) if it has none.
     Coded,
     /// As the planes of those bits that vary.
     Packed,

@@ -33,6 +33,7 @@ const FIRST_LOOK_STEP: usize = 8;
 const NO_VARIANCE: f32 = 0.9;
 /// Columns that vary less than this are likely to end in a joint code, which rounds them to whole octaves.
 const LOW_VARIANCE: f32 = 6.0;
+const LEAST_COUNTED: f32 = 0.9;
 /// Adding it leaves a number below 2^22 rounded in the low bits.
 const ROUNDER: f32 = 12_582_912.0;
 /// One row in so many is sampled, but no more than a column's 16-bit sum can hold.
@@ -132,8 +133,12 @@ pub(super) fn fit(
         for (index, (matrix, step)) in matrices.iter().zip(&mut steps).enumerate() {
             let taken = matrix.sampled_rows(least_rows);
             if !is_first {
-                *step = match lock(&totals[index]).variance() {
-                    _ if !hasty || taken < FEW_ROWS => Some(1),
+                let (totals, seen) = (lock(&totals[index]), taken / FIRST_LOOK_STEP * matrix.row_len);
+                *step = match totals.variance() {
+                    // Small values that count as zeros hide how much columns differ.
+                    _ if !hasty || taken < FEW_ROWS || totals.count() < LEAST_COUNTED * seen as f32 => {
+                        Some(1)
+                    }
                     ..NO_VARIANCE => None,
                     ..LOW_VARIANCE if taken == least_rows && taken >= 2 * FEW_ROWS => Some(2),
                     _ => Some(1),

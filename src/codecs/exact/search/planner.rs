@@ -30,6 +30,8 @@ const WITHOUT_ZEROS_SHARE: f64 = 0.99;
 const BIAS_BITS_PER_SYMBOL: f64 = 0.72;
 /// What the states of rANS streams add to each symbol.
 const RANS_STATE_BITS: f64 = 0.01;
+/// Exponents hold fewer bits, and a prefix code suits those better than patches could.
+const MOST_EXPONENT_BITS: f64 = 3.5;
 /// In shorter tensors a pattern saves too little to be looked for.
 const MIN_PATTERN_LEN: usize = 256;
 /// What a coder of whole elements gains over one of their exponents, on a bell curve and after its tables.
@@ -310,6 +312,24 @@ fn plain_bits(histogram: &Histogram) -> f64 {
     if filled < 0.125 { width(0).min(Bitmap::cost_bits(filled) + filled * width(1)) } else { width(0) }
 }
 
+/// What a symbol costs if the bits that few have are patched in.
+fn patched_bits(histogram: &Histogram) -> f64 {
+    /// A tile finds such a bit in about two cases of three, and a rarer one in more.
+    const SYMBOLS_PER_RARE: u64 = 32;
+    let having = |bits: u8| -> u64 {
+        present(histogram)
+            .filter(|symbol| symbol & bits != 0)
+            .map(|symbol| u64::from(histogram.0[usize::from(symbol)]))
+            .sum()
+    };
+    let total = histogram.total();
+    let rare = (0..8).map(|bit| 1 << bit).filter(|&bit| having(bit) * SYMBOLS_PER_RARE < total).sum::<u8>();
+    let share = having(rare) as f64 / total.max(1) as f64;
+    f64::from((varying_bits(present(histogram)) & !rare).count_ones())
+        + Bitmap::cost_bits(share)
+        + 8.0 * share
+}
+
 /// The fastest coder that no slower one beats by `least_gain` bits a symbol, and what it spends on one.
 fn choose_coder(
     histogram: &Histogram,
@@ -319,6 +339,9 @@ fn choose_coder(
 ) -> (FieldCoder, f64) {
     let stored = |bytes: usize| 8.0 * (RECORD_OVERHEAD + bytes) as f64 / symbol_count as f64;
     let (mut coder, mut best) = (FieldCoder::None, plain_bits(histogram));
+    if floor + least_gain < best && floor > MOST_EXPONENT_BITS {
+        best = best.min(patched_bits(histogram));
+    }
     if floor + least_gain < best {
         let code = PrefixCode::fit(histogram);
         let cost = code.cost_bits(histogram) / histogram.total() as f64 + stored(8);

@@ -2,6 +2,7 @@
 
 use super::encode::EncoderPlan;
 use crate::codecs::exact::format::joint::JointWriter;
+use crate::codecs::exact::format::patched;
 use crate::codecs::exact::format::scheme::FieldCoder;
 use crate::codecs::exact::format::tile::{Mode, TileBuffers, TileHeader, Zeros};
 use crate::codecs::exact::kernels::exponents::Direction;
@@ -201,6 +202,14 @@ impl<'a> TileWriter<'a> {
                     return (Mode::Coded, written);
                 }
             }
+            FieldCoder::None if varying & rare_bits(bytes) != 0 => {
+                let rare = varying & rare_bits(bytes);
+                if let Some(written) =
+                    patched::write(isa, (padded, len), [varying & !rare, rare], (out, plain_len), spare)
+                {
+                    return (Mode::Coded, written);
+                }
+            }
             _ => {}
         }
         if plain_len < len {
@@ -221,6 +230,16 @@ fn has_zero_run(bytes: &[u8]) -> bool {
     words.iter().step_by(words.len() / 8 + 1).any(|word| *word == [0; 8])
 }
 
+/// The bits that no byte has in one of three short runs.
+fn rare_bits(bytes: &[u8]) -> u8 {
+    let runs = bytes.as_chunks::<32>().0;
+    let lacking = |run: &[u8; 32]| !run.iter().fold(0, |any, byte| any | byte);
+    [runs.first(), runs.get(runs.len() / 2), runs.last()]
+        .into_iter()
+        .flatten()
+        .fold(0, |rare, run| rare | lacking(run))
+}
+
 fn is_noise(isa: Isa, bytes: &[u8]) -> bool {
-    bit_planes::varying_bits(isa, bytes) == 0xFF && !has_zero_run(bytes)
+    bit_planes::varying_bits(isa, bytes) == 0xFF && rare_bits(bytes) == 0 && !has_zero_run(bytes)
 }
