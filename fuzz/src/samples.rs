@@ -33,7 +33,7 @@ pub fn tensor(layout: Layout, pattern: u8, seed: u8) -> Tensor {
             11 => f32::from(seed),
             13 => (noise + f32::sin(1e4 * noise) + f32::sin(index as f32)) / 64.0,
             // Few have their lowest bits, so lossless codecs patch those in.
-            14 => f32::from_bits(noise.to_bits() & if index % 97 == 0 { !0 } else { !7 }),
+            14 => f32::from_bits(noise.to_bits() & if index.is_multiple_of(97) { !0 } else { !7 }),
             _ => 1.0 + (8.0 * noise.powi(16)).floor(),
         }
     };
