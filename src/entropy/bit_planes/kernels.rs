@@ -63,13 +63,14 @@ pub(crate) fn unpack(isa: Isa, planes: &[Plane], mask: u8, fixed: u8, groups: &m
             planes.iter().zip(bits).for_each(|(&plane, bit)| add_plane(plane, bit, group));
         },
         |s| with_constant!(WIDTH = width, in [1, 2, 3, 4, 5, 6, 7, 8] => {
-        for (group, planes) in groups.iter_mut().zip(planes.as_chunks::<WIDTH>().0) {
-                    let mut symbols = s.splat_u8(fixed);
-                    for (&plane, &bit) in planes.iter().zip(&bits) {
-                        symbols = s.or(symbols, spread_plane(s, plane, bit));
-                    }
-                    s.store(group, symbols);
-                }})
+            for (group, planes) in groups.iter_mut().zip(planes.as_chunks::<WIDTH>().0) {
+                let mut symbols = s.splat_u8(fixed);
+                for (&plane, &bit) in planes.iter().zip(&bits) {
+                    symbols = s.or(symbols, spread_plane(s, plane, bit));
+                }
+                s.store(group, symbols);
+            }
+        })
     );
 }
 

@@ -8,7 +8,7 @@ use crate::codec::{ChunkCx, ChunkDecoder, DecodeCx, Domain, ValuesMut};
 use crate::codecs::exact::kernels::exponents::Direction;
 use crate::codecs::exact::kernels::joint::GroupScale;
 use crate::entropy::byte_rans::{self, DecodeTable};
-use crate::entropy::{Bitmap, PrefixCode, bit_planes, bitmap};
+use crate::entropy::{Bitmap, bit_planes, bitmap};
 use crate::error::{Result, ensure, error};
 use crate::exec::grown;
 use crate::simd::byte_split::{self, MAX_FIELDS};
@@ -85,11 +85,7 @@ impl Decoder {
             prefetchers: [
                 Prefetcher::after(
                     payload,
-                    if self.scheme.joint_code().is_some() {
-                        range.len() / 32
-                    } else {
-                        PrefixCode::steps(range.len())
-                    } + out.len() / byte_split::BYTES_PER_STEP,
+                    self.scheme.prefetch_steps(range.len()) + out.len() / byte_split::BYTES_PER_STEP,
                 ),
                 Prefetcher::default(),
             ],
@@ -158,7 +154,7 @@ impl<'a> TileReader<'a> {
         let (joint, rows) =
             (self.scheme.joint_code(), self.scheme.sections.find(start).filter(|_| count > 0));
         // Decoding the fields hides the wait for the memory that they are then joined into.
-        let steps = if joint.is_some() { len / 32 } else { PrefixCode::steps(len) };
+        let steps = self.scheme.prefetch_steps(len);
         self.prefetchers[1] = Prefetcher::over(if batch.store() == Store::Cached { out } else { &[] }, steps);
         // A field that needs no work is read where it lies.
         let mut in_place = [None; MAX_FIELDS];

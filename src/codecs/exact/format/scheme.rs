@@ -76,6 +76,11 @@ impl Scheme {
         self.coders.iter().any(|coder| matches!(coder, FieldCoder::Rans(_) | FieldCoder::Joint(_)))
     }
 
+    /// About how many steps coding the top field of `len` elements takes of each prefetcher.
+    pub(crate) fn prefetch_steps(&self, len: usize) -> usize {
+        if self.joint_code().is_some() { len / 32 } else { PrefixCode::steps(len) }
+    }
+
     pub(crate) fn joint_code(&self) -> Option<&JointCode> {
         if let Some(FieldCoder::Joint(code)) = self.coders.last() { Some(code) } else { None }
     }

@@ -219,7 +219,7 @@ impl Planner<'_> {
                     > exponent_bits
                         - MANTISSA_GAIN_BITS
                         - sign_gain(&fields[top.saturating_sub(1)], self.field_layout);
-        if let Some(rows) = joint_sections.filter(|rows| is_open && rows.find(0).is_some()) {
+        if let Some(rows) = joint_sections.filter(|_| is_open) {
             let has_rans = coders[top - 1..].iter().any(|coder| matches!(coder, FieldCoder::Rans(_)));
             let margin = if !fast {
                 0.0

@@ -6,7 +6,7 @@ use crate::codecs::exact::format::patched;
 use crate::codecs::exact::format::scheme::FieldCoder;
 use crate::codecs::exact::format::tile::{Mode, TileBuffers, TileHeader, Zeros};
 use crate::codecs::exact::kernels::exponents::Direction;
-use crate::entropy::{Bitmap, PrefixCode, bit_planes, bitmap};
+use crate::entropy::{Bitmap, bit_planes, bitmap};
 use crate::simd::byte_split::{self, MAX_FIELDS};
 use crate::simd::{Isa, Prefetcher};
 
@@ -67,7 +67,7 @@ impl<'a> TileWriter<'a> {
 
         // Memory is kept busy throughout: with the next tile, and with the place of its raw fields.
         let (joint, bits) = (self.plan.scheme.joint_code(), self.plan.coded_bits[..=top].iter().sum::<f32>());
-        let steps = len / 64 + if joint.is_some() { len / 32 } else { PrefixCode::steps(len) };
+        let steps = len / 64 + self.plan.scheme.prefetch_steps(len);
         let later = &out[self.direct * len..];
         let later = &later[..later.len().min(bits as usize * len / 8)];
         self.prefetchers = [Prefetcher::over(later, steps), Prefetcher::after(elements, steps)];
@@ -202,10 +202,11 @@ impl<'a> TileWriter<'a> {
                     return (Mode::Coded, written);
                 }
             }
-            FieldCoder::None if varying & rare_bits(bytes) != 0 => {
+            FieldCoder::None => {
                 let rare = varying & rare_bits(bytes);
-                if let Some(written) =
-                    patched::write(isa, (padded, len), [varying & !rare, rare], (out, plain_len), spare)
+                if rare != 0
+                    && let Some(written) =
+                        patched::write(isa, (padded, len), [varying & !rare, rare], (out, plain_len), spare)
                 {
                     return (Mode::Coded, written);
                 }
