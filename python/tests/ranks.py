@@ -29,6 +29,7 @@ needs_fsdp2 = pytest.mark.skipif(
     not hasattr(FSDPModule, "set_custom_reduce_scatter"), reason="torch is too old"
 )
 needs_hsdp = pytest.mark.skipif(not hasattr(FSDPModule, "set_custom_all_reduce"), reason="torch is too old")
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
 
 def run_ranks(size, function, *, timeout=60, backend="gloo", killed=False):
@@ -68,6 +69,17 @@ def run_ranks(size, function, *, timeout=60, backend="gloo", killed=False):
     status = -signal.SIGKILL if killed else 0
     assert [process.exitcode for process in processes] == [status] * size, "a rank hung or crashed"
     return [result for result, _ in outcomes]
+
+
+def on_gpus(size, function, backend="nccl", **options):
+    """As `run_ranks`, with each rank as a host of one GPU. NCCL lets no two ranks of a host share one."""
+
+    def rank(number):
+        os.environ.update(NCCL_HOSTID=f"host-{number}", NCCL_SOCKET_IFNAME=LOOPBACK, NCCL_NET="Socket")
+        os.environ.update(NODE_RANK=str(number), LOCAL_RANK="0", LOCAL_WORLD_SIZE="1")
+        return function(number)
+
+    return run_ranks(size, rank, backend=backend, **options)
 
 
 def kill_job():

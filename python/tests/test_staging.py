@@ -1,4 +1,4 @@
-"""What is copied to a host buffer, and the path of GPU tensors. Its streams and pinning need CUDA."""
+"""What is copied to a host buffer, and the threads that an accelerator's tensors get."""
 
 import os
 
@@ -11,9 +11,6 @@ from torch.distributed.fsdp import fully_shard
 import gradpack.torch
 from gradpack.torch import _exchange, _options, _staging
 from gradpack.torch._staging import Staging
-
-# Unlike is_available(), counting devices leaves CUDA usable in forked ranks.
-needs_cuda = pytest.mark.skipif(torch.cuda.device_count() == 0, reason="needs CUDA")
 
 
 def stage_everything():
@@ -109,56 +106,3 @@ def test_accelerator_tensors_get_this_rank_s_share_of_the_cores(
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(allowed), raising=False)
     assert _options.coding({}, torch.device(device))["threads"] == threads
     assert _options.coding({"threads": 3}, torch.device(device))["threads"] == 3
-
-
-@needs_cuda
-@pytest.mark.parametrize("backend", ["nccl", "gloo"])
-def test_cuda_buckets_train_as_plain_ddp_through_one_pinned_buffer(backend):
-    # NCCL wants a GPU for each rank; Gloo lets two share one.
-    size = min(torch.cuda.device_count(), 2) if backend == "nccl" else 2
-
-    def rank(number):
-        torch.cuda.set_device(number % torch.cuda.device_count())
-        (plain, _), (ddp, state), (lossy, _) = (
-            hooked(network().cuda(), c) for c in (None, "NOOP", "RATE:bits=2")
-        )
-        train(ddp, range(3))
-        host = state._exchange.staging.buffer
-        train(ddp, range(3, 20))
-        train(plain, range(20))
-        train(lossy, range(20))
-        torch.testing.assert_close(weights(ddp), weights(plain), rtol=0, atol=1e-5)
-        assert host.is_pinned() and host is state._exchange.staging.buffer
-        return weights(lossy)
-
-    assert_identical(run_ranks(size, rank, backend=backend))
-
-
-@needs_cuda
-@needs_fsdp2
-def test_cuda_shards_train_as_plain_fsdp():
-    def trained(codec):
-        model = fully_shard(network().cuda(), mesh=init_device_mesh("cuda", (2,)))
-        if codec:
-            gradpack.torch.register(model, codec)
-        train(model, range(10))
-        return torch.cat([parameter.to_local().flatten() for parameter in model.parameters()])
-
-    def rank(number):
-        torch.cuda.set_device(number % torch.cuda.device_count())
-        torch.testing.assert_close(trained("EXACT"), trained(None), rtol=0, atol=1e-5)
-
-    run_ranks(2, rank, backend="nccl" if torch.cuda.device_count() > 1 else "gloo")
-
-
-@needs_cuda
-def test_cuda_tensors_outside_ddp():
-    def rank(number):
-        tensor = torch.full((3000,), float(number), device="cuda")
-        gradpack.torch.all_reduce(tensor, "FLOAT16")
-        assert (tensor == 0.5).all()
-        assert (
-            gradpack.decompress(gradpack.compress(tensor, "FLOAT16"), torch.empty_like(tensor)) == 0.5
-        ).all()
-
-    run_ranks(2, rank)

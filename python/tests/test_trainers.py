@@ -9,7 +9,17 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from ranks import assert_identical, documented, kill_job, needs_fsdp2, network, run_ranks, weights
+from ranks import (
+    assert_identical,
+    documented,
+    kill_job,
+    needs_cuda,
+    needs_fsdp2,
+    network,
+    on_gpus,
+    run_ranks,
+    weights,
+)
 from torch import nn
 from torch.distributed.fsdp import fully_shard
 from torch.utils.data import DataLoader
@@ -27,12 +37,17 @@ INPUTS = torch.randn(48, 64, generator=torch.Generator().manual_seed(0))
 BATCH, SAVED_AT, KILLED_AT, STEPS = 8, 3, 5, 9
 
 
+def uses_gpu():
+    return dist.is_initialized() and dist.get_backend() == "nccl"
+
+
 class Regression(nn.Module):
     def __init__(self):
         super().__init__()
         self.layers = network(layers=2)
 
     def forward(self, inputs):
+        inputs = inputs.to(self.layers[0].weight.device)
         return {"loss": (self.layers(inputs) - inputs[:, :4]).square().mean()}
 
 
@@ -45,7 +60,8 @@ class Kill(transformers.TrainerCallback):
 def transformers_trainer(folder, callbacks=(), **arguments):
     arguments = transformers.TrainingArguments(
         str(folder),
-        use_cpu=True,
+        use_cpu=not uses_gpu(),
+        fp16=uses_gpu(),
         per_device_train_batch_size=BATCH,
         max_steps=STEPS,
         save_steps=SAVED_AT,
@@ -88,10 +104,10 @@ class Module(lightning.LightningModule):
 def lightning_trainer(folder, strategy="ddp", package=lightning, **arguments):
     saver = package.callbacks.ModelCheckpoint(folder, "{step}", save_top_k=-1)
     quiet = dict(logger=False, enable_progress_bar=False, enable_model_summary=False)
-    arguments = {"devices": dist.get_world_size() if dist.is_initialized() else 1} | quiet | arguments
-    return package.Trainer(
-        accelerator="cpu", strategy=strategy, max_steps=STEPS, callbacks=[saver], **arguments
-    )
+    ranks = dist.get_world_size() if dist.is_initialized() else 1
+    on_gpu = dict(accelerator="cuda", devices=1, num_nodes=ranks, precision="bf16-mixed")
+    arguments = (on_gpu if uses_gpu() else dict(accelerator="cpu", devices=ranks)) | quiet | arguments
+    return package.Trainer(strategy=strategy, max_steps=STEPS, callbacks=[saver], **arguments)
 
 
 def under_lightning(folder, killed=False, resumed=False, hooked=True, strategy="ddp"):
@@ -109,7 +125,7 @@ def under_sharded_lightning(folder, **job):
 
 
 def under_accelerate(folder, killed=False, resumed=False, hooked=True):
-    accelerator, model = accelerate.Accelerator(cpu=True), Regression()
+    accelerator, model = accelerate.Accelerator(cpu=not uses_gpu()), Regression()
     model, optimizer = accelerator.prepare(model, torch.optim.AdamW(model.parameters(), 0.01))
     state = hooked and documented("Accelerate", accelerator=accelerator, model=model)
     if resumed:
@@ -128,10 +144,11 @@ def under_accelerate(folder, killed=False, resumed=False, hooked=True):
 JOBS = [under_transformers, under_lightning, under_accelerate]
 
 
+@pytest.mark.parametrize("launch", [run_ranks, pytest.param(on_gpus, marks=needs_cuda, id="cuda")])
 @pytest.mark.parametrize("job", [*JOBS, pytest.param(under_sharded_lightning, marks=needs_fsdp2)])
-def test_a_killed_job_resumes_from_its_own_checkpoint_on_2_ranks_and_on_3(job, tmp_path):
+def test_a_killed_job_resumes_from_its_own_checkpoint_on_2_ranks_and_on_3(job, launch, tmp_path):
     def run(size, folder, **how):
-        finals, stats = zip(*run_ranks(size, lambda _: job(tmp_path / folder, **how)), strict=True)
+        finals, stats = zip(*launch(size, lambda _: job(tmp_path / folder, **how)), strict=True)
         assert_identical(finals)
         return finals[0], stats
 
@@ -139,7 +156,7 @@ def test_a_killed_job_resumes_from_its_own_checkpoint_on_2_ranks_and_on_3(job, t
     assert all(
         each["steps"] == STEPS and 0 < 15 * each["sent_bytes"] < each["gradient_bytes"] for each in stats
     )
-    run_ranks(2, lambda _: job(tmp_path / "killed", killed=True), killed=True)
+    launch(2, lambda _: job(tmp_path / "killed", killed=True), killed=True)
     # Steps count on from the checkpoint only if the hook's state came back.
     resumed, stats = run(2, "killed", resumed=True)
     assert [each["steps"] for each in stats] == [STEPS] * 2
