@@ -7,6 +7,7 @@ use crate::codec::{CodecInfo, Policy};
 use crate::error::{Result, error};
 use crate::exec::Context;
 use crate::frame::{Chain, update};
+use crate::simd::zeroed_bytes;
 use crate::tensor::{Layout, TensorView};
 
 /// A codec with its parameters and byte stage, from [`Registry::compressor`](crate::Registry::compressor).
@@ -143,8 +144,8 @@ impl Compressor {
 }
 
 fn allocating(bound: usize, write: impl FnOnce(&mut [u8]) -> Result<usize>) -> Result<Vec<u8>> {
-    let mut frame = bytemuck::try_zeroed_vec(bound)
-        .map_err(|()| error!(Limit, "out of memory for a frame of {bound} bytes"))?;
+    let mut frame =
+        zeroed_bytes(bound).ok_or_else(|| error!(Limit, "out of memory for a frame of {bound} bytes"))?;
     let len = write(&mut frame)?;
     frame.truncate(len);
     frame.shrink_to_fit();

@@ -9,6 +9,7 @@ use super::message::Message;
 use super::{fields, payload, record};
 use crate::element::TypeEx;
 use crate::error::{Result, ensure, error};
+use crate::simd::zeroed_bytes;
 use crate::tensor::{Order, ShapeInfo, Tensor, TensorView};
 
 /// An array with all that is needed to write it back as it was read.
@@ -125,8 +126,8 @@ impl Array {
     /// Reads what follows a settled header, whose sizes the caller has held to the file and to its limit.
     pub(crate) fn read_data(header: Header, mut data: impl Read) -> Result<Self> {
         if let Some(descriptor) = header.compression() {
-            let mut payload = bytemuck::try_zeroed_vec(header.data_len())
-                .map_err(|()| error!(Limit, "out of memory for a payload of {} bytes", header.data_len()))?;
+            let mut payload = zeroed_bytes(header.data_len())
+                .ok_or_else(|| error!(Limit, "out of memory for a payload of {} bytes", header.data_len()))?;
             fields::fill(&mut data, &mut payload, "payload")?;
             return Self::from_payload(descriptor.algorithm(), header, payload);
         }

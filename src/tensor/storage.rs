@@ -6,6 +6,7 @@ use std::ops::{Deref, DerefMut, Range};
 
 use crate::element::{Element, elements_of, elements_of_mut};
 use crate::error::{Result, error};
+use crate::simd::zeroed_bytes;
 
 /// A cache line, and the widest vector.
 pub(crate) const ALIGNMENT: usize = 64;
@@ -40,7 +41,7 @@ impl<T: Element> Storage<T> {
         let bytes = len
             .checked_mul(size_of::<T>())
             .and_then(|bytes| bytes.checked_add(ALIGNMENT - 1))
-            .and_then(|bytes| bytemuck::try_zeroed_vec::<u8>(bytes).ok())
+            .and_then(zeroed_bytes)
             .ok_or_else(|| error!(Limit, "out of memory for {len} elements of {}", T::TYPE))?;
         Ok(Self::aligned_within(bytes, len))
     }
