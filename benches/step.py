@@ -11,7 +11,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from itertools import count, product
+from itertools import count
 from pathlib import Path
 
 import torch
@@ -36,7 +36,7 @@ def batches(gradients: list[Tensor]) -> Iterator[Tensor]:
     return (variants[step % VARIANTS] * (0.7 + 0.6 * torch.rand(())) for step in count())
 
 
-def run(rank: int, args: argparse.Namespace, store: str) -> None:
+def run(rank: int, args: argparse.Namespace, threads: int, store: str) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     torch.manual_seed(rank)
@@ -47,8 +47,7 @@ def run(rank: int, args: argparse.Namespace, store: str) -> None:
     parts = flat.split([gradient.numel() for gradient in gradients])
     tensors = [part.view(gradient.shape) for part, gradient in zip(parts, gradients, strict=True)]
     reducers = {
-        f"{codec}, threads={threads}": gradpack.torch.Reducer(tensors, codec, threads=threads)
-        for codec, threads in product(args.codec or CODECS, args.threads)
+        codec: gradpack.torch.Reducer(tensors, codec, threads=threads) for codec in args.codec or CODECS
     }
     wait = torch.get_device_module(flat.device).synchronize
 
@@ -65,21 +64,23 @@ def run(rank: int, args: argparse.Namespace, store: str) -> None:
         batch = next(fresh)
         seconds[step, 0] = timed(dist.all_reduce, flat.copy_(batch))
         mean = flat / RANKS
-        for column, (name, reducer) in enumerate(reducers.items(), 1):
+        for column, (codec, reducer) in enumerate(reducers.items(), 1):
             flat.copy_(batch)
             seconds[step, column] = timed(reducer.all_reduce, tensors)
             if not torch.cosine_similarity(flat, mean, dim=0) > 0.3:
-                raise SystemExit(f"the result of {name} is unlike the mean")
+                raise SystemExit(f"the result of {codec} is unlike the mean")
     dist.all_reduce(seconds, dist.ReduceOp.MAX)
     if rank == 0:
         plain, *medians = (statistics.median(column) for column in seconds.T.tolist())
-        print(f"Gloo's all-reduce of {flat.nbytes / 1e6:.1f} MB: {1e3 * plain:.1f} ms")
-        for (name, reducer), median in zip(reducers.items(), medians, strict=True):
+        print(
+            f"Gloo's all-reduce of {flat.nbytes / 1e6:.1f} MB: {1e3 * plain:.1f} ms. With threads={threads}:"
+        )
+        for (codec, reducer), median in zip(reducers.items(), medians, strict=True):
             stats = reducer.stats()
             coding = stats["coding_seconds"] / (stats["coding_seconds"] + stats["waiting_seconds"])
             fewer = stats["gradient_bytes"] / stats["sent_bytes"]
             print(
-                f"{name:36} {1e3 * median:6.1f} ms, {median / plain:.2f} times Gloo's;"
+                f"{codec:26} {1e3 * median:6.1f} ms, {median / plain:.2f} times Gloo's;"
                 f" {coding:.0%} of it coding; {fewer:.1f} times fewer bytes"
             )
     dist.destroy_process_group()
@@ -93,8 +94,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[1], help="of each rank")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        start_processes(run, (args, f"{folder}/store"), RANKS, start_method="fork")
+    for threads in args.threads:
+        with tempfile.TemporaryDirectory() as folder:
+            start_processes(run, (args, threads, f"{folder}/store"), RANKS, start_method="fork")
 
 
 if __name__ == "__main__":

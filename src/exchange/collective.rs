@@ -1,18 +1,16 @@
 //! The course of one call: encode and send round after round, then average what came.
 
 use std::collections::BTreeMap;
+use std::iter::once;
 use std::sync::{Mutex, PoisonError};
 
 use super::message::Outgoing;
 use super::receiver::{self, Findings};
 use super::schedule::{self, Frames, Round};
 use super::side::{Call, Hop};
-use super::{Route, Sent, Transport, sender};
+use super::{Sent, Transport, sender};
 use crate::error::Result;
 use crate::exec::{Buffer, Context, grown, lock};
-
-/// From this many elements on, a shard has chunks for several threads. Smaller ones get a thread each.
-const SHARED_LEN: usize = 1 << 20;
 
 /// Each shard's elements.
 type Elements<'t> = BTreeMap<usize, &'t mut [u8]>;
@@ -73,8 +71,7 @@ impl<T: Transport> Collective<'_, T> {
         let encode = |index, message: &mut _, cx: &mut _| {
             sender::encode(call, (index, first), elements[&index], (message, &mut lock(&symbols[&index])), cx)
         };
-        let mut kept =
-            rounds(first).map(|round| self.start(round, encode, cx)).collect::<Result<Vec<_>>>()?;
+        let mut kept = self.start(rounds(first), encode, cx)?;
         for ((reduce, broadcast), kept) in
             rounds(first).zip(rounds(last)).zip(&mut kept).filter(|_| first != last)
         {
@@ -86,7 +83,7 @@ impl<T: Transport> Collective<'_, T> {
                 };
                 with_mean(call, (index, &frames), &*elements[&index], cx, encode).map(drop)
             };
-            let own = self.start(broadcast, encode_mean, cx)?;
+            let own = self.start(once(broadcast), encode_mean, cx)?.remove(0);
             self.spare_messages.push(std::mem::replace(kept, own));
         }
         let received = groups.iter().map(|_| self.transport.finish()).collect::<Result<Vec<_>>>()?;
@@ -102,50 +99,65 @@ impl<T: Transport> Collective<'_, T> {
         }
         let is_owner = |index: usize| last == Hop::Reduce && side.plan.shards[index].owner == Some(side.rank);
         elements.retain(|&index, _| frames.contains_key(&index) || is_owner(index));
-        let found = map_shards(call, elements, cx, |index, out, cx| {
-            if !is_owner(index) {
-                return receiver::average(call, index, (&frames[&index], None), out, cx);
-            }
-            with_mean(call, (index, &frames), out, cx, |mean, out, _| {
-                out.copy_from_slice(mean);
-                Ok(())
-            })
-        })?;
+        let average = |(index, out): (usize, &mut [u8]), cx: &mut Context| {
+            let findings = match is_owner(index) {
+                false => receiver::average(call, index, (&frames[&index], None), out, cx),
+                true => with_mean(call, (index, &frames), out, cx, |mean, out, _| {
+                    out.copy_from_slice(mean);
+                    Ok(())
+                }),
+            };
+            Ok((index, findings?))
+        };
+        let jobs = elements
+            .into_iter()
+            .map(|(index, out)| ((index, out), side.plan.shards[index].layout.byte_len()));
+        let found = cx.map(jobs.collect(), usize::MAX, average, |found| found.collect())?;
         drop(frames);
         self.spare_messages.append(&mut kept);
         Ok(found)
     }
 
-    /// Has `encode` append each frame that this rank sends, and starts the round. Returns the rank's message to itself.
-    fn start(
+    /// Has `encode` append each frame that this rank sends, and starts each round as soon as it has its frames.
+    /// Returns the rank's messages to itself.
+    fn start<'r>(
         &mut self,
-        round: Round,
+        rounds: impl Iterator<Item = Round<'r>> + Clone,
         encode: impl Fn(usize, &mut Outgoing, &mut Context) -> Result<()> + Sync,
         cx: &mut Context,
-    ) -> Result<Sent> {
-        let (rank, ranks) = (round.side.rank, round.side.ranks);
-        let same_for_all = round.hop == Hop::Broadcast || round.side.plan.route == Route::Gather;
-        let receivers = 0..if same_for_all { 1 } else { ranks };
-        let shards_for = |receiver| round.between(rank, receiver).map(|(index, _)| index);
-        let mut ready = BTreeMap::new();
-        if cx.threads() > 1 {
-            let jobs = receivers.clone().flat_map(shards_for).map(|index| (index, Outgoing::default()));
-            ready.extend(map_shards(self.call, jobs, cx, |index, mut frame, cx| {
-                encode(index, &mut frame, cx).map(|()| frame)
-            })?);
+    ) -> Result<Vec<Sent>> {
+        let shards = rounds.clone().flat_map(|round| round.outgoing().flatten());
+        let jobs: Vec<_> = shards.map(|(index, shard)| (index, shard.layout.byte_len())).collect();
+        if cx.threads() == 1 || jobs.len() == 1 {
+            return rounds
+                .map(|round| self.send(round, |index, message| encode(index, message, cx)))
+                .collect();
         }
-        let mut messages = Vec::new();
-        for receiver in receivers {
+        let encode_apart = |index, cx: &mut _| {
+            let mut frame = Outgoing::default();
+            encode(index, &mut frame, cx).map(|()| frame)
+        };
+        cx.map(jobs, usize::MAX, encode_apart, |frames| {
+            let mut append = |_, message: &mut Outgoing| {
+                message.append_written(frames.next().expect("each shard has a job")?.bytes())
+            };
+            rounds.map(|round| self.send(round, &mut append)).collect()
+        })
+    }
+
+    /// Starts a round with the frames that `append` adds, and returns the rank's message to itself.
+    fn send(
+        &mut self,
+        round: Round,
+        mut append: impl FnMut(usize, &mut Outgoing) -> Result<()>,
+    ) -> Result<Sent> {
+        let (rank, ranks, mut messages) = (round.side.rank, round.side.ranks, Vec::new());
+        for mut shards in round.outgoing() {
             let mut message = Outgoing::reusing(self.spare_messages);
-            for index in shards_for(receiver) {
-                match ready.remove(&index) {
-                    Some(frame) => message.append_written(frame.bytes())?,
-                    None => encode(index, &mut message, cx)?,
-                }
-            }
+            shards.try_for_each(|(index, _)| append(index, &mut message))?;
             messages.push(message.finish());
         }
-        let place = |receiver: usize| if same_for_all { 0 } else { receiver };
+        let place = |receiver: usize| if round.is_same_for_all() { 0 } else { receiver };
         let peers = (0..ranks).filter(|&peer| peer != rank && !messages[place(peer)].is_empty());
         let outgoing: Vec<_> = peers.map(|peer| (peer, messages[place(peer)].clone())).collect();
         self.transport.start(&outgoing, &round.incoming()?)?;
@@ -172,25 +184,4 @@ fn with_mean<Own: AsRef<[u8]>>(
         let findings = receiver::average(call, index, (frames, Some(own.as_ref())), mean, cx)?;
         work(mean, own, cx).map(|()| findings)
     })
-}
-
-/// The result of `work` on each numbered shard's job, in order.
-fn map_shards<Job: Send, R: Send>(
-    call: Call,
-    jobs: impl IntoIterator<Item = (usize, Job)>,
-    cx: &mut Context,
-    work: impl Fn(usize, Job, &mut Context) -> Result<R> + Sync,
-) -> Result<Vec<(usize, R)>> {
-    let jobs: Vec<_> = jobs.into_iter().collect();
-    let mut results: Vec<_> = jobs.iter().map(|_| None).collect();
-    let is_large =
-        |index: usize| cx.threads() == 1 || call.side.plan.shards[index].layout.len() >= SHARED_LEN;
-    let (large, small): (Vec<_>, Vec<_>) =
-        jobs.into_iter().zip(&mut results).partition(|((index, _), _)| is_large(*index));
-    let run = |((index, job), result): ((usize, Job), &mut Option<_>), cx: &mut Context| {
-        work(index, job, cx).map(|value| *result = Some((index, value)))
-    };
-    large.into_iter().try_for_each(|job| run(job, cx))?;
-    cx.for_each_alone(small.into_iter(), run)?;
-    Ok(results.into_iter().flatten().collect())
 }

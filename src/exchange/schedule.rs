@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::Route;
 use super::message::{self, Received};
 use super::plan::{Plan, Shard};
 use super::side::{Hop, Side};
@@ -51,6 +52,16 @@ impl<'a> Round<'a> {
             (Hop::Reduce, owner) => owner.is_none_or(|owner| owner == receiver && owner != sender),
             (Hop::Broadcast, owner) => owner == Some(sender),
         })
+    }
+
+    pub(super) fn is_same_for_all(self) -> bool {
+        self.hop == Hop::Broadcast || self.side.plan.route == Route::Gather
+    }
+
+    /// The shards of each message that this rank writes: one for all ranks, or one for each.
+    pub(super) fn outgoing(self) -> impl Iterator<Item = impl Iterator<Item = (usize, &'a Shard)>> {
+        let receivers = 0..if self.is_same_for_all() { 1 } else { self.side.ranks };
+        receivers.map(move |receiver| self.between(self.side.rank, receiver))
     }
 
     fn senders(self) -> impl Iterator<Item = usize> {

@@ -6,7 +6,8 @@ mod seed;
 mod workspace;
 
 use pool::Pool;
-pub(crate) use pool::lock;
+pub(crate) use pool::{Results, lock};
+use scratch::SpareScratch;
 pub(crate) use scratch::{Buffer, Scratch, grown};
 pub use seed::Seed;
 pub use workspace::{Scope, Workspace};
@@ -48,7 +49,7 @@ impl Context {
             isa,
             seed: None,
             fresh_run: OnceLock::new(),
-            pool: Pool::default(),
+            pool: Pool::with_threads(1),
             workspace: Workspace::default(),
             max_bytes: Self::DEFAULT_MAX_BYTES,
         }
@@ -67,7 +68,7 @@ impl Context {
 
     /// How many threads, the caller's included, share a tensor's chunks.
     pub fn threads(&self) -> usize {
-        self.pool.threads()
+        self.pool.threads
     }
 
     /// Sets the thread count. The extra threads start when a tensor first has chunks for them, and end
@@ -79,7 +80,7 @@ impl Context {
             InvalidInput,
             "the thread count must be from 1 to {most}, not {threads}"
         );
-        self.pool.resize(threads);
+        self.pool.threads = threads;
         Ok(())
     }
 
@@ -132,25 +133,36 @@ impl Context {
         result
     }
 
-    /// Runs `work` on each job, each on one thread, for tensors too small to share among several.
-    pub(crate) fn for_each_alone<Job: Send>(
+    /// As [`Pool::map`], for jobs that are whole tensors. Several are worked on at once, since planning one is
+    /// mostly serial, and threads that have none help with the chunks of the others.
+    pub(crate) fn map<Job: Send, T: Send, R>(
         &mut self,
-        jobs: impl ExactSizeIterator<Item = Job> + Send,
-        work: impl Fn(Job, &mut Self) -> Result<()> + Sync,
-    ) -> Result<()> {
+        jobs: Vec<(Job, usize)>,
+        most_bytes: usize,
+        work: impl Fn(Job, &mut Self) -> Result<T> + Sync,
+        consume: impl FnOnce(Results<T>) -> Result<R>,
+    ) -> Result<R> {
+        if self.threads() == 1 || jobs.len() <= 1 {
+            return consume(&mut jobs.into_iter().map(|(job, _)| work(job, self)));
+        }
         let (isa, seed, max_bytes) = (self.isa, self.seed, self.max_bytes);
-        let start = || Ok(Self { seed, max_bytes, ..Self::with_isa(isa) });
-        self.for_each(jobs, start, |job, alone, scratch| {
-            std::mem::swap(alone.scratch(), scratch);
-            let result = work(job, alone);
-            std::mem::swap(alone.scratch(), scratch);
-            result
-        })
+        let Workspace { spares, cap, .. } = &self.workspace;
+        let work = |job, bytes, pool| {
+            let workspace = Workspace::sharing(spares.clone(), *cap);
+            let mut cx = Self { isa, seed, fresh_run: OnceLock::new(), pool, workspace, max_bytes };
+            spares.lend(bytes, |scratch| {
+                std::mem::swap(cx.scratch(), scratch);
+                let result = work(job, &mut cx);
+                std::mem::swap(cx.scratch(), scratch);
+                result
+            })
+        };
+        self.pool.map(jobs, most_bytes, work, consume)
     }
 
     /// The calling thread's scratch.
     pub(crate) fn scratch(&mut self) -> &mut Scratch {
-        &mut self.workspace.scratch(self.pool.threads())[0]
+        &mut self.workspace.scratch
     }
 
     /// Lends `work` the calling thread's one `T`.
@@ -171,6 +183,6 @@ impl Context {
         start: impl Fn() -> Result<State> + Sync,
         work: impl Fn(Job, &mut State, &mut Scratch) -> Result<()> + Sync,
     ) -> Result<()> {
-        self.pool.for_each(self.workspace.scratch(self.pool.threads()), jobs, start, work)
+        self.pool.for_each((&mut self.workspace.scratch, &self.workspace.spares), jobs, start, work)
     }
 }

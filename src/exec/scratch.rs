@@ -3,7 +3,9 @@
 use std::any::Any;
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
+use std::sync::Mutex;
 
+use super::lock;
 use crate::element::Element;
 use crate::error::Result;
 use crate::simd::convert::Conversion;
@@ -46,6 +48,34 @@ impl Drop for Scratch {
         let growth = GROWTH.get();
         self.values.clear();
         GROWTH.set(growth);
+    }
+}
+
+/// Scratch that no thread is using, each with the size class of the tensors that it is for.
+///
+/// Some buffers grow with the tensor. Without classes, every thread's would come to fit the largest.
+#[derive(Debug, Default)]
+pub(crate) struct SpareScratch(Mutex<Vec<(u32, Scratch)>>);
+
+impl SpareScratch {
+    /// Lends `work` scratch for a tensor of `bytes`. Work on chunks alone asks for 0.
+    pub(super) fn lend<R>(&self, bytes: usize, work: impl FnOnce(&mut Scratch) -> R) -> R {
+        const SMALL_BYTES: usize = 1 << 20;
+        let (class, mut spares) = (bytes.max(SMALL_BYTES).ilog2(), lock(&self.0));
+        let found = spares.iter().rposition(|spare| spare.0 == class);
+        let mut scratch = found.map(|index| spares.remove(index).1).unwrap_or_default();
+        drop(spares);
+        let result = work(&mut scratch);
+        lock(&self.0).push((class, scratch));
+        result
+    }
+
+    pub(super) fn size(&self) -> usize {
+        lock(&self.0).iter().map(|(_, scratch)| scratch.size).sum()
+    }
+
+    pub(super) fn clear(&self) {
+        lock(&self.0).clear();
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::Scratch;
+use super::{Scratch, SpareScratch};
 use crate::element::Element;
 use crate::error::Result;
 use crate::tensor::{ALIGNMENT, DataBufferMut, Storage, Tad, TadCache, TadDescriptor};
@@ -34,9 +34,11 @@ const DEFAULT_CAP: usize = 1 << 30;
 #[derive(Debug)]
 pub struct Workspace {
     arena: Storage<u8>,
-    /// One for each thread that has worked, the caller's first.
-    scratch: Vec<Scratch>,
-    cap: usize,
+    /// The calling thread's.
+    pub(super) scratch: Scratch,
+    /// For the other threads.
+    pub(super) spares: Arc<SpareScratch>,
+    pub(super) cap: usize,
     tads: TadCache,
 }
 
@@ -50,23 +52,29 @@ impl Default for Workspace {
 impl Workspace {
     /// An empty workspace that keeps at most `cap` bytes between calls.
     pub fn with_cap(cap: usize) -> Self {
-        Self { arena: Storage::default(), scratch: Vec::new(), cap, tads: TadCache::default() }
+        Self::sharing(Arc::default(), cap)
+    }
+
+    pub(super) fn sharing(spares: Arc<SpareScratch>, cap: usize) -> Self {
+        Self {
+            arena: Storage::default(),
+            scratch: Scratch::default(),
+            spares,
+            cap,
+            tads: TadCache::default(),
+        }
     }
 
     /// The bytes that are kept for the next call.
     pub fn size(&self) -> usize {
-        self.arena.len() + self.scratch.iter().map(Scratch::size).sum::<usize>()
-    }
-
-    pub(super) fn scratch(&mut self, threads: usize) -> &mut [Scratch] {
-        self.scratch.resize_with(threads, Scratch::default);
-        &mut self.scratch
+        self.arena.len() + self.scratch.size() + self.spares.size()
     }
 
     /// Releases the threads' buffers if they take it past its cap.
     pub(super) fn trim(&mut self) {
         if self.size() > self.cap {
-            self.scratch.clear();
+            self.scratch = Scratch::default();
+            self.spares.clear();
         }
     }
 

@@ -197,11 +197,13 @@ impl<'a> Restorer<'a> {
     fn decoding(&self, options: &Options, write: impl FnOnce(Next) -> Result<()>) -> Result<()> {
         let (loader, mut workers) = (self.loader, Workers::new(options)?);
         let jobs = self.frames.iter().map(|frame| (*frame, self.layouts[frame].byte_len())).collect();
-        let mut tensors = workers
-            .map(jobs, |frame, cx| loader.decode_frame(frame, cx).map_err(|it| blame(loader, frame, it)));
-        write(&mut || {
-            let tensor = tensors.next().expect("each frame is asked for once")?;
-            (options.progress)(tensor.as_bytes().len() as u64).map(|()| tensor)
+        let decode =
+            |frame, cx: &mut _| loader.decode_frame(frame, cx).map_err(|it| blame(loader, frame, it));
+        workers.map(jobs, decode, |tensors| {
+            write(&mut || {
+                let tensor = tensors.next().expect("each frame is asked for once")?;
+                (options.progress)(tensor.as_bytes().len() as u64).map(|()| tensor)
+            })
         })
     }
 }

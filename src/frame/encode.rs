@@ -85,8 +85,7 @@ impl FrameWriter<'_> {
             start += len + RECORD_OVERHEAD;
         }
         let count = self.fields.chunks.count();
-        let output =
-            Output::new(out.get_mut(start..).unwrap_or_default(), cx.threads().min(count) <= 1, cx.isa);
+        let output = Output::new(out.get_mut(start..).unwrap_or_default(), cx.isa);
         let encoded_len = AtomicUsize::new(self.side_info.len());
         self.fields.chunks.zip(input, domain, 0..count, cx, |index, values, cx| {
             let room = self.encoder.max_len(cx.range().len());

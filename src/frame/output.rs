@@ -12,8 +12,6 @@ const YIELDS_BEFORE_SLEEP: usize = 100;
 pub(super) struct Output<'a> {
     state: Mutex<State<'a>>,
     turn: Condvar,
-    /// Whether a single thread writes, so that a record can be built where it will lie.
-    alone: bool,
     /// How records that were built elsewhere are copied in.
     copying: (Isa, Store),
 }
@@ -24,6 +22,8 @@ struct State<'a> {
     len: usize,
     next: usize,
     abandoned: bool,
+    /// The threads that wait for their turn. Waking none would still take a system call.
+    sleepers: usize,
 }
 
 impl<'a> State<'a> {
@@ -39,12 +39,11 @@ impl<'a> State<'a> {
 }
 
 impl<'a> Output<'a> {
-    pub(super) fn new(free: &'a mut [u8], alone: bool, isa: Isa) -> Self {
+    pub(super) fn new(free: &'a mut [u8], isa: Isa) -> Self {
         Self {
             copying: (isa, Store::for_output(free.len())),
-            state: Mutex::new(State { free, len: 0, next: 0, abandoned: false }),
+            state: Mutex::new(State { free, len: 0, next: 0, abandoned: false, sleepers: 0 }),
             turn: Condvar::new(),
-            alone,
         }
     }
 
@@ -61,15 +60,19 @@ impl<'a> Output<'a> {
         staging: &mut Buffer<u8>,
         build: impl FnOnce(&mut [u8]) -> Result<usize>,
     ) -> Result<()> {
-        if self.alone {
+        let (mut turn, mut state) = (Turn { output: self, taken: false }, lock(&self.state));
+        // With all before it in place, as always on one thread, a record is built where it will lie.
+        if state.next == index && state.free.len() >= room {
+            let free = std::mem::take(&mut state.free);
+            drop(state);
+            let len = build(&mut free[..room])?;
             let mut state = lock(&self.state);
-            if let Some(record) = state.free.get_mut(..room) {
-                let len = build(record)?;
-                state.claim(len);
-                return Ok(());
-            }
+            state.free = free;
+            state.claim(len);
+            turn.taken = true;
+            return Ok(());
         }
-        let mut turn = Turn { output: self, taken: false };
+        drop(state);
         let record = grown(staging, room)?;
         let len = build(record)?;
         let waiting = |state: &mut State| state.next != index && !state.abandoned;
@@ -77,11 +80,12 @@ impl<'a> Output<'a> {
         for _ in (0..YIELDS_BEFORE_SLEEP).take_while(|_| waiting(&mut lock(&self.state))) {
             std::thread::yield_now();
         }
-        let place = self
-            .turn
-            .wait_while(lock(&self.state), waiting)
-            .unwrap_or_else(PoisonError::into_inner)
-            .claim(len);
+        let mut state = lock(&self.state);
+        state.sleepers += 1;
+        state = self.turn.wait_while(state, waiting).unwrap_or_else(PoisonError::into_inner);
+        state.sleepers -= 1;
+        let place = state.claim(len);
+        drop(state);
         turn.taken = true;
         drop(turn);
         if let Some(place) = place {
@@ -99,10 +103,9 @@ struct Turn<'o, 'a> {
 
 impl Drop for Turn<'_, '_> {
     fn drop(&mut self) {
-        if !self.taken {
-            lock(&self.output.state).abandoned = true;
-        }
-        if !self.output.alone {
+        let mut state = lock(&self.output.state);
+        state.abandoned |= !self.taken;
+        if state.sleepers > 0 {
             self.output.turn.notify_all();
         }
     }

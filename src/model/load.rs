@@ -111,7 +111,7 @@ impl<'a> Loader<'a> {
             });
             decoded.map(|()| out.len() as u64).map_err(|error| self.blame(position, error))
         };
-        Workers::new(options)?.map(jobs, decode).try_for_each(|bytes| (options.progress)(bytes?))
+        Workers::new(options)?.for_each(jobs, decode, options.progress)
     }
 
     /// Turns each buffer from its tensor's base into the tensor, in place. One that is the tensor already stays.
@@ -135,20 +135,18 @@ impl<'a> Loader<'a> {
         let mut workers = Workers::new(options)?;
         let jobs =
             targets.iter_mut().map(|(position, out, checked)| ((*position, &**out, checked), out.len()));
-        let checks = workers.map(jobs.collect(), |(position, out, checked), cx| {
+        let check = |(position, out, checked): (usize, &[u8], &mut Checked), cx: &mut _| {
             with_update(position, cx, &mut |update, cx| update.check(out, cx).map(|it| *checked = it))?;
             Ok(out.len() as u64)
-        });
-        for bytes in checks {
-            (options.progress)(bytes?)?;
-        }
+        };
+        workers.for_each(jobs.collect(), check, options.progress)?;
         // The caller is no longer asked, since stopping now would leave a model of two versions.
         let jobs =
             targets.into_iter().map(|target| (target.1.len(), target)).map(|(len, target)| (target, len));
-        let changes = workers.map(jobs.collect(), |(position, out, checked), cx| {
+        let change = |(position, out, checked): (usize, &mut [u8], Checked), cx: &mut _| {
             with_update(position, cx, &mut |update, cx| update.apply(&checked, out, cx))
-        });
-        changes.collect()
+        };
+        workers.for_each(jobs.collect(), change, Ok)
     }
 
     /// Checks every checksum of some tensors, their bases, and that their codecs are known, without decoding them.
@@ -168,7 +166,7 @@ impl<'a> Loader<'a> {
             verified.map_err(|error| self.blame(position, error))
         };
         let jobs = positions.iter().map(job).collect::<Result<_>>()?;
-        Workers::new(options)?.map(jobs, verify).try_for_each(|verified| verified.and((options.progress)(0)))
+        Workers::new(options)?.for_each(jobs, verify, |()| (options.progress)(0))
     }
 
     pub(crate) fn frame_header(&self, frame: usize) -> Result<CompressionDescriptor> {

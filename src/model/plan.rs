@@ -28,14 +28,15 @@ impl Plan {
         let lossy = plan.positions(true, items);
         let tensors = items.list.iter().filter(|item| item.kind == Kind::Tensor);
         let sparing = Sparing::new(tensors.map(|item| &item.layout));
-        let surveys = workers.map(lossy, |position, cx| {
+        let survey = |position: usize, cx: &mut _| {
             let (layout, elements) = (&items.list[position].layout, items.source.read(position, cx)?);
             let view = elements.view(layout)?;
             let required = Sparing::by_range(elements.bytes(), layout.type_ex(), cx);
             let advised = sparing.by_layout(layout).or_else(|| Sparing::by_sign(&view, cx));
             Ok((position, required, advised, elements.hash()))
-        });
-        let surveys: Vec<_> = surveys.map(|it| (options.progress)(0).and(it)).collect::<Result<_>>()?;
+        };
+        let surveys: Vec<_> =
+            workers.map(lossy, survey, |all| all.map(|it| (options.progress)(0).and(it)).collect())?;
 
         let mut overrides: Vec<_> = rules.all().iter().map(|rule| rule.pattern.is_some()).collect();
         for &(position, required, advised, _) in &surveys {

@@ -143,7 +143,7 @@ impl<'a, W: Write> Saver<'a, W> {
 
     fn write_lossless(&mut self) -> Result<()> {
         let (items, rules, base, jobs) = (self.items, self.rules, self.options.base, self.jobs(false));
-        let frames = self.workers.map(jobs, |(position, compressor), cx| {
+        let encode = |(position, compressor): (usize, Compressor), cx: &mut Context| {
             let (item, elements) = (&items.list[position], items.source.read(position, cx)?);
             let frame = match item.kind {
                 Kind::Tensor | Kind::Opaque => {
@@ -161,10 +161,9 @@ impl<'a, W: Write> Saver<'a, W> {
             let both =
                 header.base_hash().zip(header.result_hash()).map(|(old, new)| old.rotate_left(1) ^ new);
             Ok((position, both.unwrap_or_else(|| elements.hash()), frame))
-        });
+        };
         let mut duplicates = Duplicates::new(items, base)?;
-        for result in frames {
-            let (position, hash, frame) = result?;
+        self.workers.for_each(jobs, encode, |(position, hash, frame)| {
             let outcome = &mut self.plan.outcomes[position];
             // Lossless frames stand in for each other, whatever their rule.
             outcome.same_as = duplicates.earlier(position, 0, hash)?;
@@ -172,7 +171,8 @@ impl<'a, W: Write> Saver<'a, W> {
                 (outcome.frame, outcome.frame_bytes) = (self.archive.add_frame(&frame)?, frame.len());
                 (self.options.progress)(items.list[position].layout.byte_len() as u64)?;
             }
-        }
+            Ok(())
+        })?;
         self.plan.share_bits(items, rules, base.is_some());
         Ok(())
     }
@@ -180,7 +180,7 @@ impl<'a, W: Write> Saver<'a, W> {
     fn write_lossy(&mut self) -> Result<()> {
         let (items, registry, jobs) = (self.items, self.rules.registry, self.jobs(true));
         let Options { seed, base, measure_error, .. } = *self.options;
-        let frames = self.workers.map(jobs, |(position, compressor), cx| {
+        let encode = |(position, compressor): (usize, Compressor), cx: &mut Context| {
             let (item, elements) = (&items.list[position], items.source.read(position, cx)?);
             cx.set_seed(seed.map(|seed| Seed::new(seed).tensor(position as u64)));
             let (frame, old) =
@@ -191,15 +191,13 @@ impl<'a, W: Write> Saver<'a, W> {
             };
             let decoded = measure_error.then(decode).transpose()?;
             Ok((position, frame, decoded.map(|decoded| elements.error_of(&decoded, cx))))
-        });
-        for result in frames {
-            let (position, frame, error) = result?;
+        };
+        self.workers.for_each(jobs, encode, |(position, frame, error)| {
             let outcome = &mut self.plan.outcomes[position];
             outcome.frame = self.archive.add_frame(&frame)?;
             (outcome.frame_bytes, outcome.error) = (frame.len(), error);
-            (self.options.progress)(items.list[position].layout.byte_len() as u64)?;
-        }
-        Ok(())
+            (self.options.progress)(items.list[position].layout.byte_len() as u64)
+        })
     }
 }
 

@@ -99,7 +99,7 @@ impl Writer<'_> {
         struct Staging(Buffer<u8>);
 
         let chunks = Chunks::new(self.input.layout(), steps::CHUNK_LEN);
-        let output = Output::new(out, cx.threads().min(chunks.count()) <= 1, cx.isa);
+        let output = Output::new(out, cx.isa);
         let [base, result] = [TensorHash::default(), TensorHash::default()];
         chunks.zip(self.input, Domain::Elements, 0..chunks.count(), cx, |index, new, cx| {
             let room = steps::max_len(cx.range().len(), cx.layout().type_ex()) + RECORD_OVERHEAD;
