@@ -17,5 +17,7 @@ pub(crate) use info::{MAX_NAME_LEN, is_codec_name};
 pub use params::{Parameter, Params};
 pub use policy::{ErrorBound, Policy};
 pub use traits::{ChunkDecoder, ChunkEncoder, Codec};
-pub(crate) use traits::{Fused, PieceWork, Pieces, decode_elements, in_decoded_pieces, with_decoded_floats};
+pub(crate) use traits::{
+    Fused, Gather, LazyValues, PieceWork, Pieces, decode_elements, in_decoded_pieces, with_decoded_floats,
+};
 pub use values::{Domain, Values, ValuesMut};

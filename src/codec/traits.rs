@@ -53,9 +53,46 @@ pub trait Codec: Send + Sync {
     /// Decides how to encode `input`, and writes what the decoder must know to [`PlanCx::side_info`].
     fn plan(&self, params: &Params, input: &TensorView, cx: &mut PlanCx) -> Result<Box<dyn ChunkEncoder>>;
 
+    /// A built-in codec's [`plan`](Self::plan) of `f32` values that error feedback has yet to work out, from the few
+    /// that it asks for. With `None`, or if [`ChunkEncoder::revise`] returns `true`, it gets them all after all.
+    #[doc(hidden)]
+    fn plan_from_sample(
+        &self,
+        _params: &Params,
+        _layout: &Layout,
+        _gather: Gather,
+        _cx: &mut PlanCx,
+    ) -> Result<Option<Box<dyn ChunkEncoder>>> {
+        Ok(None)
+    }
+
     /// Prepares to decode a frame, trusting nothing in it. It sees no [`Params`], so that old readers
     /// survive new encoder options.
     fn open<'a>(&self, cx: &DecodeCx<'a>) -> Result<Box<dyn ChunkDecoder + 'a>>;
+}
+
+/// Writes the values in some ranges of a tensor, end to end.
+pub type Gather<'a> = &'a dyn Fn(&[Range<usize>], &mut [f32], &mut PlanCx) -> Result<()>;
+
+/// A chunk's values, worked out as they are read: from last to first, as an rANS encoder takes them.
+pub trait LazyValues {
+    /// Fills `out` with the last of those that are still unread.
+    fn read_back(&mut self, out: &mut [f32]);
+
+    /// What the unread ones are worked out from, for an encoder to fetch ahead.
+    fn inputs(&self) -> [&[f32]; 2];
+}
+
+impl LazyValues for &[f32] {
+    fn read_back(&mut self, out: &mut [f32]) {
+        let last;
+        (*self, last) = self.split_at(self.len() - out.len());
+        out.copy_from_slice(last);
+    }
+
+    fn inputs(&self) -> [&[f32]; 2] {
+        [self; 2]
+    }
 }
 
 /// Encodes the chunks of one tensor, in any order and on any thread.
@@ -75,6 +112,16 @@ pub trait ChunkEncoder: Send + Sync {
 
     /// Writes one chunk's payload at the start of `out`, which holds arbitrary bytes, and returns its length.
     fn encode(&self, values: Values, out: &mut [u8], cx: &mut ChunkCx) -> Result<usize>;
+
+    /// As [`encode`](Self::encode), for `f32` values. A built-in codec takes a piece at a time through all its stages.
+    #[doc(hidden)]
+    fn encode_lazy(&self, values: &mut dyn LazyValues, out: &mut [u8], cx: &mut ChunkCx) -> Result<usize> {
+        cx.with_buffer(|buffer, cx| {
+            let floats = grown(buffer, cx.range().len() * size_of::<f32>())?;
+            values.read_back(bytemuck::cast_slice_mut(floats));
+            self.encode(Values(floats), out, cx)
+        })
+    }
 
     /// A built-in codec's one kernel for adding the residual, encoding, and writing the new residual.
     #[doc(hidden)]

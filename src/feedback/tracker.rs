@@ -5,7 +5,7 @@ use super::threshold::within_range;
 use super::{Settings, State, StepStats, lead, scale_guard};
 use crate::element::TypeEx;
 use crate::error::Result;
-use crate::exec::{Buffer, Context, grown};
+use crate::exec::{Buffer, Context};
 use crate::frame::{Chain, Room};
 use crate::simd::Store;
 use crate::simd::update::balanced::Scales;
@@ -102,15 +102,14 @@ impl Tracker {
         #[derive(Default)]
         struct Reshaped(Buffer<f32>);
 
-        let len = step.reshaping().map_or(0, |_| step.gradient.layout().len());
-        cx.with_scratch(|Reshaped(buffer), cx| self.step_through(step, grown(buffer, len)?, out, cx))
+        cx.with_scratch(|Reshaped(buffer), cx| self.step_through(step, buffer, out, cx))
     }
 
-    /// `reshaped` is room for the codec's input, or empty if that is the staged residual.
+    /// `reshaped` is for the codec's input, if that must be kept and is not the staged residual.
     fn step_through(
         &mut self,
         step: Step,
-        reshaped: &mut [f32],
+        reshaped: &mut Buffer<f32>,
         out: &mut Room,
         cx: &mut Context,
     ) -> Result<usize> {
@@ -128,7 +127,7 @@ impl Tracker {
         let threshold = control.map(|control| within_range(control.threshold() * clock.unit));
         let lead = lead::share(old, step.settlement.map_or(0.0, |settlement| settlement.lead));
         let mut pass = Pass::new(step, (old, 1.0), lead, threshold, cx)?;
-        let mut begun = pass.begin(new, reshaped, out.frame, cx)?;
+        let mut begun = pass.begin(new, reshaped, out, cx)?;
 
         // The gradient's norm comes out of that pass for free, and seldom says that it must be run again.
         let norm = begun.stats.gradient_squares.sqrt();
@@ -149,7 +148,7 @@ impl Tracker {
         if factor != 1.0 || moved != threshold || kept_lead != lead {
             control = control.zip(moved).map(|(control, moved)| control.at(within_range(moved / clock.unit)));
             pass = Pass::new(step, (old, factor as f32), kept_lead, moved.map(within_range), cx)?;
-            begun = pass.begin(new, reshaped, out.frame, cx)?;
+            begun = pass.begin(new, reshaped, out, cx)?;
         }
         let (stats, is_subtracted) = pass.finish(begun, new, reshaped, out, cx)?;
         let mut steered = control.filter(|control| {

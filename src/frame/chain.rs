@@ -1,16 +1,16 @@
 //! From a codec, its parameters and a byte stage to a frame.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::encode::{FrameWriter, Written, chunk_overhead};
 use super::header::{Fields, MAX_FRAME_LEN};
 use super::range;
-use crate::codec::{Chunks, Codec, CodecInfo, MAX_CHUNK_LEN, Params, PlanCx, RECORD_OVERHEAD};
+use crate::codec::{ChunkEncoder, Chunks, Codec, CodecInfo, MAX_CHUNK_LEN, Params, PlanCx, RECORD_OVERHEAD};
 use crate::codecs::byte_stage::Stage;
 use crate::codecs::noop;
 use crate::error::{Result, ensure, error};
-use crate::exec::{Context, lock};
+use crate::exec::Context;
 use crate::tensor::{Layout, TensorView};
 
 /// Stops a codec that revises its plan for ever.
@@ -91,19 +91,13 @@ impl Chain {
             self.check_range(input, cx)?;
         }
         self.with_plan(input, memory, out, cx, |plan, out, cx| {
-            let each = self.codec.symbols_len(plan.fields.chunks.len).max(1);
-            let symbols: Vec<_> = symbols.chunks_mut(each).map(Mutex::new).collect();
             for _ in 0..MAX_ROUNDS {
                 let encoder = &plan.encoder;
-                let written = plan.write(input, encoder.domain(), out, cx, |values, out, cx| {
-                    let len = encoder.encode(values, out, cx)?;
-                    if let Some(symbols) = symbols.get(cx.index()) {
-                        encoder.keep_symbols(&mut lock(symbols), cx);
-                    }
-                    Ok(len)
-                })?;
-                let (encoder, mut plan_cx) = plan.reopen(cx);
-                if !encoder.revise(written.encoded_len, input, &mut plan_cx)? {
+                let written =
+                    plan.write_keeping(input, encoder.domain(), (out, symbols), cx, |values, out, cx| {
+                        encoder.encode(values, out, cx)
+                    })?;
+                if !plan.revise(&written, input, cx)? {
                     return Ok(written);
                 }
             }
@@ -126,44 +120,51 @@ impl Chain {
     pub(crate) fn with_plan(
         &self,
         input: &TensorView,
-        mut memory: Option<&mut Vec<f32>>,
+        memory: Option<&mut Vec<f32>>,
         out: &mut [u8],
         cx: &mut Context,
         write: impl FnOnce(&mut FrameWriter, &mut [u8], &mut Context) -> Result<Written>,
     ) -> Result<usize> {
+        let plan = |cx: &mut PlanCx| self.codec.plan(&self.params, input, cx).map(Some);
+        let len = self.try_plan(input.layout(), memory, out, cx, plan, |plan, out, cx| {
+            write(plan, out, cx).map(Some)
+        })?;
+        Ok(len.expect("neither part gives up"))
+    }
+
+    /// As [`with_plan`](Self::with_plan), but leaves no frame if `plan` or `write` gives up.
+    pub(crate) fn try_plan(
+        &self,
+        layout: &Layout,
+        mut memory: Option<&mut Vec<f32>>,
+        out: &mut [u8],
+        cx: &mut Context,
+        plan: impl FnOnce(&mut PlanCx) -> Result<Option<Box<dyn ChunkEncoder>>>,
+        write: impl FnOnce(&mut FrameWriter, &mut [u8], &mut Context) -> Result<Option<Written>>,
+    ) -> Result<Option<usize>> {
         #[derive(Default)]
         struct SideInfo(Vec<u8>);
 
         out.iter_mut().take(1).for_each(|magic| *magic = 0);
-        self.max_frame_len(input.layout())?;
-        let chunks = self.chunks(input.layout())?;
-        let mut kept = cx.scratch().take::<SideInfo>();
-        let side_info = &mut kept.0;
-        side_info.clear();
-        let mut plan_cx =
-            PlanCx { context: cx, chunk_len: chunks.len, side_info, memory: memory.as_deref_mut() };
-        let encoder = self.codec.plan(&self.params, input, &mut plan_cx)?;
-        let Written { frame_len, .. } = write(
-            &mut FrameWriter {
-                codec: &*self.codec,
-                stage: self.stage.as_ref(),
-                fields: self.fields(chunks),
-                encoder,
-                side_info,
-                memory,
-            },
-            out,
-            cx,
-        )?;
-        ensure!(
-            frame_len <= out.len(),
-            InvalidInput,
-            "the frame takes {frame_len} bytes, but the buffer has {}",
-            out.len()
-        );
-        self.fields(chunks).write(out, !side_info.is_empty(), frame_len);
-        cx.scratch().put(kept);
-        Ok(frame_len)
+        self.max_frame_len(layout)?;
+        let chunks = self.chunks(layout)?;
+        cx.with_scratch(|SideInfo(side_info), cx| {
+            side_info.clear();
+            let mut plan_cx =
+                PlanCx { context: cx, chunk_len: chunks.len, side_info, memory: memory.as_deref_mut() };
+            let Some(encoder) = plan(&mut plan_cx)? else { return Ok(None) };
+            let (codec, stage, fields) = (&*self.codec, self.stage.as_ref(), self.fields(chunks));
+            let mut writer = FrameWriter { codec, stage, fields, encoder, side_info, memory };
+            let Some(Written { frame_len, .. }) = write(&mut writer, out, cx)? else { return Ok(None) };
+            ensure!(
+                frame_len <= out.len(),
+                InvalidInput,
+                "the frame takes {frame_len} bytes, but the buffer has {}",
+                out.len()
+            );
+            writer.fields.write(out, !writer.side_info.is_empty(), frame_len);
+            Ok(Some(frame_len))
+        })
     }
 
     pub(crate) fn chunks<'a>(&self, layout: &'a Layout) -> Result<Chunks<'a>> {

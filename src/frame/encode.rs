@@ -1,5 +1,6 @@
 //! Writing the records of a planned tensor.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::header::Fields;
@@ -10,7 +11,7 @@ use crate::codec::{
 };
 use crate::codecs::byte_stage::{self, Stage};
 use crate::error::{Result, ensure};
-use crate::exec::{Buffer, Context, grown};
+use crate::exec::{Buffer, Context, grown, lock};
 use crate::simd::Isa;
 use crate::tensor::TensorView;
 
@@ -48,17 +49,40 @@ impl FrameWriter<'_> {
         })
     }
 
-    pub(super) fn reopen<'a>(
-        &'a mut self,
-        context: &'a mut Context,
-    ) -> (&'a mut dyn ChunkEncoder, PlanCx<'a>) {
-        let cx = PlanCx {
+    /// Whether the encoder wants another round than the one that was `written`.
+    pub(crate) fn revise(
+        &mut self,
+        written: &Written,
+        input: &TensorView,
+        context: &mut Context,
+    ) -> Result<bool> {
+        let mut cx = PlanCx {
             context,
             chunk_len: self.fields.chunks.len,
             side_info: self.side_info,
             memory: self.memory.as_deref_mut(),
         };
-        (&mut *self.encoder, cx)
+        self.encoder.revise(written.encoded_len, input, &mut cx)
+    }
+
+    /// As [`write`](Self::write), and keeps the `symbols` if there is room for them.
+    pub(crate) fn write_keeping(
+        &self,
+        input: &TensorView,
+        domain: Domain,
+        (out, symbols): (&mut [u8], &mut [u8]),
+        cx: &mut Context,
+        encode: impl Fn(Values, &mut [u8], &mut ChunkCx) -> Result<usize> + Sync,
+    ) -> Result<Written> {
+        let each = self.codec.symbols_len(self.fields.chunks.len).max(1);
+        let symbols: Vec<_> = symbols.chunks_mut(each).map(Mutex::new).collect();
+        self.write(input, domain, out, cx, |values, out, cx| {
+            let len = encode(values, out, cx)?;
+            if let Some(symbols) = symbols.get(cx.index()) {
+                self.encoder.keep_symbols(&mut lock(symbols), cx);
+            }
+            Ok(len)
+        })
     }
 
     /// Writes the side information and every chunk behind the header's place in `out`, as far as they fit.

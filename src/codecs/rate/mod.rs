@@ -7,10 +7,11 @@ pub(crate) mod kernels;
 mod search;
 
 use format::Decoder;
-use search::{Encoder, Settings, UserTarget, budget, framing_len};
+use search::{Encoder, OnePassEncoder, Settings, UserTarget, budget, framing_len};
 
 use crate::codec::{
-    ChunkDecoder, ChunkEncoder, Codec, CodecInfo, DecodeCx, ErrorBound, Parameter, Params, PlanCx, Policy,
+    ChunkDecoder, ChunkEncoder, Codec, CodecInfo, DecodeCx, ErrorBound, Gather, Parameter, Params, PlanCx,
+    Policy,
 };
 use crate::error::{Result, ensure};
 use crate::linalg::product::MAX_COMPONENTS;
@@ -105,6 +106,17 @@ impl Codec for Rate {
 
     fn plan(&self, params: &Params, input: &TensorView, cx: &mut PlanCx) -> Result<Box<dyn ChunkEncoder>> {
         Ok(Box::new(Encoder::plan(Settings::new(params), input, cx)?))
+    }
+
+    fn plan_from_sample(
+        &self,
+        params: &Params,
+        layout: &Layout,
+        gather: Gather,
+        cx: &mut PlanCx,
+    ) -> Result<Option<Box<dyn ChunkEncoder>>> {
+        Ok(OnePassEncoder::plan(Settings::new(params), layout, gather, cx)?
+            .map(|encoder| Box::new(encoder) as _))
     }
 
     fn open<'a>(&self, cx: &DecodeCx<'a>) -> Result<Box<dyn ChunkDecoder + 'a>> {

@@ -89,7 +89,7 @@ pub(crate) struct StreamCoder {
     words: Buffer<u8>,
     words_start: usize,
     states: Vec<u32>,
-    /// The blocks not yet given.
+    /// The blocks that may still be given.
     remaining: usize,
     /// The blocks that one state has coded, and whether it is still doing so.
     lone: usize,
@@ -97,7 +97,7 @@ pub(crate) struct StreamCoder {
 }
 
 impl StreamCoder {
-    /// Starts to write a stream of `blocks` blocks.
+    /// Starts to write a stream of at most `blocks` blocks.
     pub(crate) fn start(&mut self, blocks: usize, expected: StreamSize) -> Result<()> {
         grown(&mut self.words, (blocks + 1) * BLOCK_BYTES)?;
         self.escaped.resize(blocks, 0);
@@ -114,7 +114,7 @@ impl StreamCoder {
         isa: Isa,
         tables: &Tables,
         (integers, contexts): (&[[i8; BLOCK]], &[[u8; BLOCK]]),
-        upcoming: &[f32],
+        upcoming: [&[f32]; 2],
     ) {
         let mut end = integers.len();
         while end > 0 {
@@ -147,7 +147,8 @@ impl StreamCoder {
         (integers, contexts): (&[[i8; BLOCK]], &[[u8; BLOCK]]),
         out: &mut [u8],
     ) -> usize {
-        assert_eq!(self.remaining, 0, "a stream is finished before all its blocks were given");
+        let escaped = &self.escaped[self.remaining..];
+        assert_eq!(escaped.len(), integers.len(), "a stream is finished with other blocks than were given");
         let (count, words) =
             (if self.is_alone { 1 } else { self.states.len() }, &self.words[self.words_start..]);
         let mut writer = BitWriter::new(out);
@@ -163,7 +164,7 @@ impl StreamCoder {
         out[len - words.len()..len].copy_from_slice(words);
 
         let mut writer = BitWriter::new(&mut out[len..]);
-        for_each_set(&self.escaped, |block, i| {
+        for_each_set(escaped, |block, i| {
             let (shift, escape) = (tables.shift(contexts[block][i]), tables.escape(contexts[block][i]));
             writer.put_number((symbol_of(integers[block][i], shift) - escape).into(), excess_order(escape));
         });

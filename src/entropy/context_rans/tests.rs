@@ -37,7 +37,7 @@ fn write(isa: Isa, tables: &Tables, input: (&[[i8; BLOCK]], &[[u8; BLOCK]]), exp
     let mut coder = StreamCoder::default();
     coder.start(input.0.len(), StreamSize { bytes: expected, blocks: input.0.len() }).unwrap();
     for piece in input.0.chunks(37).zip(input.1.chunks(37)).rev() {
-        coder.prepend(isa, tables, piece, &[]);
+        coder.prepend(isa, tables, piece, [&[]; 2]);
     }
     let len = coder.finish(tables, input, &mut out);
     out[..len].to_vec()

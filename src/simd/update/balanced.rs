@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::Corrected;
 use crate::simd::dispatch::dispatch;
 use crate::simd::isa::{LANES, Simd};
-use crate::simd::store::Writer;
+use crate::simd::store::{Batch, Writer};
 use crate::simd::{Isa, Store};
 
 /// The factor `rows[i] * columns[j]` of each element of a matrix, from one element on.
@@ -77,12 +77,13 @@ fn total_of_all(lanes: [f32; LANES + 1]) -> f64 {
 }
 
 /// What [`correct`] sends ahead of time, and where it leaves the values that are due.
-pub(crate) struct Lead<'a> {
+pub(crate) struct Lead<'a, 'b> {
     /// The share of the gradient that is added once more.
     pub(crate) share: f32,
-    /// Gets the values without that share or any scale.
+    /// Gets the values without that share or any scale, through `batch`.
     pub(crate) due: &'a mut [f32],
-    /// How both those and the output are written.
+    pub(crate) batch: &'b Batch<'a>,
+    /// How the output is written.
     pub(crate) store: Store,
 }
 
@@ -99,7 +100,12 @@ pub(crate) fn correct(
     dispatch!(isa, correct_scalar(values, lead, scales, out), |s| match lead {
         Some(lead) => correct_vector::<_, true>(s, values, lead, scales, out),
         None => {
-            let unused = Lead { share: 0.0, due: &mut [], store: Store::Cached };
+            let unused = Lead {
+                share: 0.0,
+                due: &mut [],
+                batch: &Batch::new(isa, Store::Cached),
+                store: Store::Cached,
+            };
             correct_vector::<_, false>(s, values, unused, scales, out)
         }
     })
@@ -125,12 +131,13 @@ fn correct_scalar(values: Corrected, mut lead: Option<Lead>, scales: Scales, out
 fn correct_vector<S: Simd, const LEADS: bool>(
     s: S,
     values: Corrected,
-    Lead { share, due: mut unwritten, store }: Lead,
+    Lead { share, due: mut unwritten, batch, store }: Lead,
     scales: Scales,
     mut out: &mut [f32],
 ) -> f64 {
     let (gain, decay) = (s.splat_f32(values.gain), s.splat_f32(values.decay));
-    let (mut squares, mut rest, writer) = (s.splat(0), 0.0, Writer::new(s, store));
+    let (mut squares, mut rest) = (s.splat(0), 0.0);
+    let (due_writer, writer) = (batch.writer(s), Writer::new(s, store));
     for part in scales.parts(out.len()) {
         let ((row, columns), range) = (scales.of(&part), part.range);
         let (columns, last_columns) = columns.as_chunks::<LANES>();
@@ -147,7 +154,7 @@ fn correct_vector<S: Simd, const LEADS: bool>(
             squares = s.add_f32(squares, s.mul_f32(gradient, gradient));
             let mut sum = s.add_f32(s.mul_f32(gain, gradient), s.mul_f32(decay, s.load_ahead(residual)));
             if LEADS && let Some(due) = dues.next() {
-                writer.put(due, sum);
+                due_writer.put(due, sum);
                 sum = s.add_f32(sum, s.mul_f32(s.splat_f32(share), gradient));
             }
             if store == Store::Cached {
@@ -374,7 +381,7 @@ pub(crate) fn kernel_cases(cases: &mut crate::simd::kernel_case::KernelCases) {
             let (gradient, residual) = input.finite.split_at(input.finite.len() / 2);
             let values = Corrected { gradient, gain: 0.3, residual: &residual[..gradient.len()], decay: 0.9 };
             let (due, sent) = out.floats[..2 * gradient.len()].split_at_mut(gradient.len());
-            let lead = Lead { share: 0.4, due, store: input.store };
+            let lead = Lead { share: 0.4, due, batch: &Batch::new(isa, input.store), store: input.store };
             out.word = correct(isa, values, Some(lead), scales, sent).to_bits();
         });
         cases.add(format!("subtract and unbalance, rows of {width}"), move |isa, input, out| {

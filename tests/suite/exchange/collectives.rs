@@ -141,3 +141,26 @@ fn replicas_agree_on_many_chunks_with_planes_patches_and_empty_blocks() {
         }));
     }
 }
+
+#[test]
+fn a_large_matrix_is_balanced_and_coded_without_a_copy_of_it() {
+    const SHAPE: &[usize] = &[2048, 2048];
+    const STEPS: usize = 6;
+    for (descriptor, lead) in [("RATE:bits=2", None), ("QUANT:bits=4", Some(0.3))] {
+        assert_identical(&on_ranks(2, |rank| {
+            let options = options(|options| (options.gradients, options.lead) = (true, lead));
+            let mut reducer = rank.reducer(descriptor, &[SHAPE], &options);
+            let (given, mut sum, mut copies) = (gradients(&[SHAPE], 0, 0), vec![0.0; SHAPE[0] * SHAPE[1]], 0);
+            for _ in 0..STEPS {
+                rank.cx = context();
+                let mean = rank.average(&mut reducer, given.clone());
+                sum.iter_mut().zip(mean).for_each(|(sum, mean)| *sum += mean / STEPS as f32);
+                copies += usize::from(rank.cx.workspace_mut().size() >= size_of_val(&sum[..]));
+            }
+            // A sample misleads now and then.
+            assert!(copies <= 1, "{descriptor} took a copy in {copies} steps");
+            assert!(snr_db(&given[0], &sum) > 20.0, "{descriptor}");
+            sum
+        }));
+    }
+}

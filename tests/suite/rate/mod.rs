@@ -3,6 +3,7 @@
 mod budget;
 mod damage;
 mod feedback;
+mod one_pass;
 mod quality;
 mod rank;
 mod transforms;

@@ -1,14 +1,20 @@
 //! A run of values as high parts and bit planes, whatever its length.
 
+use std::ops::Range;
+
 use super::levels::RoundingMode;
 use super::runs::Run;
-use crate::codecs::rate::kernels::{self, BLOCK, BlockClass, Columns, Dequantiser, Plane};
+use crate::codecs::rate::kernels::{self, BLOCK, BlockClass, Columns, Dequantiser, MAX_SHIFT, Plane};
 use crate::error::Result;
 use crate::exec::{Buffer, grown};
 use crate::simd::{Isa, Store};
 
 /// Steps up to this cannot carry an integer past the largest `f32`.
 const SAFE_STEP: f32 = 1e30;
+/// The blocks that an encoder takes at a time: 32 KiB of values, whose codes stay in L1.
+pub(crate) const PIECE: usize = 128;
+/// Writing this many classes, past the end of a short run, is quicker than a loop of its length.
+const STRIDE: usize = 16;
 
 /// The classified blocks of one run. Its buffers are reused from one run to the next.
 #[derive(Default)]
@@ -16,9 +22,9 @@ pub(crate) struct Blocks {
     pub(crate) classes: Vec<BlockClass>,
     /// The values in the run.
     len: usize,
-    /// The blocks that are not empty, and their planes.
-    pub(crate) coded: usize,
-    pub(crate) plane_count: usize,
+    /// Where the blocks that are not empty lie in the buffers, and where their planes do.
+    pub(crate) coded: Range<usize>,
+    pub(crate) coded_planes: Range<usize>,
     pub(crate) contexts: Buffer<u8>,
     pub(crate) high_parts: Buffer<i8>,
     pub(crate) planes: Buffer<u8>,
@@ -35,30 +41,54 @@ impl Blocks {
     ) -> Result<()> {
         self.classify((runs, len), mode)?;
         let contexts = grown(&mut self.contexts, self.classes.len() * BLOCK)?.as_chunks_mut().0;
-        self.coded = kernels::contexts(isa, &self.classes, offsets, mode.is_coarse(), contexts);
-        let (end, padding) = (self.coded * BLOCK, self.padding());
-        self.contexts[end - padding..end].fill(0);
-        grown(&mut self.high_parts, self.coded * BLOCK).map(drop)
+        self.coded = 0..kernels::contexts(isa, &self.classes, offsets, mode.is_coarse(), contexts);
+        self.clear_padding();
+        grown(&mut self.high_parts, self.coded.end * BLOCK).map(drop)
     }
 
     /// As much of [`prepare`](Self::prepare) as the planes need.
     pub(super) fn classify(&mut self, (runs, len): (&[Run], usize), mode: RoundingMode) -> Result<()> {
-        // Writing past the end of a short run is quicker than a loop of its length.
-        const STRIDE: usize = 16;
-        let (count, mut at) = (len.div_ceil(BLOCK), 0);
+        let count = len.div_ceil(BLOCK);
         self.classes.resize(count + STRIDE, BlockClass::EMPTY);
-        (self.len, self.plane_count) = (len, 0);
-        for run in runs {
-            let (class, blocks) = (mode.class(run.level), run.blocks as usize);
-            self.classes[at..][..STRIDE].fill(class);
-            if blocks > STRIDE {
-                self.classes[at..][..blocks].fill(class);
-            }
-            self.plane_count += blocks * usize::from(class.shift);
-            at += blocks;
-        }
+        (self.len, self.coded, self.coded_planes) = (len, 0..0, 0..expand(runs, mode, &mut self.classes));
         self.classes.truncate(count);
-        grown(&mut self.planes, self.plane_count * size_of::<Plane>()).map(drop)
+        grown(&mut self.planes, self.coded_planes.end * size_of::<Plane>()).map(drop)
+    }
+
+    /// Makes room for `len` values, which are then [prepared](Self::prepare_piece) from last to first.
+    pub(crate) fn reserve(&mut self, len: usize) -> Result<()> {
+        let count = len.div_ceil(BLOCK);
+        let planes = count * usize::from(MAX_SHIFT);
+        self.classes.resize(count, BlockClass::EMPTY);
+        (self.len, self.coded, self.coded_planes) = (len, count..count, planes..planes);
+        grown(&mut self.contexts, count * BLOCK)?;
+        grown(&mut self.high_parts, count * BLOCK)?;
+        grown(&mut self.planes, planes * size_of::<Plane>()).map(drop)
+    }
+
+    /// As [`prepare`](Self::prepare), for at most [`PIECE`] `blocks` that come before those so far.
+    pub(crate) fn prepare_piece(
+        &mut self,
+        isa: Isa,
+        (runs, blocks): (&[Run], Range<usize>),
+        mode: RoundingMode,
+        offsets: Columns<i8>,
+    ) {
+        let mut classes = [BlockClass::EMPTY; PIECE + STRIDE];
+        self.coded_planes.start -= expand(runs, mode, &mut classes);
+        self.coded.start -=
+            runs.iter().filter(|run| run.level > 0).map(|run| run.blocks as usize).sum::<usize>();
+        let (classes, contexts) = (&classes[..blocks.len()], self.contexts.as_chunks_mut().0);
+        kernels::contexts(isa, classes, offsets, mode.is_coarse(), &mut contexts[self.coded.start..]);
+        self.classes[blocks.clone()].copy_from_slice(classes);
+        if blocks.end == self.classes.len() {
+            self.clear_padding();
+        }
+    }
+
+    fn clear_padding(&mut self) {
+        let (end, padding) = (self.coded.end * BLOCK, self.padding());
+        self.contexts[end - padding..end].fill(0);
     }
 
     /// The values that a coded last block lacks.
@@ -72,19 +102,22 @@ impl Blocks {
 
     /// The high parts of the coded blocks, and the context of each. Padding is zeros in context 0.
     pub(crate) fn high_parts(&self) -> (&[[i8; BLOCK]], &[[u8; BLOCK]]) {
-        (&self.high_parts.as_chunks().0[..self.coded], &self.contexts.as_chunks().0[..self.coded])
+        (&self.high_parts.as_chunks().0[self.coded.clone()], &self.contexts.as_chunks().0[self.coded.clone()])
     }
 
     pub(crate) fn high_parts_mut(&mut self) -> (&mut [[i8; BLOCK]], &[[u8; BLOCK]]) {
-        (&mut self.high_parts.as_chunks_mut().0[..self.coded], &self.contexts.as_chunks().0[..self.coded])
+        (
+            &mut self.high_parts.as_chunks_mut().0[self.coded.clone()],
+            &self.contexts.as_chunks().0[self.coded.clone()],
+        )
     }
 
     /// The bytes of the planes as they are stored: those of a short last block are cut to its length.
     pub(crate) fn stored_planes(&mut self) -> impl Iterator<Item = &mut [u8]> {
         let (last_shift, kept) = (self.last_shift(), (BLOCK - self.padding()).div_ceil(8));
-        let planes = &mut self.planes[..self.plane_count * size_of::<Plane>()];
-        let (whole, last) = planes.split_at_mut((self.plane_count - last_shift) * size_of::<Plane>());
-        std::iter::once(whole).chain(last.chunks_mut(size_of::<Plane>()).map(move |plane| &mut plane[..kept]))
+        let planes: &mut [Plane] = &mut self.planes.as_chunks_mut().0[self.coded_planes.clone()];
+        let (whole, last) = planes.split_at_mut(planes.len() - last_shift);
+        std::iter::once(whole.as_flattened_mut()).chain(last.iter_mut().map(move |plane| &mut plane[..kept]))
     }
 
     fn last_shift(&self) -> usize {
@@ -95,10 +128,25 @@ impl Blocks {
     pub(crate) fn cursor(&self) -> Cursor<'_> {
         Cursor {
             classes: &self.classes,
-            high_parts: self.high_parts.as_chunks().0,
-            planes: self.planes.as_chunks().0,
+            high_parts: &self.high_parts.as_chunks().0[self.coded.start..],
+            planes: &self.planes.as_chunks().0[self.coded_planes.start..],
         }
     }
+}
+
+/// Writes the class of each block of `runs`, and up to [`STRIDE`] more. Returns the number of their planes.
+fn expand(runs: &[Run], mode: RoundingMode, classes: &mut [BlockClass]) -> usize {
+    let (mut at, mut planes) = (0, 0);
+    for run in runs {
+        let (class, blocks) = (mode.class(run.level), run.blocks as usize);
+        classes[at..][..STRIDE].fill(class);
+        if blocks > STRIDE {
+            classes[at..][..blocks].fill(class);
+        }
+        planes += blocks * usize::from(class.shift);
+        at += blocks;
+    }
+    planes
 }
 
 /// The blocks of a run that are still to be read.

@@ -47,7 +47,7 @@ impl Chunk {
             out[at..][..planes.len()].copy_from_slice(planes);
             at += planes.len();
         }
-        self.stream_len = match self.blocks.coded {
+        self.stream_len = match self.blocks.coded.len() {
             0 => 0,
             _ => self.coder.finish(quantiser.model.tables(), self.blocks.high_parts(), &mut out[at..]),
         };
@@ -90,7 +90,7 @@ impl Chunk {
             cursor.high_parts = bytemuck::cast_slice(high_parts).as_chunks().0;
             return Ok((cursor, reader.rest()));
         }
-        let patches = match blocks.coded {
+        let patches = match blocks.coded.len() {
             0 => reader.rest(),
             _ => self.coder.read(
                 (isa, upcoming),

@@ -14,7 +14,7 @@ mod shapes;
 mod transform;
 mod values;
 
-pub(super) use blocks::Blocks;
+pub(super) use blocks::{Blocks, PIECE};
 pub(super) use chunk::Chunk;
 pub(super) use decode::Decoder;
 pub(super) use header::QuantiserHeader;

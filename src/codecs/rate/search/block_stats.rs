@@ -127,10 +127,7 @@ impl BlockStats {
 
     /// Joins blocks into segments wherever a change of level would cost more than it saves near `step`.
     pub(super) fn join(&mut self, mode: RoundingMode, step: f32, cx: &mut PlanCx) -> Result<()> {
-        let tolerances: [i32; LEVELS] = std::array::from_fn(|level| {
-            (f64::from(LEVEL) * JOIN_TOLERANCE / mode.activity(level).sqrt()) as i32
-        });
-        let floor = i32::from(log_of(step)) + (1 - mode.unit_level()) * LEVEL;
+        let joiner = Joiner::new(mode, step);
         self.segments.resize_with(self.chunk_count().max(self.segments.len()), Vec::new);
         let count = self.chunk_len.div_ceil(BLOCK);
         let jobs = self.peaks.chunks(count).zip(self.logs.chunks(count)).zip(&mut self.segments);
@@ -138,7 +135,7 @@ impl BlockStats {
             jobs,
             || Ok(()),
             |((peaks, logs), segments), (), _| {
-                join_chunk(peaks, logs, floor, &tolerances, segments);
+                joiner.join(peaks, logs, segments);
                 Ok(())
             },
         )
@@ -146,7 +143,7 @@ impl BlockStats {
 }
 
 /// Measures the values from element `start` on, and returns how many are not finite.
-fn measure_batch(
+pub(super) fn measure_batch(
     isa: Isa,
     values: &[f32],
     weights: &[f32],
@@ -180,49 +177,59 @@ fn measure_batch(
     not_finite
 }
 
-/// Starts a segment wherever a block is further from the mean so far than its level's tolerance.
-/// Logarithms count as at least `floor`, that of level 1.
-fn join_chunk(
-    peaks: &[f32],
-    logs: &[Log],
+/// Joins blocks into segments for a step.
+pub(super) struct Joiner {
+    /// Logarithms count as at least this, that of level 1.
     floor: i32,
-    tolerances: &[i32; LEVELS],
-    segments: &mut Vec<Segment>,
-) {
-    const PIECE: usize = 64;
-    /// A segment so far: the sum of its heights above the floor, its blocks, and the bits of its peak.
-    type Open = (i64, i64, u32);
-    let close = |&(sum, blocks, peak): &Open| Segment {
-        peak: f32::from_bits(peak),
-        log: (floor + (sum as f32 / blocks as f32 + 0.5) as i32) as Log,
-        blocks: blocks as u32,
-    };
-    segments.clear();
-    let (mut sum, mut blocks, mut peak) = Open::default();
-    let (mut before, mut heights, mut allowances) = ([Open::default(); PIECE], [0; PIECE + 1], [0; PIECE]);
-    for (peaks, logs) in peaks.chunks(PIECE).zip(logs.chunks(PIECE)) {
-        heights[0] = heights[PIECE];
-        for (height, log) in heights[1..].iter_mut().zip(logs) {
-            *height = log.saturating_sub(floor as Log).max(0);
-        }
-        // The larger of two neighbours sets the tolerance between them.
-        for (i, allowance) in allowances.iter_mut().enumerate() {
-            let level = ((heights[i].max(heights[i + 1]) >> LEVEL.ilog2()) + 1).min(LEVELS as Log - 1);
-            *allowance = tolerances[level as usize % LEVELS];
-        }
-        // Where segments end is as good as random, so no branch or address in this loop depends on it.
-        let mut ends = 0u64;
-        for (index, block_peak) in peaks.iter().enumerate().take(PIECE) {
-            let (height, allowance) = (i64::from(heights[index + 1]), i64::from(allowances[index]));
-            let is_end = (sum > (height + allowance) * blocks) | (sum < (height - allowance) * blocks);
-            before[index] = (sum, blocks, peak);
-            ends |= u64::from(is_end) << index;
-            let own = (height, 1, block_peak.to_bits());
-            sum = select_unpredictable(is_end, own.0, sum + height);
-            blocks = select_unpredictable(is_end, own.1, blocks + 1);
-            peak = select_unpredictable(is_end, own.2, peak.max(own.2));
-        }
-        segments.extend(set_bits(ends).map(|index| close(&before[index % PIECE])));
+    tolerances: [i32; LEVELS],
+}
+
+impl Joiner {
+    pub(super) fn new(mode: RoundingMode, step: f32) -> Self {
+        let tolerance = |level| (f64::from(LEVEL) * JOIN_TOLERANCE / mode.activity(level).sqrt()) as i32;
+        let floor = i32::from(log_of(step)) + (1 - mode.unit_level()) * LEVEL;
+        Self { floor, tolerances: std::array::from_fn(tolerance) }
     }
-    segments.push(close(&(sum, blocks, peak)));
+
+    /// Starts a segment wherever a block is further from the mean so far than its level's tolerance.
+    pub(super) fn join(&self, peaks: &[f32], logs: &[Log], segments: &mut Vec<Segment>) {
+        const PIECE: usize = 64;
+        /// A segment so far: the sum of its heights above the floor, its blocks, and the bits of its peak.
+        type Open = (i64, i64, u32);
+        let (floor, tolerances) = (self.floor, &self.tolerances);
+        let close = |&(sum, blocks, peak): &Open| Segment {
+            peak: f32::from_bits(peak),
+            log: (floor + (sum as f32 / blocks as f32 + 0.5) as i32) as Log,
+            blocks: blocks as u32,
+        };
+        segments.clear();
+        let (mut sum, mut blocks, mut peak) = Open::default();
+        let (mut before, mut heights, mut allowances) =
+            ([Open::default(); PIECE], [0; PIECE + 1], [0; PIECE]);
+        for (peaks, logs) in peaks.chunks(PIECE).zip(logs.chunks(PIECE)) {
+            heights[0] = heights[PIECE];
+            for (height, log) in heights[1..].iter_mut().zip(logs) {
+                *height = log.saturating_sub(floor as Log).max(0);
+            }
+            // The larger of two neighbours sets the tolerance between them.
+            for (i, allowance) in allowances.iter_mut().enumerate() {
+                let level = ((heights[i].max(heights[i + 1]) >> LEVEL.ilog2()) + 1).min(LEVELS as Log - 1);
+                *allowance = tolerances[level as usize % LEVELS];
+            }
+            // Where segments end is as good as random, so no branch or address in this loop depends on it.
+            let mut ends = 0u64;
+            for (index, block_peak) in peaks.iter().enumerate().take(PIECE) {
+                let (height, allowance) = (i64::from(heights[index + 1]), i64::from(allowances[index]));
+                let is_end = (sum > (height + allowance) * blocks) | (sum < (height - allowance) * blocks);
+                before[index] = (sum, blocks, peak);
+                ends |= u64::from(is_end) << index;
+                let own = (height, 1, block_peak.to_bits());
+                sum = select_unpredictable(is_end, own.0, sum + height);
+                blocks = select_unpredictable(is_end, own.1, blocks + 1);
+                peak = select_unpredictable(is_end, own.2, peak.max(own.2));
+            }
+            segments.extend(set_bits(ends).map(|index| close(&before[index % PIECE])));
+        }
+        segments.push(close(&(sum, blocks, peak)));
+    }
 }

@@ -22,7 +22,7 @@ const MAX_MARGIN: f64 = 0.013;
 /// A long tensor that takes less of its budget is coded again.
 const FULL_USE: f64 = 0.972;
 /// The same under error feedback, where a later step sends what this one leaves, and time counts for more.
-const FULL_USE_WITH_FEEDBACK: f64 = 0.95;
+pub(super) const FULL_USE_WITH_FEEDBACK: f64 = 0.95;
 /// The same for its allowed noise: 0.27 dB.
 const FULL_NOISE: f64 = 0.94;
 /// The share of the allowed noise to aim for, since a sample knows it to about 1%.
@@ -192,8 +192,14 @@ impl Candidate {
 
     /// Hands the buffers back for the next tensor.
     pub(super) fn recycle(self, cx: &mut PlanCx) {
+        self.into_choice(cx);
+    }
+
+    /// The same, but for the choice.
+    pub(super) fn into_choice(self, cx: &mut PlanCx) -> Choice {
         self.search.recycle(cx);
         self.rest.into_iter().for_each(|rest| rest.recycle(cx));
+        self.choice
     }
 
     /// The bias to start the next step's search with.

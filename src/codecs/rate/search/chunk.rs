@@ -25,7 +25,7 @@ impl Chunk {
         let overflows =
             Overflows { peaks: may_overflow.then(|| &stats.peaks[start / BLOCK..]), positions: patches };
         blocks.quantise(isa, choice.rounder, (start, values), overflows, |high_parts, upcoming| {
-            coder.prepend(isa, quantiser.model.tables(), high_parts, upcoming);
+            coder.prepend(isa, quantiser.model.tables(), high_parts, [upcoming, &[]]);
         });
         Ok(())
     }

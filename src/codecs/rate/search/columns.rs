@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::log::{LEVEL, log_of};
+use super::target::SearchConfig;
 use crate::codec::PlanCx;
 use crate::codecs::rate::format::{MAX_OFFSET, Profile, continued};
 use crate::codecs::rate::kernels::{self, BLOCK};
@@ -28,14 +29,14 @@ const ROUNDING_LOSS: f64 = 0.012;
 const GAIN_PER_BIT: f64 = 0.8;
 
 impl Profile {
-    /// Measures some rows of `input`, and stays flat unless that saves more than it costs at about
-    /// `bits` an element.
-    pub(super) fn fit(input: &TensorView, bits: f64, cx: &mut PlanCx) -> Result<Self> {
-        let Sides { rows, columns } = Sides::of(input.layout());
-        if rows < MIN_ROWS || columns < 2 {
+    /// Measures some rows of `input`, and stays flat unless that saves more than it costs.
+    pub(super) fn fit(input: &TensorView, config: SearchConfig, cx: &mut PlanCx) -> Result<Self> {
+        let (Sides { rows: given, columns }, bits) = (Sides::of(input.layout()), config.bits);
+        if given < MIN_ROWS || columns < 2 {
             return Ok(Self::flat());
         }
-        let sampled = (rows / ROW_STRIDE).clamp(*SAMPLED_ROWS.start(), *SAMPLED_ROWS.end()).min(rows);
+        let rows = (given as f64 * config.thinning).round() as usize;
+        let sampled = sampled_rows(rows).min(given);
         let (scales, nonzero) = relative_scales(input, sampled, cx)?;
         let logs = scales
             .iter()
@@ -71,6 +72,11 @@ impl Profile {
         }
         continued(&weights)
     }
+}
+
+/// How many of `rows` a profile needs.
+pub(super) fn sampled_rows(rows: usize) -> usize {
+    (rows / ROW_STRIDE).clamp(*SAMPLED_ROWS.start(), *SAMPLED_ROWS.end())
 }
 
 /// Ranges of about a block's width. Scales are relative within each, since block levels carry the rest.

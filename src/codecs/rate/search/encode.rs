@@ -47,16 +47,7 @@ impl Encoder {
             UserTarget::MaxError(bound) => TensorTarget::MaxError(bound * (1.0 - 1e-6)),
         };
         let noise = std::iter::repeat_with(AtomicU64::default).take(chunks).collect();
-        let config = SearchConfig {
-            mode: settings.mode(),
-            key: cx.random_key(),
-            chunk_len,
-            literal_len: type_ex.width(),
-            bits: settings.target.estimated_bits(),
-            shrinks: false,
-            bias: 0.0,
-            has_feedback: cx.memory().is_some(),
-        };
+        let config = SearchConfig::new(settings, layout, cx);
         let components = settings.components;
         let mut encoder =
             Self { target, config, components, type_ex, candidate: None, header: Vec::new(), noise };

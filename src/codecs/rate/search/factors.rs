@@ -131,6 +131,7 @@ fn encode(joined: &[f32], sides: Sides, step: f32, cx: &mut PlanCx) -> Result<Ve
         shrinks: false,
         bias: 0.0,
         has_feedback: false,
+        thinning: 1.0,
     };
     let mut search = StepSearch::new(&view, config, SearchTarget::Step(step), cx)?;
     let choice = search.choose(isa, SearchTarget::Step(step))?;

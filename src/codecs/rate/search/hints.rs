@@ -28,6 +28,9 @@ pub(super) struct Hints {
     pub(super) trusted_steps: f32,
     /// The bits an element when they were measured.
     pub(super) bits: f32,
+    /// The bits an element by which frames exceed what their samples say: the mean, and the variance around it.
+    pub(super) excess: f32,
+    pub(super) excess_variance: f32,
 }
 
 const LEN: usize = size_of::<Hints>() / size_of::<f32>();
@@ -44,6 +47,14 @@ impl Hints {
             && hints.trusted_steps <= TRUSTED_STEPS
             && (1.0 / BITS_REACH..BITS_REACH).contains(&(f64::from(hints.bits) / bits));
         if is_sound { hints } else { Self::default() }
+    }
+
+    /// Lends `work` the hints for `bits`.
+    pub(super) fn update<R>(bits: f64, cx: &mut PlanCx, work: impl FnOnce(&mut Self) -> R) -> R {
+        let mut hints = Self { bits: bits as f32, ..Self::take(bits, cx) };
+        let result = work(&mut hints);
+        hints.leave(cx);
+        result
     }
 
     /// The mean of the bias that was `hinted` and the one that was `found`, since a single step's is noisy.

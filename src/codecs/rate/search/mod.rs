@@ -7,6 +7,8 @@
 //!    pay, and keeps the best [`candidate`].
 //!    Under error feedback, [`hints`] from the last step shorten all this.
 //! 4. [`encode`] writes each [`chunk`], and has the step moved if the result misses its [`target`].
+//!
+//! Under error feedback, [`one_pass`] runs the first three on a part of a large matrix, and measures the rest as it codes.
 
 mod block_stats;
 mod candidate;
@@ -18,6 +20,7 @@ mod hints;
 mod log;
 mod model;
 mod offset;
+mod one_pass;
 mod palette;
 mod probe;
 mod quality;
@@ -32,4 +35,5 @@ mod target;
 mod two_levels;
 
 pub(super) use encode::Encoder;
+pub(super) use one_pass::OnePassEncoder;
 pub(super) use target::{Settings, UserTarget, budget, framing_len};

@@ -1,6 +1,6 @@
 //! Rounding a run of values into its blocks.
 
-use crate::codecs::rate::format::{Blocks, RoundingMode};
+use crate::codecs::rate::format::{Blocks, PIECE, RoundingMode};
 use crate::codecs::rate::kernels::{self, BLOCK, BlockClass, Codes, Quantiser};
 use crate::simd::Isa;
 
@@ -33,27 +33,39 @@ impl Blocks {
         mut overflows: Overflows,
         mut visit: impl FnMut((&[[i8; BLOCK]], &[[u8; BLOCK]]), &[f32]),
     ) {
-        /// 32 KiB of values, whose codes stay in L1.
-        const PIECE: usize = 128;
         let ((whole, tail), mut padded) = (values.as_chunks::<BLOCK>(), [[0.0; BLOCK]]);
         padded[0][..tail.len()].copy_from_slice(tail);
         let short = (!tail.is_empty()).then_some((whole.len(), &padded[..]));
         let pieces =
             whole.chunks(PIECE).enumerate().map(|(index, blocks)| (index * PIECE, blocks)).chain(short);
-        let (mut coded, mut plane) = (self.coded, self.plane_count);
+        let mut places = (self.coded.end, self.coded_planes.end);
         for (first, blocks) in pieces.rev() {
             let classes = &self.classes[first..][..blocks.len()];
-            let count: u32 = classes.iter().map(|class| u32::from(!class.is_empty())).sum();
-            plane -= classes.iter().map(|class| u32::from(class.shift)).sum::<u32>() as usize;
-            coded -= count as usize;
-            let contexts = &self.contexts.as_chunks().0[coded..][..count as usize];
-            let high_parts = &mut self.high_parts.as_chunks_mut().0[coded..][..count as usize];
-            let (quantiser, planes) =
-                (rounder.at(start + first * BLOCK), &mut self.planes.as_chunks_mut().0[plane..]);
-            kernels::quantise(isa, &quantiser, blocks, classes, contexts, Codes { high_parts, planes });
-            overflows.take(&quantiser, (first, blocks), classes, high_parts);
-            visit((high_parts, contexts), whole[first.saturating_sub(PIECE)..first].as_flattened());
+            places.0 -= classes.iter().map(|class| u32::from(!class.is_empty())).sum::<u32>() as usize;
+            places.1 -= classes.iter().map(|class| u32::from(class.shift)).sum::<u32>() as usize;
+            let quantiser = rounder.at(start + first * BLOCK);
+            let coded = self.quantise_piece(isa, &quantiser, (first, blocks), places, &mut overflows);
+            visit(coded, whole[first.saturating_sub(PIECE)..first].as_flattened());
         }
+    }
+
+    /// Quantises `blocks`, from the `first` on, into the buffers from these places on. Returns their high parts and contexts.
+    pub(super) fn quantise_piece(
+        &mut self,
+        isa: Isa,
+        quantiser: &Quantiser,
+        (first, blocks): (usize, &[[f32; BLOCK]]),
+        (coded, plane): (usize, usize),
+        overflows: &mut Overflows,
+    ) -> (&[[i8; BLOCK]], &[[u8; BLOCK]]) {
+        let classes = &self.classes[first..][..blocks.len()];
+        let count = classes.iter().map(|class| u32::from(!class.is_empty())).sum::<u32>() as usize;
+        let contexts = &self.contexts.as_chunks().0[coded..][..count];
+        let high_parts = &mut self.high_parts.as_chunks_mut().0[coded..][..count];
+        let planes = &mut self.planes.as_chunks_mut().0[plane..];
+        kernels::quantise(isa, quantiser, blocks, classes, contexts, Codes { high_parts, planes });
+        overflows.take(quantiser, (first, blocks), classes, high_parts);
+        (high_parts, contexts)
     }
 }
 

@@ -110,7 +110,7 @@ impl StepSearch {
     ) -> Result<Self> {
         let mut buffers = cx.scratch(|SpareSearchBuffers(spares), _| spares.pop().unwrap_or_default());
         let (SearchBuffers { stats, sample, .. }, mode) = (&mut buffers, config.mode);
-        let profile = Profile::fit(input, config.bits, cx)?;
+        let profile = Profile::fit(input, config, cx)?;
         stats.measure(input, &profile, config.chunk_len, cx)?;
         let estimate = RateDistortionModel::new(stats, mode);
         let step = match aim {
@@ -124,7 +124,8 @@ impl StepSearch {
         sample.gather(input, &profile, cx)?;
 
         let fixed_bytes = header::SHORTEST_LEN + profile.stored_len() + framing_len(stats.chunk_count());
-        Ok(Self { config, profile, estimate, fixed_bytes: fixed_bytes as f64, anchor: None, buffers })
+        let fixed_bytes = fixed_bytes as f64 / config.thinning;
+        Ok(Self { config, profile, estimate, fixed_bytes, anchor: None, buffers })
     }
 
     /// Hands the buffers back for the next search.

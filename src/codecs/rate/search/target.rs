@@ -1,6 +1,6 @@
 //! What is asked of the encoder: by the descriptor, of one tensor, and of one search for a step.
 
-use crate::codec::{Params, RECORD_OVERHEAD};
+use crate::codec::{Params, PlanCx, RECORD_OVERHEAD};
 use crate::codecs::rate::format::RoundingMode;
 use crate::tensor::Layout;
 
@@ -112,4 +112,22 @@ pub(super) struct SearchConfig {
     pub(super) bias: f64,
     /// Whether a later step sends what this one leaves, so that time counts for more than the last bytes.
     pub(super) has_feedback: bool,
+    /// The rows of the tensor that each row of the input stands for.
+    pub(super) thinning: f64,
+}
+
+impl SearchConfig {
+    pub(super) fn new(settings: Settings, layout: &Layout, cx: &mut PlanCx) -> Self {
+        Self {
+            mode: settings.mode(),
+            key: cx.random_key(),
+            chunk_len: cx.chunk_len(),
+            literal_len: layout.type_ex().width(),
+            bits: settings.target.estimated_bits(),
+            shrinks: false,
+            bias: 0.0,
+            has_feedback: cx.memory().is_some(),
+            thinning: 1.0,
+        }
+    }
 }

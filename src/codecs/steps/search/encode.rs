@@ -137,7 +137,7 @@ impl Memory {
         let bits = fitted.iter().flatten().map(|(_, bits)| *bits as usize).sum::<usize>() + count;
         let bytes = (bits / 8).max(if count >= VECTOR_CHANGES { VECTOR_STREAM_BYTES } else { 0 });
         self.stream.start(blocks, StreamSize { bytes, blocks })?;
-        self.stream.prepend(isa, &tables, coded, &[]);
+        self.stream.prepend(isa, &tables, coded, [&[]; 2]);
         at += self.stream.finish(&tables, coded, &mut out[at..]);
         let mut writer = BitWriter::new(&mut out[at..]);
         for &index in kernels::nonzero(isa, widths, &mut self.marks, &mut self.places)? {

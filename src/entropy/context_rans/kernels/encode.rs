@@ -75,14 +75,14 @@ fn cut_to_escapes<S: Narrow>(s: S, symbols: S::Vector, escapes: S::Vector) -> (S
 /// Codes blocks from last to first onto the back of `words`, and returns where the new words begin.
 ///
 /// `words` has room for [`BLOCK_BYTES`] a block, and that many bytes below the new words may be overwritten.
-/// Values that the caller reads next can be given as `upcoming`, to be fetched meanwhile.
+/// The ends of two `upcoming` runs, which the caller reads next, are fetched meanwhile.
 pub(crate) fn encode(
     isa: Isa,
     tables: &Tables,
     blocks: Input,
     states: &mut [u32],
     words: &mut [u8],
-    upcoming: &[f32],
+    upcoming: [&[f32]; 2],
 ) -> usize {
     let mut upcoming = Upcoming::new(upcoming);
     let (Blocks { integers, contexts, escaped }, mut at) = (blocks, words.len());
@@ -108,16 +108,21 @@ pub(crate) fn encode(
 #[derive(Clone, Copy)]
 struct Upcoming {
     next: *const u8,
+    /// From there to the other run.
+    distance: usize,
     /// Zero if there is nothing to fetch, which spares the loops a branch.
     stride: usize,
 }
 
 impl Upcoming {
-    fn new(values: &[f32]) -> Self {
+    fn new(runs: [&[f32]; 2]) -> Self {
         static IDLE: u8 = 0;
-        match values.last() {
-            Some(last) => Self { next: std::ptr::from_ref(last).cast(), stride: BYTES },
-            None => Self { next: &IDLE, stride: 0 },
+        match runs.map(|run| run.last().map(std::ptr::from_ref)) {
+            [Some(last), other] => {
+                let distance = other.map_or(0, |other| other.addr().wrapping_sub(last.addr()));
+                Self { next: last.cast(), distance, stride: BYTES }
+            }
+            _ => Self { next: &IDLE, distance: 0, stride: 0 },
         }
     }
 
@@ -130,6 +135,7 @@ impl Upcoming {
     #[inline(always)]
     fn fetch_line<S: Narrow>(&mut self, s: S) {
         s.prefetch(self.next);
+        s.prefetch(self.next.wrapping_add(self.distance));
         self.next = self.next.wrapping_sub(self.stride);
     }
 }

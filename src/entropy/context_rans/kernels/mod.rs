@@ -60,7 +60,7 @@ pub(crate) fn kernel_cases(cases: &mut crate::simd::kernel_case::KernelCases) {
                     Blocks { integers, contexts, escaped },
                     states,
                     &mut out.bytes[..at],
-                    &[],
+                    [&[]; 2],
                 );
                 out.word = escaped.iter().copied().fold(out.word, digest);
             }

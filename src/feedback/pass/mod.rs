@@ -2,20 +2,22 @@
 //!
 //! Subtracting goes through the codec's own decoder, so the residual is exactly what the receiver misses.
 
+mod lazy;
+
 use std::sync::Mutex;
 
 use super::{Settlement, State, Step, StepStats};
 use crate::codec::{ChunkCx, ChunkDecoder, Chunks, Domain, Fused, with_decoded_floats};
 use crate::element::TypeEx;
 use crate::error::Result;
-use crate::exec::{Buffer, Context, lock};
+use crate::exec::{Buffer, Context, grown, lock};
 use crate::frame::body::{Body, Checksums};
 use crate::frame::decode::Frame;
 use crate::frame::{Chain, CompressionDescriptor, Room};
 use crate::simd::convert::Conversion;
 use crate::simd::update::balanced::{self, Lead, Scales};
 use crate::simd::update::{self, Corrected};
-use crate::simd::{INFINITY, Store, reduce};
+use crate::simd::{Batch, INFINITY, Store, reduce};
 use crate::tensor::{Layout, TensorView};
 
 pub(super) struct Pass<'a> {
@@ -37,8 +39,15 @@ pub(super) struct Pass<'a> {
 /// How far [`Pass::begin`] came.
 pub(super) struct Begun {
     pub(super) stats: StepStats,
-    /// Whether the frame is written and subtracted too.
-    is_complete: bool,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// The residual is added.
+    Corrected,
+    Written,
+    Subtracted,
 }
 
 /// Scratch for values in the frame's type.
@@ -49,8 +58,6 @@ struct Converted(Buffer<u8>);
 struct Part<'a> {
     residual: &'a mut [f32],
     velocity: &'a mut [f32],
-    /// The codec's input, unless that is the residual.
-    reshaped: &'a mut [f32],
     stats: StepStats,
 }
 
@@ -90,31 +97,27 @@ impl<'a> Pass<'a> {
     pub(super) fn begin(
         &self,
         new: &mut State,
-        reshaped: &mut [f32],
-        out: &mut [u8],
+        reshaped: &mut Buffer<f32>,
+        out: &mut Room,
         cx: &mut Context,
     ) -> Result<Begun> {
         let (chain, chunks) = (&self.chain, self.chain.chunks(&self.layout)?);
         let State { residual, velocity, memory, .. } = new;
         memory.clone_from(&self.old.memory);
-        let parts = split([residual, velocity, reshaped], chunks);
-        let encoded_bytes =
+        let parts = split([residual, velocity], chunks);
+        let (stage, encoded_bytes) =
             if !chain.info().is_lossy() && self.gain == 1.0 && self.step.settings.momentum == 0.0 {
-                Some(self.pass_through(&parts, chunks, out, cx)?)
-            } else if chain.codec.plans_from_values(&chain.params) || self.step.reshaping().is_some() {
-                self.for_each_chunk(chunks, cx, |gradient, cx| {
-                    let Part { residual, velocity, reshaped, stats } = &mut *lock(&parts[cx.index()]);
-                    stats.gradient_squares =
-                        self.add(gradient, self.corrected(gradient, velocity, cx), [residual, reshaped], cx);
-                })?;
-                None
+                (Stage::Subtracted, self.pass_through(&parts, chunks, out.frame, cx)?)
+            } else if !chain.codec.plans_from_values(&chain.params) && self.step.reshaping().is_none() {
+                (Stage::Subtracted, self.compress_fused(&parts, memory, out.frame, cx)?)
+            } else if let Some(len) = self.compress_lazily(&parts, memory, out, cx)? {
+                (Stage::Written, len)
             } else {
-                Some(self.compress_fused(&parts, memory, out, cx)?)
+                self.correct_whole(&parts, chunks, reshaped, cx)?;
+                (Stage::Corrected, 0)
             };
         let (elements, input_bytes) = (self.layout.len(), self.step.gradient.layout().byte_len());
-        let stats =
-            StepStats { elements, input_bytes, encoded_bytes: encoded_bytes.unwrap_or(0), ..total(&parts) };
-        Ok(Begun { stats, is_complete: encoded_bytes.is_some() })
+        Ok(Begun { stats: StepStats { elements, input_bytes, encoded_bytes, ..total(&parts) }, stage })
     }
 
     /// Writes the frame if it is not written yet. Also says whether it was subtracted, or is left to the caller.
@@ -126,12 +129,15 @@ impl<'a> Pass<'a> {
         out: &mut Room,
         cx: &mut Context,
     ) -> Result<(StepStats, bool)> {
-        if begun.is_complete {
-            return Ok((begun.stats, true));
+        let Begun { mut stats, stage } = begun;
+        if stage == Stage::Subtracted {
+            return Ok((stats, true));
         }
-        let input = if self.step.reshaping().is_some() { reshaped } else { &new.residual };
-        let encoded_bytes = self.compress_whole(input, &mut new.memory, out, cx)?;
-        let stats = StepStats { encoded_bytes, ..begun.stats };
+        if stage == Stage::Corrected {
+            let input =
+                if self.step.reshaping().is_some() { &reshaped[..stats.elements] } else { &new.residual };
+            stats.encoded_bytes = self.compress_whole(input, &mut new.memory, out, cx)?;
+        }
         // Steering needs the count of what was sent now.
         let is_steered = self.step.settings.control.is_some_and(|control| control.is_steered());
         let is_left = self.step.settlement.is_some();
@@ -140,7 +146,7 @@ impl<'a> Pass<'a> {
         }
         let header = CompressionDescriptor::read(out.frame)?;
         let frame = Frame::open(Body::read(&*self.chain.codec, &header, out.frame)?, cx)?;
-        let parts = split([&mut new.residual, &mut [], &mut []], header.chunks());
+        let parts = split([&mut new.residual, &mut []], header.chunks());
         frame.for_each_chunk(parts.iter(), Checksums::Trust, cx, |part, payload, cx| match is_left {
             true => with_decoded_floats(frame.decoder(), payload, cx, |values| {
                 lock(part).stats.sent = count_sent(values)
@@ -190,9 +196,7 @@ impl<'a> Pass<'a> {
         out: &mut [u8],
         cx: &mut Context,
     ) -> Result<usize> {
-        // Such a plan needs only the layout, so one zero stands for every element.
-        let strides = vec![0; self.layout.rank()];
-        let blank = TensorView::strided(&[0; 8], self.layout.type_ex(), self.layout.shape(), &strides, 0)?;
+        let blank = self.blank()?;
         let alone = Store::for_output(self.layout.len().saturating_mul(size_of::<f32>()));
         let store = self.step.settlement.map_or(alone, |settlement| settlement.store);
         self.chain.with_plan(&blank, Some(memory), out, cx, |plan, out, cx| {
@@ -222,6 +226,31 @@ impl<'a> Pass<'a> {
                 let len = cx.read_as(floats, to, |values, cx| plan.encoder.encode(values, out, cx))?;
                 self.subtract(&*decoder, &out[..len], part, cx).map(|()| len)
             })
+        })
+    }
+
+    /// For a plan that needs only the layout: one zero stands for every element.
+    fn blank(&self) -> Result<TensorView<'static>> {
+        let strides = vec![0; self.layout.rank()];
+        TensorView::strided(&[0; 8], self.layout.type_ex(), self.layout.shape(), &strides, 0)
+    }
+
+    /// For a codec that plans from all values: leaves them in the residual or else in `reshaped`.
+    fn correct_whole(
+        &self,
+        parts: &[Mutex<Part>],
+        chunks: Chunks,
+        reshaped: &mut Buffer<f32>,
+        cx: &mut Context,
+    ) -> Result<()> {
+        let len = self.step.reshaping().map_or(0, |_| self.layout.len());
+        let mut reshaped = grown(reshaped, len)?.chunks_mut(chunks.len);
+        let jobs = parts.iter().map(|part| (part, reshaped.next().unwrap_or_default()));
+        chunks.zip(self.step.gradient, Domain::Floats, jobs, cx, |(part, reshaped), gradient, cx| {
+            let (Part { residual, velocity, stats }, gradient) = (&mut *lock(part), gradient.floats());
+            stats.gradient_squares =
+                self.add(gradient, self.corrected(gradient, velocity, cx), [residual, reshaped], cx);
+            Ok(())
         })
     }
 
@@ -274,6 +303,10 @@ impl<'a> Pass<'a> {
         Corrected { gradient: velocity, gain: 1.0, ..values }
     }
 
+    fn scales(&self) -> Scales<'_> {
+        self.step.settlement.and_then(|settlement| settlement.scales).unwrap_or(Scales::ONES)
+    }
+
     /// Leaves `values` in `due`, and in `reshaped` if the codec is to get them otherwise. Returns the
     /// [squares](Self::squares_of) of `gradient`.
     fn add(
@@ -283,14 +316,14 @@ impl<'a> Pass<'a> {
         [due, reshaped]: [&mut [f32]; 2],
         cx: &ChunkCx,
     ) -> f64 {
-        let (lead, scales, out) = match self.step.reshaping() {
-            Some(Settlement { scales, store, .. }) => {
-                (Some(Lead { share: self.lead, due, store }), scales, reshaped)
+        let scales = self.scales().skip(cx.range().start);
+        let squares = match self.step.reshaping() {
+            Some(Settlement { store, .. }) => {
+                let lead = Lead { share: self.lead, due, batch: &Batch::new(cx.isa, store), store };
+                balanced::correct(cx.isa, values, Some(lead), scales, reshaped)
             }
-            None => (None, None, due),
+            None => balanced::correct(cx.isa, values, None, scales, due),
         };
-        let scales = scales.unwrap_or(Scales::ONES).skip(cx.range().start);
-        let squares = balanced::correct(cx.isa, values, lead, scales, out);
         self.squares_of(gradient, Some(squares), cx)
     }
 
@@ -322,12 +355,11 @@ impl<'a> Pass<'a> {
     }
 }
 
-fn split<'a>([residual, velocity, reshaped]: [&'a mut [f32]; 3], chunks: Chunks) -> Vec<Mutex<Part<'a>>> {
-    let (mut velocities, mut reshaped) = (velocity.chunks_mut(chunks.len), reshaped.chunks_mut(chunks.len));
+fn split<'a>([residual, velocity]: [&'a mut [f32]; 2], chunks: Chunks) -> Vec<Mutex<Part<'a>>> {
+    let mut velocities = velocity.chunks_mut(chunks.len);
     let part = |residual| Part {
         residual,
         velocity: velocities.next().unwrap_or_default(),
-        reshaped: reshaped.next().unwrap_or_default(),
         stats: StepStats::default(),
     };
     residual.chunks_mut(chunks.len).map(part).map(Mutex::new).collect()
