@@ -4,10 +4,10 @@ use std::fmt;
 use std::ops::RangeInclusive;
 
 use crate::codec::{CodecInfo, Policy};
-use crate::error::{Result, error};
+use crate::error::Result;
 use crate::exec::Context;
 use crate::frame::{Chain, update};
-use crate::simd::zeroed_bytes;
+use crate::simd::OutBytes;
 use crate::tensor::{Layout, TensorView};
 
 /// A codec with its parameters and byte stage, from [`Registry::compressor`](crate::Registry::compressor).
@@ -65,7 +65,9 @@ impl Compressor {
 
     /// Compresses `input` into a new frame.
     pub fn compress(&self, input: &TensorView, cx: &mut Context) -> Result<Vec<u8>> {
-        self.allocating(input.layout(), |out| self.compress_into(input, out, cx))
+        OutBytes::collect(self.max_compressed_len(input.layout())?, |out| {
+            self.compress_to(input, None, out, cx)
+        })
     }
 
     /// Writes a frame at the start of `out` and returns its length.
@@ -85,7 +87,7 @@ impl Compressor {
     /// # Ok::<(), gradpack::Error>(())
     /// ```
     pub fn compress_into(&self, input: &TensorView, out: &mut [u8], cx: &mut Context) -> Result<usize> {
-        cx.call(|cx| self.chain.encode(input, None, out, cx))
+        self.compress_to(input, None, out.into(), cx)
     }
 
     /// The most bytes that a frame of any tensor of this layout takes against a base.
@@ -118,7 +120,7 @@ impl Compressor {
         cx: &mut Context,
     ) -> Result<Vec<u8>> {
         let bound = self.max_compressed_len_against(input.layout())?;
-        allocating(bound, |out| self.compress_against_into(input, base, out, cx))
+        OutBytes::collect(bound, |out| self.compress_to(input, Some(base), out, cx))
     }
 
     /// As [`compress_against`](Self::compress_against), into a buffer as [`compress_into`](Self::compress_into) takes
@@ -130,26 +132,23 @@ impl Compressor {
         out: &mut [u8],
         cx: &mut Context,
     ) -> Result<usize> {
-        cx.call(|cx| update::encode(&self.chain, input, base, out, cx))
+        self.compress_to(input, Some(base), out.into(), cx)
     }
 
-    /// Lets `write` fill a buffer that is long enough for any frame of `layout`, and trims it.
-    pub(crate) fn allocating(
+    /// For bindings, whose frames lie in memory that their own language allocates.
+    #[doc(hidden)]
+    pub fn compress_to(
         &self,
-        layout: &Layout,
-        write: impl FnOnce(&mut [u8]) -> Result<usize>,
-    ) -> Result<Vec<u8>> {
-        allocating(self.max_compressed_len(layout)?, write)
+        input: &TensorView,
+        base: Option<&TensorView>,
+        out: OutBytes,
+        cx: &mut Context,
+    ) -> Result<usize> {
+        cx.call(|cx| match base {
+            Some(base) => update::encode(&self.chain, input, base, out, cx),
+            None => self.chain.encode(input, None, out, cx),
+        })
     }
-}
-
-fn allocating(bound: usize, write: impl FnOnce(&mut [u8]) -> Result<usize>) -> Result<Vec<u8>> {
-    let mut frame =
-        zeroed_bytes(bound).ok_or_else(|| error!(Limit, "out of memory for a frame of {bound} bytes"))?;
-    let len = write(&mut frame)?;
-    frame.truncate(len);
-    frame.shrink_to_fit();
-    Ok(frame)
 }
 
 impl fmt::Display for Compressor {

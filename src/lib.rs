@@ -42,6 +42,8 @@ pub use feedback::{ErrorFeedback, FeedbackOptions, StepStats, ThresholdControl};
 pub use frame::CompressionDescriptor;
 pub use half::{bf16, f16};
 pub use registry::Registry;
+#[doc(hidden)]
+pub use simd::OutBytes;
 pub use simd::SimdLevel;
 pub use simd::convert::convert;
 pub use tensor::{

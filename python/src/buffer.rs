@@ -8,11 +8,10 @@ mod dlpack;
 mod lent;
 mod loader;
 
-use std::cell::Cell;
 use std::ops::Range;
 use std::ptr::with_exposed_provenance_mut;
 
-use gradpack::{Layout, Result, Storage, TensorView};
+use gradpack::{Layout, OutBytes, Result, TensorView};
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyCapsule};
@@ -256,36 +255,19 @@ impl Span {
     }
 }
 
-/// The most that a thread keeps between calls of [`new_bytearray`].
-const KEPT_BYTES: usize = 64 << 20;
-
-thread_local! {
-    static ROOM: Cell<Storage<u8>> = Cell::default();
-}
-
 /// A new `bytearray` of the length that `fill` returns. `fill` runs without the GIL.
 ///
-/// Python's allocator gives uninitialised memory, and clearing it would cost `capacity`, which can be hundreds of
-/// times a frame's length. So `fill` writes to room that is reused, and only the frame is copied.
+/// Unlike `bytes`, it can shrink without a copy. Pages past the frame stay untouched.
 pub fn new_bytearray(
     py: Python<'_>,
     capacity: usize,
-    fill: impl FnOnce(&mut [u8]) -> Result<usize> + Send,
+    fill: impl FnOnce(OutBytes) -> Result<usize> + Send,
 ) -> PyResult<Bound<'_, PyByteArray>> {
-    let mut room = ROOM.take();
-    if room.len() < capacity {
-        room = Storage::zeros(capacity).raise()?;
-    }
-    let len = py.detach(|| fill(&mut room[..capacity])).raise()?;
     let array = PyByteArray::new(py, &[]);
-    array.resize(len)?;
-    let target = array.data().expose_provenance();
-    // SAFETY: the array has `len` bytes, and no other code has a reference to it yet.
-    py.detach(|| unsafe {
-        room[..len].as_ptr().copy_to_nonoverlapping(with_exposed_provenance_mut(target), len)
-    });
-    if room.len() <= KEPT_BYTES {
-        ROOM.set(room);
-    }
+    array.resize(capacity)?;
+    // SAFETY: the array has `capacity` bytes, and no other code has a reference to it yet. It keeps only those
+    // that `OutBytes::fill` has initialised.
+    let memory = unsafe { std::slice::from_raw_parts_mut(array.data().cast(), capacity) };
+    array.resize(py.detach(|| OutBytes::fill(memory, fill)).raise()?)?;
     Ok(array)
 }

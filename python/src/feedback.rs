@@ -42,7 +42,7 @@ impl Feedback {
         input: Elements,
     ) -> PyResult<Bound<'py, PyByteArray>> {
         new_bytearray(py, self.feedback.compressor().max_compressed_len(input.layout()).raise()?, |out| {
-            self.call.run(|cx| self.feedback.compress_into(key, &input.view()?, out, cx))
+            self.call.run(|cx| self.feedback.compress_to(key, &input.view()?, out, cx))
         })
     }
 

@@ -1,6 +1,6 @@
 //! The calls that keep no state. Each releases the GIL while it codes.
 
-use gradpack::{CompressionDescriptor, Compressor, Context, ErrorKind, Layout, Result};
+use gradpack::{CompressionDescriptor, Compressor, Context, ErrorKind, Layout, OutBytes, Result};
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 
@@ -36,13 +36,10 @@ fn encode(
     compressor: &Compressor,
     input: &Elements,
     base: Option<&Elements>,
-    out: &mut [u8],
+    out: OutBytes,
     cx: &mut Context,
 ) -> Result<usize> {
-    match base {
-        Some(base) => compressor.compress_against_into(&input.view()?, &base.view()?, out, cx),
-        None => compressor.compress_into(&input.view()?, out, cx),
-    }
+    compressor.compress_to(&input.view()?, base.map(Elements::view).transpose()?.as_ref(), out, cx)
 }
 
 #[pyfunction]
@@ -58,7 +55,7 @@ pub fn compress_into(
     py.detach(|| {
         let (compressor, out) =
             (REGISTRY.compressor(codec)?, out.write(base.iter().chain([&input]).map(Elements::span))?);
-        Call::encoding(threads, seed).run(|cx| encode(&compressor, &input, base.as_ref(), out, cx))
+        Call::encoding(threads, seed).run(|cx| encode(&compressor, &input, base.as_ref(), out.into(), cx))
     })
     .raise()
 }

@@ -44,7 +44,7 @@ pub(super) fn encode(
     }
     let kept = &mut *lock(&memory.shards[index]);
     let frame = message.append(shard.bound, |frame| {
-        let out = &mut Room { frame, symbols };
+        let out = &mut Room { frame: frame.into(), symbols };
         cx.with_seed(seed, |cx| encode_lossy(call, (shard, hop, chain), kept, &values, out, cx))
     })?;
     // A frame that only its owner will decode must be decoded here too, to learn what it lost.
@@ -124,7 +124,9 @@ fn encode_lossy(
 }
 
 fn append_plain(chain: &Chain, values: &TensorView, message: &mut Outgoing, cx: &mut Context) -> Result<()> {
-    message.append(chain.max_frame_len(values.layout())?, |out| chain.encode(values, None, out, cx)).map(drop)
+    message
+        .append(chain.max_frame_len(values.layout())?, |out| chain.encode(values, None, out.into(), cx))
+        .map(drop)
 }
 
 /// Of either sign. This stops soon after the first other value.

@@ -8,6 +8,7 @@ use crate::compressor::Compressor;
 use crate::error::{Result, ensure};
 use crate::exec::{Context, Seed};
 use crate::frame::Room;
+use crate::simd::OutBytes;
 use crate::simd::with_standard_floats;
 use crate::tensor::{Layout, TensorView};
 
@@ -61,9 +62,8 @@ impl ErrorFeedback {
 
     /// [`compress_into`](Self::compress_into) a new frame.
     pub fn compress(&mut self, key: &str, gradient: &TensorView, cx: &mut Context) -> Result<Vec<u8>> {
-        self.compressor
-            .clone()
-            .allocating(gradient.layout(), |out| self.compress_into(key, gradient, out, cx))
+        let bound = self.compressor.max_compressed_len(gradient.layout())?;
+        OutBytes::collect(bound, |out| self.compress_to(key, gradient, out, cx))
     }
 
     /// Compresses `gradient` plus the residual of `key`, and stages the new residual. An error stages nothing.
@@ -74,6 +74,18 @@ impl ErrorFeedback {
         key: &str,
         gradient: &TensorView,
         out: &mut [u8],
+        cx: &mut Context,
+    ) -> Result<usize> {
+        self.compress_to(key, gradient, out.into(), cx)
+    }
+
+    /// For bindings, whose frames lie in memory that their own language allocates.
+    #[doc(hidden)]
+    pub fn compress_to(
+        &mut self,
+        key: &str,
+        gradient: &TensorView,
+        out: OutBytes,
         cx: &mut Context,
     ) -> Result<usize> {
         let (layout, chain) = (gradient.layout(), &self.compressor.chain);

@@ -4,13 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::encode::{FrameWriter, Written, chunk_overhead};
-use super::header::{Fields, MAX_FRAME_LEN};
+use super::header::{self, Fields, MAX_FRAME_LEN};
 use super::range;
 use crate::codec::{ChunkEncoder, Chunks, Codec, CodecInfo, MAX_CHUNK_LEN, Params, PlanCx, RECORD_OVERHEAD};
 use crate::codecs::byte_stage::Stage;
 use crate::codecs::noop;
 use crate::error::{Result, ensure, error};
 use crate::exec::Context;
+use crate::simd::OutBytes;
 use crate::tensor::{Layout, TensorView};
 
 /// Stops a codec that revises its plan for ever.
@@ -18,13 +19,13 @@ const MAX_ROUNDS: usize = 100;
 
 /// Where an encoder writes.
 pub(crate) struct Room<'a> {
-    pub(crate) frame: &'a mut [u8],
+    pub(crate) frame: OutBytes<'a>,
     /// Empty, or for each chunk's [symbols](crate::ChunkEncoder::keep_symbols) in turn.
     pub(crate) symbols: &'a mut [u8],
 }
 
 impl<'a> Room<'a> {
-    pub(crate) fn for_frame(frame: &'a mut [u8]) -> Self {
+    pub(crate) fn for_frame(frame: OutBytes<'a>) -> Self {
         Self { frame, symbols: &mut [] }
     }
 }
@@ -67,7 +68,7 @@ impl Chain {
         &self,
         input: &TensorView,
         memory: Option<&mut Vec<f32>>,
-        out: &mut [u8],
+        out: OutBytes,
         cx: &mut Context,
     ) -> Result<usize> {
         self.encode_into(input, memory, &mut Room::for_frame(out), cx)
@@ -86,17 +87,20 @@ impl Chain {
         Room { frame: out, symbols }: &mut Room,
         cx: &mut Context,
     ) -> Result<usize> {
-        out.iter_mut().take(1).for_each(|magic| *magic = 0);
+        header::erase(out);
         if self.info().is_lossy() && self.codec.policy(&self.params).error_bound.is_none() {
             self.check_range(input, cx)?;
         }
-        self.with_plan(input, memory, out, cx, |plan, out, cx| {
+        self.with_plan(input, memory, out.reborrow(), cx, |plan, mut out, cx| {
             for _ in 0..MAX_ROUNDS {
                 let encoder = &plan.encoder;
-                let written =
-                    plan.write_keeping(input, encoder.domain(), (out, symbols), cx, |values, out, cx| {
-                        encoder.encode(values, out, cx)
-                    })?;
+                let written = plan.write_keeping(
+                    input,
+                    encoder.domain(),
+                    (out.reborrow(), symbols),
+                    cx,
+                    |values, out, cx| encoder.encode(values, out, cx),
+                )?;
                 if !plan.revise(&written, input, cx)? {
                     return Ok(written);
                 }
@@ -121,9 +125,9 @@ impl Chain {
         &self,
         input: &TensorView,
         memory: Option<&mut Vec<f32>>,
-        out: &mut [u8],
+        out: OutBytes,
         cx: &mut Context,
-        write: impl FnOnce(&mut FrameWriter, &mut [u8], &mut Context) -> Result<Written>,
+        write: impl FnOnce(&mut FrameWriter, OutBytes, &mut Context) -> Result<Written>,
     ) -> Result<usize> {
         let plan = |cx: &mut PlanCx| self.codec.plan(&self.params, input, cx).map(Some);
         let len = self.try_plan(input.layout(), memory, out, cx, plan, |plan, out, cx| {
@@ -137,15 +141,15 @@ impl Chain {
         &self,
         layout: &Layout,
         mut memory: Option<&mut Vec<f32>>,
-        out: &mut [u8],
+        mut out: OutBytes,
         cx: &mut Context,
         plan: impl FnOnce(&mut PlanCx) -> Result<Option<Box<dyn ChunkEncoder>>>,
-        write: impl FnOnce(&mut FrameWriter, &mut [u8], &mut Context) -> Result<Option<Written>>,
+        write: impl FnOnce(&mut FrameWriter, OutBytes, &mut Context) -> Result<Option<Written>>,
     ) -> Result<Option<usize>> {
         #[derive(Default)]
         struct SideInfo(Vec<u8>);
 
-        out.iter_mut().take(1).for_each(|magic| *magic = 0);
+        header::erase(&mut out);
         self.max_frame_len(layout)?;
         let chunks = self.chunks(layout)?;
         cx.with_scratch(|SideInfo(side_info), cx| {
@@ -155,15 +159,10 @@ impl Chain {
             let Some(encoder) = plan(&mut plan_cx)? else { return Ok(None) };
             let (codec, stage, fields) = (&*self.codec, self.stage.as_ref(), self.fields(chunks));
             let mut writer = FrameWriter { codec, stage, fields, encoder, side_info, memory };
-            let Some(Written { frame_len, .. }) = write(&mut writer, out, cx)? else { return Ok(None) };
-            ensure!(
-                frame_len <= out.len(),
-                InvalidInput,
-                "the frame takes {frame_len} bytes, but the buffer has {}",
-                out.len()
-            );
-            writer.fields.write(out, !writer.side_info.is_empty(), frame_len);
-            Ok(Some(frame_len))
+            let Some(Written { frame_len, .. }) = write(&mut writer, out.reborrow(), cx)? else {
+                return Ok(None);
+            };
+            writer.fields.write(out, !writer.side_info.is_empty(), frame_len).map(Some)
         })
     }
 

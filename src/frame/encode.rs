@@ -12,7 +12,7 @@ use crate::codec::{
 use crate::codecs::byte_stage::{self, Stage};
 use crate::error::{Result, ensure};
 use crate::exec::{Buffer, Context, grown, lock};
-use crate::simd::Isa;
+use crate::simd::{Isa, OutBytes};
 use crate::tensor::TensorView;
 
 /// What a frame adds to each chunk's payload.
@@ -70,7 +70,7 @@ impl FrameWriter<'_> {
         &self,
         input: &TensorView,
         domain: Domain,
-        (out, symbols): (&mut [u8], &mut [u8]),
+        (out, symbols): (OutBytes, &mut [u8]),
         cx: &mut Context,
         encode: impl Fn(Values, &mut [u8], &mut ChunkCx) -> Result<usize> + Sync,
     ) -> Result<Written> {
@@ -91,7 +91,7 @@ impl FrameWriter<'_> {
         &self,
         input: &TensorView,
         domain: Domain,
-        out: &mut [u8],
+        mut out: OutBytes,
         cx: &mut Context,
         encode: impl Fn(Values, &mut [u8], &mut ChunkCx) -> Result<usize> + Sync,
     ) -> Result<Written> {
@@ -101,7 +101,7 @@ impl FrameWriter<'_> {
         let (mut start, mut side_checksum) = (self.fields.len(), 0);
         if !self.side_info.is_empty() {
             let len = self.side_info.len();
-            if let Some(record) = out.get_mut(start..start + len + RECORD_OVERHEAD) {
+            if let Some(record) = out.skip(start).first(len + RECORD_OVERHEAD) {
                 record[PREFIX_LEN..][..len].copy_from_slice(self.side_info);
                 record::seal(record, len, 0)?;
                 side_checksum = bytemuck::pod_read_unaligned(&record[PREFIX_LEN + len..]);
@@ -109,7 +109,7 @@ impl FrameWriter<'_> {
             start += len + RECORD_OVERHEAD;
         }
         let count = self.fields.chunks.count();
-        let output = Output::new(out.get_mut(start..).unwrap_or_default(), cx.isa);
+        let output = Output::new(out.skip(start), cx.isa);
         let encoded_len = AtomicUsize::new(self.side_info.len());
         self.fields.chunks.zip(input, domain, 0..count, cx, |index, values, cx| {
             let room = self.encoder.max_len(cx.range().len());

@@ -6,6 +6,7 @@ use crate::codecs::byte_stage::Stage;
 use crate::codecs::noop;
 use crate::element::TypeEx;
 use crate::error::{Result, ensure, error};
+use crate::simd::OutBytes;
 use crate::tensor::{Layout, MAX_RANK, checked_rank};
 use crate::wire::{Reader, varint_len, write_varint};
 
@@ -238,8 +239,12 @@ impl Fields<'_> {
         FIXED_LEN + varints(self.chunks).map(varint_len).sum::<usize>() + names + base + CHECKSUM_LEN
     }
 
-    /// Fills the first [`len`](Self::len) bytes of `frame`.
-    pub(super) fn write(self, frame: &mut [u8], has_side_info: bool, frame_len: usize) {
+    /// Makes `out` a frame of `frame_len` bytes by filling in the first [`len`](Self::len).
+    pub(super) fn write(self, mut out: OutBytes, has_side_info: bool, frame_len: usize) -> Result<usize> {
+        let room = out.len();
+        let frame = out.first(frame_len).ok_or_else(|| {
+            error!(InvalidInput, "the frame takes {frame_len} bytes, but the buffer has {room}")
+        })?;
         let (Self { info, stage, chunks, against }, header_len) = (self, self.len());
         let header = &mut frame[..header_len];
         let flags = [
@@ -275,5 +280,11 @@ impl Fields<'_> {
         }
         let (fields, stored) = header.split_at_mut(header_len - CHECKSUM_LEN);
         stored.copy_from_slice(&(checksum(fields) as u32).to_le_bytes());
+        Ok(frame_len)
     }
+}
+
+/// Makes sure that `out` holds no frame, as an older one would look like the result of a call that failed.
+pub(super) fn erase(out: &mut OutBytes) {
+    out.first(1).unwrap_or_default().fill(0);
 }

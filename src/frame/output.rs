@@ -4,7 +4,7 @@ use std::sync::{Condvar, Mutex, PoisonError};
 
 use crate::error::Result;
 use crate::exec::{Buffer, grown, lock};
-use crate::simd::{Isa, Store, update};
+use crate::simd::{Isa, OutBytes, Store, update};
 
 const YIELDS_BEFORE_SLEEP: usize = 100;
 
@@ -17,7 +17,7 @@ pub(super) struct Output<'a> {
 }
 
 struct State<'a> {
-    free: &'a mut [u8],
+    free: OutBytes<'a>,
     /// The bytes of all records so far, also of those that found no room.
     len: usize,
     next: usize,
@@ -30,16 +30,16 @@ impl<'a> State<'a> {
     fn claim(&mut self, len: usize) -> Option<&'a mut [u8]> {
         self.len += len;
         self.next += 1;
-        let claimed = self.free.split_off_mut(..len);
+        let claimed = self.free.split_off_first(len);
         if claimed.is_none() {
-            self.free = &mut [];
+            self.free = OutBytes::default();
         }
         claimed
     }
 }
 
 impl<'a> Output<'a> {
-    pub(super) fn new(free: &'a mut [u8], isa: Isa) -> Self {
+    pub(super) fn new(free: OutBytes<'a>, isa: Isa) -> Self {
         Self {
             copying: (isa, Store::for_output(free.len())),
             state: Mutex::new(State { free, len: 0, next: 0, abandoned: false, sleepers: 0 }),
@@ -63,9 +63,9 @@ impl<'a> Output<'a> {
         let (mut turn, mut state) = (Turn { output: self, taken: false }, lock(&self.state));
         // With all before it in place, as always on one thread, a record is built where it will lie.
         if state.next == index && state.free.len() >= room {
-            let free = std::mem::take(&mut state.free);
+            let mut free = std::mem::take(&mut state.free);
             drop(state);
-            let len = build(&mut free[..room])?;
+            let len = build(free.first(room).unwrap_or_default())?;
             let mut state = lock(&self.state);
             state.free = free;
             state.claim(len);

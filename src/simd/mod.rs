@@ -17,6 +17,7 @@ pub(crate) mod isa;
 #[cfg(test)]
 pub(crate) mod kernel_case;
 pub(crate) mod minifloat;
+mod out_bytes;
 mod pages;
 mod prefetch;
 pub(crate) mod random;
@@ -30,6 +31,7 @@ pub(crate) use constant::with_constant;
 pub(crate) use dispatch::Isa;
 pub use dispatch::SimdLevel;
 pub(crate) use float_mode::with_standard_floats;
+pub use out_bytes::OutBytes;
 pub(crate) use pages::zeroed_bytes;
 pub(crate) use prefetch::{Prefetcher, Steps, prefetch};
 pub(crate) use store::{Batch, Store};

@@ -72,7 +72,7 @@ impl Pass<'_> {
             false => codec.plan(params, &blank, cx).map(Some),
         };
         let store = self.step.reshaping().map_or(Store::Cached, |settlement| settlement.store);
-        self.chain.try_plan(&self.layout, Some(memory), frame, cx, plan, |plan, frame, cx| {
+        self.chain.try_plan(&self.layout, Some(memory), frame.reborrow(), cx, plan, |plan, frame, cx| {
             let (gradient, room) = (self.step.gradient, (frame, &mut **symbols));
             let written = plan.write_keeping(gradient, Domain::Floats, room, cx, |gradient, out, cx| {
                 let (Part { residual, stats, .. }, gradient) =

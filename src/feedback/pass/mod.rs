@@ -17,7 +17,7 @@ use crate::frame::{Chain, CompressionDescriptor, Room};
 use crate::simd::convert::Conversion;
 use crate::simd::update::balanced::{self, Lead, Scales};
 use crate::simd::update::{self, Corrected};
-use crate::simd::{Batch, INFINITY, Store, reduce};
+use crate::simd::{Batch, INFINITY, OutBytes, Store, reduce};
 use crate::tensor::{Layout, TensorView};
 
 pub(super) struct Pass<'a> {
@@ -107,9 +107,9 @@ impl<'a> Pass<'a> {
         let parts = split([residual, velocity], chunks);
         let (stage, encoded_bytes) =
             if !chain.info().is_lossy() && self.gain == 1.0 && self.step.settings.momentum == 0.0 {
-                (Stage::Subtracted, self.pass_through(&parts, chunks, out.frame, cx)?)
+                (Stage::Subtracted, self.pass_through(&parts, chunks, out.frame.reborrow(), cx)?)
             } else if !chain.codec.plans_from_values(&chain.params) && self.step.reshaping().is_none() {
-                (Stage::Subtracted, self.compress_fused(&parts, memory, out.frame, cx)?)
+                (Stage::Subtracted, self.compress_fused(&parts, memory, out.frame.reborrow(), cx)?)
             } else if let Some(len) = self.compress_lazily(&parts, memory, out, cx)? {
                 (Stage::Written, len)
             } else {
@@ -144,8 +144,9 @@ impl<'a> Pass<'a> {
         if is_left && !is_steered {
             return Ok((stats, false));
         }
-        let header = CompressionDescriptor::read(out.frame)?;
-        let frame = Frame::open(Body::read(&*self.chain.codec, &header, out.frame)?, cx)?;
+        let bytes = out.frame.initialised();
+        let header = CompressionDescriptor::read(bytes)?;
+        let frame = Frame::open(Body::read(&*self.chain.codec, &header, bytes)?, cx)?;
         let parts = split([&mut new.residual, &mut []], header.chunks());
         frame.for_each_chunk(parts.iter(), Checksums::Trust, cx, |part, payload, cx| match is_left {
             true => with_decoded_floats(frame.decoder(), payload, cx, |values| {
@@ -173,7 +174,7 @@ impl<'a> Pass<'a> {
         &self,
         parts: &[Mutex<Part>],
         chunks: Chunks,
-        out: &mut [u8],
+        out: OutBytes,
         cx: &mut Context,
     ) -> Result<usize> {
         self.for_each_chunk(chunks, cx, |values, cx| {
@@ -193,7 +194,7 @@ impl<'a> Pass<'a> {
         &self,
         parts: &[Mutex<Part>],
         memory: &mut Vec<f32>,
-        out: &mut [u8],
+        out: OutBytes,
         cx: &mut Context,
     ) -> Result<usize> {
         let blank = self.blank()?;

@@ -7,15 +7,15 @@ use super::hash::TensorHash;
 use super::{difference, with_chunk_of};
 use crate::codec::{Chunks, CodecInfo, DEFAULT_CHUNK_LEN, Domain, RECORD_OVERHEAD};
 use crate::codecs::steps;
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::exec::{Buffer, Context, grown};
 use crate::frame::body::Body;
 use crate::frame::decode::Frame;
-use crate::frame::header::{Against, Content, Fields};
+use crate::frame::header::{self, Against, Content, Fields};
 use crate::frame::output::Output;
 use crate::frame::record::{self, PREFIX_LEN};
 use crate::frame::{Chain, CompressionDescriptor};
-use crate::simd::Store;
+use crate::simd::{OutBytes, Store};
 use crate::tensor::{Layout, Tensor, TensorView};
 
 /// What a frame of steps calls its codec. The payload version is that of the steps.
@@ -40,13 +40,13 @@ pub(crate) fn encode(
     chain: &Chain,
     input: &TensorView,
     base: &TensorView,
-    out: &mut [u8],
+    mut out: OutBytes,
     cx: &mut Context,
 ) -> Result<usize> {
     if input.layout() != base.layout() {
         return chain.encode(input, None, out, cx);
     }
-    out.iter_mut().take(1).for_each(|magic| *magic = 0);
+    header::erase(&mut out);
     max_len(chain, input.layout())?;
     let writer = Writer { chain, input, base };
     cx.with_scratch(|Spare(spare), cx| match chain.info().is_lossy() {
@@ -59,13 +59,6 @@ fn steps_fields(layout: &Layout, against: Option<Against>) -> Fields<'_> {
     Fields { info: &STEPS, stage: None, chunks: Chunks::new(layout, steps::CHUNK_LEN), against }
 }
 
-/// Makes `out` a frame of `len` bytes by adding the header.
-fn finish(fields: Fields, has_side_info: bool, len: usize, out: &mut [u8]) -> Result<usize> {
-    ensure!(len <= out.len(), InvalidInput, "the frame takes {len} bytes, but the buffer has {}", out.len());
-    fields.write(out, has_side_info, len);
-    Ok(len)
-}
-
 struct Writer<'a> {
     chain: &'a Chain,
     input: &'a TensorView<'a>,
@@ -73,19 +66,20 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn lossless(&self, spare: &mut Buffer<u8>, out: &mut [u8], cx: &mut Context) -> Result<usize> {
+    fn lossless(&self, spare: &mut Buffer<u8>, mut out: OutBytes, cx: &mut Context) -> Result<usize> {
         let layout = self.input.layout();
         let start = steps_fields(layout, None).len() + Against::LEN;
-        let (records_len, against) = self.write_steps(out.get_mut(start..).unwrap_or_default(), cx)?;
+        let (records_len, against) = self.write_steps(out.skip(start), cx)?;
         let fields = steps_fields(layout, Some(against));
         if records_len == fields.chunks.count() * RECORD_OVERHEAD {
             return self.unchanged(against.base, fields, out);
         }
         let Some(whole) = self.whole_if_shorter(start + records_len - Against::LEN, spare, cx)? else {
-            return finish(fields, false, start + records_len, out);
+            return fields.write(out, false, start + records_len);
         };
-        let place = out.get_mut(Against::LEN..Against::LEN + whole.len());
-        place.into_iter().for_each(|place| place.copy_from_slice(whole));
+        if let Some(place) = out.skip(Against::LEN).first(whole.len()) {
+            place.copy_from_slice(whole);
+        }
         self.add_base(
             &CompressionDescriptor::read(whole)?,
             Against { content: Content::Whole, ..against },
@@ -94,7 +88,7 @@ impl Writer<'_> {
     }
 
     /// Writes the records as far as they fit, and returns their length.
-    fn write_steps(&self, out: &mut [u8], cx: &mut Context) -> Result<(usize, Against)> {
+    fn write_steps(&self, out: OutBytes, cx: &mut Context) -> Result<(usize, Against)> {
         #[derive(Default)]
         struct Staging(Buffer<u8>);
 
@@ -135,17 +129,17 @@ impl Writer<'_> {
             let mut part = Tensor::zeros(Layout::new(type_ex, &[part_len])?)?;
             self.input.gather(cx.isa, 0, part.as_bytes_mut());
             let room = grown(spare, self.chain.max_frame_len(part.layout())?)?;
-            if self.chain.encode(&part.view(), None, room, cx)? > limit + limit / 8 + MARGIN {
+            if self.chain.encode(&part.view(), None, room.into(), cx)? > limit + limit / 8 + MARGIN {
                 return Ok(None);
             }
             part_len *= 4;
         }
         let room = grown(spare, self.chain.max_frame_len(layout)?)?;
-        let len = self.chain.encode(self.input, None, room, cx)?;
+        let len = self.chain.encode(self.input, None, room.into(), cx)?;
         Ok((len < limit).then_some(&room[..len]))
     }
 
-    fn lossy(&self, spare: &mut Buffer<u8>, out: &mut [u8], cx: &mut Context) -> Result<usize> {
+    fn lossy(&self, spare: &mut Buffer<u8>, mut out: OutBytes, cx: &mut Context) -> Result<usize> {
         let (layout, type_ex) = (self.input.layout(), self.input.layout().type_ex());
         let (wide, chunks) = (difference::type_for(type_ex), Chunks::new(layout, DEFAULT_CHUNK_LEN));
         let differences = grown(spare, layout.len() * wide.width())?;
@@ -169,8 +163,8 @@ impl Writer<'_> {
         let content = if is_finite.into_inner() { Content::Difference } else { Content::Whole };
         let view = TensorView::from_bytes(differences, wide, layout.shape())?;
         let coded = if content == Content::Whole { self.input } else { &view };
-        let inner = out.get_mut(Against::LEN..).unwrap_or_default();
-        self.chain.encode(coded, None, inner, cx)?;
+        self.chain.encode(coded, None, out.skip(Against::LEN), cx)?;
+        let inner = &out.initialised()[Against::LEN..];
         let header = CompressionDescriptor::read(inner)?;
         let decoded = &mut differences[..header.original_len()];
         Frame::open(Body::read(&*self.chain.codec, &header, inner)?, cx)?.decode(
@@ -209,16 +203,16 @@ impl Writer<'_> {
         Ok(hash.finish())
     }
 
-    fn unchanged(&self, hash: u64, fields: Fields, out: &mut [u8]) -> Result<usize> {
+    fn unchanged(&self, hash: u64, fields: Fields, out: OutBytes) -> Result<usize> {
         let against = Some(Against { content: Content::Nothing, base: hash, result: hash });
         let fields = Fields { against, ..fields };
-        finish(fields, false, fields.len(), out)
+        fields.write(out, false, fields.len())
     }
 
     /// Gives the frame that starts [`Against::LEN`] bytes into `out` the longer header that names its base.
-    fn add_base(&self, inner: &CompressionDescriptor, against: Against, out: &mut [u8]) -> Result<usize> {
+    fn add_base(&self, inner: &CompressionDescriptor, against: Against, out: OutBytes) -> Result<usize> {
         let chunks = Chunks::new(self.input.layout(), inner.chunks().len);
         let fields = Fields { against: Some(against), ..self.chain.fields(chunks) };
-        finish(fields, inner.has_side_info(), inner.compressed_len() + Against::LEN, out)
+        fields.write(out, inner.has_side_info(), inner.compressed_len() + Against::LEN)
     }
 }
