@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
+use super::patterns::Candidate;
 use super::planner::{self, Effort};
 use super::repeats::{self, Reach};
 use super::tile::TileWriter;
@@ -51,7 +52,7 @@ pub(crate) struct Encoder {
     /// For each field that rANS codes.
     tables: Vec<Option<EncodeTable>>,
     /// What each chunk is tried as, besides tiles.
-    pub(super) patterns: Vec<Pattern>,
+    pub(super) patterns: Vec<Candidate>,
     pub(super) reach: Reach,
     /// Whether a chunk had a repeat beyond that reach.
     missed_repeats: AtomicBool,
@@ -162,13 +163,16 @@ impl ChunkEncoder for Encoder {
         {
             self.missed_repeats.store(true, Ordering::Relaxed);
         }
-        for pattern in &self.patterns {
+        for &(pattern, least) in &self.patterns {
+            if len <= least {
+                break;
+            }
             len = pattern.encode_if_shorter(elements, &mut out[..len], cx)?;
             // Where each row has a scale of its own, a few rows fit a palette and a chunk does not.
-            may_repeat |= *pattern == Pattern::Palette && len == tiles_len;
+            may_repeat |= (pattern, least) == (Pattern::Palette, 0) && len == tiles_len;
         }
         for pattern in
-            repeats::PATTERNS.iter().filter(|pattern| may_repeat && !self.patterns.contains(pattern))
+            repeats::PATTERNS.iter().filter(|&&pattern| may_repeat && !self.patterns.contains(&(pattern, 0)))
         {
             len = pattern.encode_if_shorter(elements, &mut out[..len], cx)?;
         }

@@ -2,6 +2,7 @@
 
 mod columns;
 mod encode;
+mod evidence;
 mod joint;
 mod patterns;
 mod periods;

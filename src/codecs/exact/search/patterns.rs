@@ -1,11 +1,8 @@
 //! Telling whether a tensor has a [`Pattern`].
 
+use super::evidence::{self, Evidence};
 use crate::codec::{ChunkCx, ChunkEncoder, Chunks, PlanCx, Values};
 use crate::codecs::exact::format::patterns::Pattern;
-use crate::codecs::exact::format::transform::{self, MAX_PALETTE};
-use crate::element::TypeEx;
-use crate::entropy::Histogram;
-use crate::entropy::bits::first_word;
 use crate::error::Result;
 use crate::exec::{Buffer, grown};
 use crate::tensor::TensorView;
@@ -23,50 +20,41 @@ const BYTES_PER_SAVED: usize = 64;
 #[derive(Default)]
 struct TrialBuffers(Buffer<u8>, Buffer<u8>);
 
-/// What a quick look at some floats shows. They are mostly noise, and too quick to code for a trial to be worth its time.
-enum Evidence {
-    None,
-    /// They cluster, which may or may not be more than tiles can use.
-    Clustered,
-    /// Many equal one shortly before.
-    CloseEquals,
-    /// A palette takes about so many bytes.
-    Palette(usize),
-    Strong,
-}
+/// A pattern that chunks are tried as, if their tiles take more than so many bytes.
+pub(super) type Candidate = (Pattern, usize);
 
 /// The patterns that beat `encoder` on some part of the tensor.
-pub(super) fn find(input: &TensorView, encoder: &dyn ChunkEncoder, cx: &mut PlanCx) -> Result<Vec<Pattern>> {
+pub(super) fn find(input: &TensorView, encoder: &dyn ChunkEncoder, cx: &mut PlanCx) -> Result<Vec<Candidate>> {
     let (layout, isa, mut found) = (input.layout(), cx.isa(), Vec::new());
     let (type_ex, scratch) = (layout.type_ex(), cx.context.scratch());
     let window_bytes = (layout.byte_len() / BYTES_PER_SAMPLED).clamp(WINDOW_BYTES.0, WINDOW_BYTES.1);
     let [windows, wide] = [window_bytes, window_bytes.max(WIDE_WINDOW_BYTES)]
         .map(|bytes| Chunks::new(layout, bytes / type_ex.width()));
-    let (taken, mut may_try_wide) =
-        (WINDOWS.min(windows.count().div_ceil(WINDOWS)), layout.byte_len() >= WIDE_WINDOW_BYTES);
+    let (taken, is_short) =
+        (WINDOWS.min(windows.count().div_ceil(WINDOWS)), layout.byte_len() < WIDE_WINDOW_BYTES);
+    let (mut may_try_wide, mut has_few_values, mut is_clustered) = (!is_short, false, false);
     for index in (0..taken).map(|part| (2 * part + 1) * (windows.count() - 1) / (2 * taken)) {
         let evidence = with_window(input, &mut windows.cx(index, isa, scratch), |window, spare, _| {
             Ok(if type_ex.is_float() {
-                evidence(window, type_ex, grown(spare, window.len())?)
+                evidence::weigh(window, type_ex, grown(spare, window.len())?)
             } else {
                 Evidence::Strong
             })
         })?;
-        let (windows, index, least) = match evidence {
-            Evidence::Strong => (windows, index, 0),
-            Evidence::Clustered | Evidence::CloseEquals | Evidence::Palette(_)
+        has_few_values |= matches!(evidence, Evidence::FewValues);
+        is_clustered |= !matches!(evidence, Evidence::None);
+        let (windows, index) = match evidence {
+            Evidence::Strong => (windows, index),
+            Evidence::Clustered | Evidence::CloseEquals | Evidence::FewValues
                 if std::mem::take(&mut may_try_wide) =>
             {
-                (wide, index * windows.len / wide.len, 0)
+                (wide, index * windows.len / wide.len)
             }
-            // In a longer tensor, other windows share the palette's cost.
-            Evidence::Palette(len) => (windows, index, if windows.count() == 1 { len } else { 0 }),
-            // A layer's gains in two bytes are equal by chance.
-            Evidence::CloseEquals if windows.count() > 1 || type_ex.width() > 2 => (windows, index, 0),
-            Evidence::Clustered | Evidence::CloseEquals | Evidence::None => continue,
+            Evidence::CloseEquals | Evidence::FewValues if !is_short => (windows, index),
+            _ => continue,
         };
         let best = with_window(input, &mut windows.cx(index, isa, scratch), |window, out, cx| {
-            best_for(window, least, encoder, grown(out, encoder.max_len(cx.range().len()))?, cx)
+            best_for(window, encoder, grown(out, encoder.max_len(cx.range().len()))?, cx)
         })?;
         found.extend(best.filter(|best| !found.contains(best)));
     }
@@ -75,7 +63,20 @@ pub(super) fn find(input: &TensorView, encoder: &dyn ChunkEncoder, cx: &mut Plan
     {
         found.push(Pattern::PlanesRepeat);
     }
-    Ok(found)
+    let mut candidates: Vec<_> = found.into_iter().map(|pattern| (pattern, 0)).collect();
+    if type_ex.is_float() && is_short && candidates.is_empty() {
+        // A trial would take longer than coding these, such as a layer's gains and biases, in the end.
+        with_window(input, &mut wide.cx(0, isa, scratch), |all, spare, _| {
+            let (width, spare) = (type_ex.width(), grown(spare, all.len())?);
+            let palette = has_few_values.then(|| evidence::palette_len(all, width, spare)).flatten();
+            let planes = (is_clustered || evidence::is_offset(all, width)).then(|| evidence::planes_len(all, width, spare));
+            let estimates = [(Pattern::Palette, palette), (Pattern::PlanesRepeat, planes)];
+            candidates.extend(estimates.into_iter().filter_map(|(pattern, len)| Some((pattern, len?))));
+            candidates.sort_by_key(|&(_, len)| len);
+            Ok(())
+        })?;
+    }
+    Ok(candidates)
 }
 
 /// Lends `work` the elements of `cx`'s range, and a buffer.
@@ -95,19 +96,15 @@ fn with_window<R>(
     })
 }
 
-/// The pattern that beats `encoder` by most. None is tried unless that takes more than `least` bytes.
+/// The pattern that beats `encoder` by most.
 fn best_for(
     window: &[u8],
-    least: usize,
     encoder: &dyn ChunkEncoder,
     out: &mut [u8],
     cx: &mut ChunkCx,
 ) -> Result<Option<Pattern>> {
     let coded_len = encoder.encode(Values(window), out, cx)?;
     let (mut best, mut to_beat) = (None, coded_len - coded_len / BYTES_PER_SAVED);
-    if least > to_beat {
-        return Ok(None);
-    }
     let patterns = [Pattern::Repeats, Pattern::Differences, Pattern::PlanesRepeat, Pattern::Palette];
     for &pattern in &patterns[..if cx.layout().type_ex().width() == 1 { 2 } else { 4 }] {
         let len = pattern.encode_if_shorter(window, &mut out[..to_beat], cx)?;
@@ -116,69 +113,4 @@ fn best_for(
         }
     }
     Ok(best)
-}
-
-fn evidence(window: &[u8], type_ex: TypeEx, spare: &mut [u8]) -> Evidence {
-    if has_equal_words(window) || is_smooth(window) {
-        return Evidence::Strong;
-    }
-    // The sign, the exponent and seven bits of mantissa.
-    let clustered_bits = match type_ex {
-        TypeEx::Float16 => 13,
-        TypeEx::Double => 19,
-        _ => 16,
-    };
-    let width = type_ex.width();
-    match palette_len(window, width, &mut spare[..window.len() / width]) {
-        Some(len) => Evidence::Palette(len),
-        None if !has_close_equals(window, width, clustered_bits) => Evidence::None,
-        None if has_close_equals(window, width, 8 * width as u32) => Evidence::CloseEquals,
-        None => Evidence::Clustered,
-    }
-}
-
-/// Whether some of the first 8-byte words, zeros aside, come more than once.
-fn has_equal_words(bytes: &[u8]) -> bool {
-    const SLOT_BITS: u32 = 12;
-    let (words, mut seen, mut equal) = (bytes.as_chunks::<8>().0, [0u16; 1 << SLOT_BITS], 0);
-    let words = &words[..(words.len() / 3).clamp(words.len().min(128), seen.len() / 4)];
-    for &word in words {
-        let hash = transform::hash(u64::from_le_bytes(word)) >> (48 - SLOT_BITS);
-        let tag = hash as u16;
-        equal += usize::from((std::mem::replace(&mut seen[(hash >> 16) as usize], tag) == tag) & (tag != 0));
-    }
-    equal > 1 + words.len() / 32
-}
-
-/// Whether the highest `bits` of the first elements, zeros aside, often equal those of one shortly before. Among
-/// normal deviates one `bf16` in forty does, and too many floats of one byte for this to tell anything.
-fn has_close_equals(bytes: &[u8], width: usize, bits: u32) -> bool {
-    const LOOKED_AT: usize = 128;
-    const SLOT_BITS: u32 = 5;
-    const ELEMENTS_PER_EQUAL: usize = 8;
-    let (mut recent, mut equal) = ([0; 1 << SLOT_BITS], 0);
-    for offset in (0..bytes.len()).step_by(width).take(LOOKED_AT) {
-        let element = first_word(&bytes[offset..]) << (64 - 8 * width) & !(u64::MAX.unbounded_shr(bits));
-        let slot = &mut recent[(transform::hash(element) >> (64 - SLOT_BITS)) as usize];
-        equal += usize::from((std::mem::replace(slot, element) == element) & (element << 1 != 0));
-    }
-    width > 1 && equal > LOOKED_AT / ELEMENTS_PER_EQUAL
-}
-
-/// About what the elements take with a palette, if one holds them, and not just because they are nearly all one value.
-fn palette_len(bytes: &[u8], width: usize, indices: &mut [u8]) -> Option<usize> {
-    let count = transform::index(width, bytes, &mut [0; 8 * MAX_PALETTE], indices)?;
-    (indices.chunk_by(u8::eq).count() > 8 * count).then(|| {
-        let mut histogram = Histogram::default();
-        histogram.add(indices);
-        count * (width + 1) + histogram.entropy_bits() as usize / 8
-    })
-}
-
-/// Whether floats mostly have the sign, exponent and first bits of those 8 bytes before, zeros aside.
-fn is_smooth(bytes: &[u8]) -> bool {
-    let (words, top) = (bytes.as_chunks::<8>().0, |word: [u8; 8]| u64::from_le_bytes(word) >> 51);
-    let pairs = words[..words.len().min(256)].windows(2).step_by(4);
-    2 * pairs.clone().filter(|pair| top(pair[0]) == top(pair[1]) && top(pair[0]) << 52 != 0).count()
-        > pairs.len()
 }

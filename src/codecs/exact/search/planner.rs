@@ -69,8 +69,7 @@ pub(crate) fn plan(input: &TensorView, effort: Effort, cx: &mut PlanCx) -> Resul
     let (layout, isa) = (input.layout(), cx.isa());
     let field_layout = Scheme::field_layout(layout.type_ex());
     let has_rows = field_layout.has_exponent() && layout.len() >= MIN_PLANNED_FLOATS;
-    if has_rows
-        || layout.len() >= MIN_PLANNED_OTHERS && (!field_layout.has_exponent() || is_narrow(input, cx)?)
+    if has_rows || layout.len() >= MIN_PLANNED_OTHERS && !field_layout.has_exponent()
     {
         let sections = if has_rows { fit_sections(input, effort, cx)? } else { Sections::default() };
         let plan = cx.scratch(|memory: &mut ThreadMemory, _| {
@@ -99,20 +98,6 @@ pub(crate) fn plan(input: &TensorView, effort: Effort, cx: &mut PlanCx) -> Resul
         encoder.patterns = patterns::find(input, &encoder, cx)?;
     }
     Ok(encoder)
-}
-
-/// Whether half of a few floats share an exponent, as a layer's gains do. The standard scheme does not suit those.
-fn is_narrow(input: &TensorView, cx: &mut PlanCx) -> Result<bool> {
-    const LOOKED_AT: usize = 128;
-    let (layout, isa) = (input.layout(), cx.isa());
-    if layout.len() < MIN_PATTERN_LEN || layout.type_ex().width() > 2 {
-        return Ok(false);
-    }
-    cx.scratch(|memory: &mut ThreadMemory, _| {
-        let mut exponents = Histogram::default();
-        exponents.add(&Sampler::new(input, isa, memory)?.exponents(0, LOOKED_AT)[..LOOKED_AT]);
-        Ok(exponents.0[1..].iter().any(|&count| 2 * count as usize > LOOKED_AT))
-    })
 }
 
 fn fit_sections(input: &TensorView, effort: Effort, cx: &mut PlanCx) -> Result<Sections> {
@@ -203,10 +188,9 @@ impl Planner<'_> {
         let symbol_count = ((total as f64 * share) as usize).max(1);
         let floors: Vec<f64> = fields.iter().map(|field| least_bits(field, symbol_count)).collect();
         let least_gain = self.effort.least_gain() * floors.iter().sum::<f64>();
-        let allows_rans = !top_only || total >= MIN_PLANNED_FLOATS;
         let (mut coders, mut coded_bits) = (Vec::new(), [0.0; MAX_FIELDS]);
         for ((field, floor), coded_bits) in fields.iter().zip(floors).zip(&mut coded_bits) {
-            let (coder, bits) = choose_coder(field, floor, symbol_count, (least_gain, allows_rans));
+            let (coder, bits) = choose_coder(field, floor, symbol_count, least_gain);
             coders.push(coder);
             *coded_bits = bits as f32;
         }
@@ -335,7 +319,7 @@ fn choose_coder(
     histogram: &Histogram,
     floor: f64,
     symbol_count: usize,
-    (least_gain, allows_rans): (f64, bool),
+    least_gain: f64,
 ) -> (FieldCoder, f64) {
     let stored = |bytes: usize| 8.0 * (RECORD_OVERHEAD + bytes) as f64 / symbol_count as f64;
     let (mut coder, mut best) = (FieldCoder::None, plain_bits(histogram));
@@ -350,7 +334,7 @@ fn choose_coder(
         }
     }
     let cost = floor + stored(16 + present(histogram).count()) + RANS_STATE_BITS;
-    if allows_rans && cost + least_gain < best {
+    if cost + least_gain < best {
         (coder, best) = (FieldCoder::Rans(Model::fit(histogram, symbol_count)), cost);
     }
     (coder, best)

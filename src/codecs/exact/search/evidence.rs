@@ -1,0 +1,131 @@
+//! Quick looks at floats. They are mostly noise, and too quick to code for a trial of a pattern to be worth its time.
+
+use crate::codecs::exact::format::transform::{self, MAX_PALETTE};
+use crate::element::TypeEx;
+use crate::entropy::Histogram;
+use crate::entropy::bits::first_word;
+
+/// The elements that the quickest looks take.
+const LOOKED_AT: usize = 128;
+/// The least that Zstandard adds to what it shrinks, and what its table takes for each symbol.
+const ZSTD_BYTES: usize = 12;
+const TABLE_BITS: usize = 2;
+
+pub(super) enum Evidence {
+    None,
+    /// They cluster, which may or may not be more than tiles can use.
+    Clustered,
+    /// Many equal one shortly before.
+    CloseEquals,
+    /// A palette holds them.
+    FewValues,
+    Strong,
+}
+
+/// `spare` is as long as `window`.
+pub(super) fn weigh(window: &[u8], type_ex: TypeEx, spare: &mut [u8]) -> Evidence {
+    if has_equal_words(window) || is_smooth(window) {
+        return Evidence::Strong;
+    }
+    // The sign, the exponent and seven bits of mantissa.
+    let clustered_bits = match type_ex {
+        TypeEx::Float16 => 13,
+        TypeEx::Double => 19,
+        _ => 16,
+    };
+    let width = type_ex.width();
+    if has_few_values(window, width) && index(window, width, spare).is_some() {
+        Evidence::FewValues
+    } else if !has_close_equals(window, width, clustered_bits) {
+        Evidence::None
+    } else if has_close_equals(window, width, 8 * width as u32) {
+        Evidence::CloseEquals
+    } else {
+        Evidence::Clustered
+    }
+}
+
+/// Whether two in three of the first floats have one sign.
+pub(super) fn is_offset(bytes: &[u8], width: usize) -> bool {
+    let signs = bytes.chunks_exact(width).take(LOOKED_AT).map(|element| usize::from(element[width - 1] >> 7));
+    let (count, negative) = (signs.len(), signs.sum::<usize>());
+    3 * negative.min(count - negative) <= count
+}
+
+/// A little less than the elements take as byte planes, of which all but the highest two are noise or constant.
+pub(super) fn planes_len(bytes: &[u8], width: usize, spare: &mut [u8]) -> usize {
+    let symbols = &mut spare[..bytes.len() / width];
+    let each = |plane: usize| {
+        let mut own = bytes[plane..].iter().step_by(width);
+        if plane + 2 < width {
+            return if own.all(|&byte| byte == bytes[plane]) { 0 } else { symbols.len() };
+        }
+        symbols.iter_mut().zip(own).for_each(|(symbol, &byte)| *symbol = byte);
+        zstd_len(symbols)
+    };
+    (0..width).map(each).sum()
+}
+
+/// A little less than the elements take with a palette, if one suits them.
+pub(super) fn palette_len(bytes: &[u8], width: usize, spare: &mut [u8]) -> Option<usize> {
+    index(bytes, width, spare).map(|(count, indices)| count * width + zstd_len(indices))
+}
+
+fn zstd_len(symbols: &[u8]) -> usize {
+    let mut histogram = Histogram::default();
+    histogram.add(symbols);
+    let present = histogram.0.iter().filter(|&&count| count > 0).count();
+    symbols.len().min(ZSTD_BYTES + (histogram.entropy_bits() as usize + TABLE_BITS * present) / 8)
+}
+
+/// The length of a palette and the indices, if one holds the elements, and not just because they are nearly all one value.
+fn index<'a>(bytes: &[u8], width: usize, spare: &'a mut [u8]) -> Option<(usize, &'a [u8])> {
+    let indices = &mut spare[..bytes.len() / width];
+    let count = transform::index(width, bytes, &mut [0; 8 * MAX_PALETTE], indices)?;
+    (indices.chunk_by(u8::eq).count() > 8 * count).then_some((count, indices))
+}
+
+/// Whether so many of the first elements came before that a palette may hold them all. Of 256 equally common
+/// values 26 do, and of normal deviates in `bf16` 6.
+fn has_few_values(bytes: &[u8], width: usize) -> bool {
+    count_equals::<1024>(bytes, width, 8 * width as u32, true) > 12
+}
+
+/// Whether the highest `bits` of the first elements, zeros aside, often equal those of one shortly before. Among
+/// normal deviates one `bf16` in forty does, and too many floats of one byte for this to tell anything.
+fn has_close_equals(bytes: &[u8], width: usize, bits: u32) -> bool {
+    width > 1 && count_equals::<32>(bytes, width, bits, false) > LOOKED_AT / 8
+}
+
+/// How many of the first elements find their highest `bits` in a table of the latest.
+fn count_equals<const SLOTS: usize>(bytes: &[u8], width: usize, bits: u32, counts_zeros: bool) -> usize {
+    let (mut recent, mut equal) = ([0; SLOTS], 0);
+    for offset in (0..bytes.len()).step_by(width).take(LOOKED_AT) {
+        let element = first_word(&bytes[offset..]) << (64 - 8 * width) & !(u64::MAX.unbounded_shr(bits));
+        let hash = transform::hash(element) >> (48 - SLOTS.ilog2());
+        let is_equal = std::mem::replace(&mut recent[(hash >> 16) as usize], hash as u16) == hash as u16;
+        equal += usize::from(is_equal & (counts_zeros | (element << 1 != 0)));
+    }
+    equal
+}
+
+/// Whether some of the first 8-byte words, zeros aside, come more than once.
+fn has_equal_words(bytes: &[u8]) -> bool {
+    const SLOT_BITS: u32 = 12;
+    let (words, mut seen, mut equal) = (bytes.as_chunks::<8>().0, [0u16; 1 << SLOT_BITS], 0);
+    let words = &words[..(words.len() / 3).clamp(words.len().min(128), seen.len() / 4)];
+    for &word in words {
+        let hash = transform::hash(u64::from_le_bytes(word)) >> (48 - SLOT_BITS);
+        let tag = hash as u16;
+        equal += usize::from((std::mem::replace(&mut seen[(hash >> 16) as usize], tag) == tag) & (tag != 0));
+    }
+    equal > 1 + words.len() / 32
+}
+
+/// Whether floats mostly have the sign, exponent and first bits of those 8 bytes before, zeros aside.
+fn is_smooth(bytes: &[u8]) -> bool {
+    let (words, top) = (bytes.as_chunks::<8>().0, |word: [u8; 8]| u64::from_le_bytes(word) >> 51);
+    let pairs = words[..words.len().min(256)].windows(2).step_by(4);
+    2 * pairs.clone().filter(|pair| top(pair[0]) == top(pair[1]) && top(pair[0]) << 52 != 0).count()
+        > pairs.len()
+}
