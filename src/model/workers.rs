@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::exec::{Context, Results};
 
 /// The tensors in progress may have this many bytes for each thread, or as many as the largest if that is more.
-const BYTES_PER_THREAD: usize = 4 << 20;
+const BYTES_PER_THREAD: usize = 2 << 20;
 
 /// Runs a job for each tensor.
 pub(crate) struct Workers {
