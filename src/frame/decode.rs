@@ -4,7 +4,7 @@ use super::body::{Body, Checksums};
 use crate::codec::{ChunkCx, ChunkDecoder, Chunks, DecodeCx, decode_elements};
 use crate::error::Result;
 use crate::exec::Context;
-use crate::simd::Store;
+use crate::simd::{Prefetcher, Store};
 
 /// Leaves untouched pages so: a short, bad frame must not make its whole declared size resident.
 pub(crate) fn clear(out: &mut [u8]) {
@@ -37,8 +37,10 @@ impl<'a> Frame<'a> {
     pub(crate) fn decode(&self, out: &mut [u8], store: Store, cx: &mut Context) -> Result<()> {
         let parts =
             out.chunks_mut(self.body.header.chunks().len * self.body.header.layout().type_ex().width());
+        // Many threads need the memory's bandwidth more than they need to hide its latency.
+        let may_fetch = cx.threads() == 1 || store == Store::Cached;
         self.for_each_chunk(parts, Checksums::Verify, cx, |out, payload, cx| {
-            cx.store = store;
+            (cx.store, cx.upcoming) = (store, Prefetcher::over(if may_fetch { out } else { &[] }, 0));
             decode_elements(&*self.decoder, payload, out, cx)
         })
     }

@@ -33,6 +33,10 @@ impl Prefetcher {
         Self { next: over.end, end: over.end.saturating_add(bytes.len()), ..over }
     }
 
+    pub(crate) fn starts_at(&self, bytes: &[u8]) -> bool {
+        self.next == bytes.as_ptr().addr()
+    }
+
     #[inline(always)]
     pub(crate) fn step(&mut self, s: impl Simd) {
         if self.next < self.end {

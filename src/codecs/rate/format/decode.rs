@@ -13,7 +13,7 @@ use crate::codec::{
 use crate::codecs::noop::Verbatim;
 use crate::element::TypeEx;
 use crate::error::{Result, ensure};
-use crate::simd::{Isa, update};
+use crate::simd::{Isa, Store, update};
 use crate::tensor::Layout;
 use crate::wire::Reader;
 
@@ -70,6 +70,10 @@ impl TensorHeader {
             }
             Self::Coded(quantiser, transform) => cx.with_spare(|chunk: &mut Chunk, cx| {
                 let (cursor, patches) = read_chunk(chunk, quantiser, (payload, &[]), cx)?;
+                // The entropy decoder has fetched a block of the output for each that it decoded.
+                if cx.upcoming.starts_at(out) && cursor.is_dense() {
+                    cx.store = Store::Cached;
+                }
                 ChunkValues { cursor, quantiser, transform: transform.as_ref() }.write(out, cx)?;
                 patches::apply(patches, out, type_ex.width())
             }),
