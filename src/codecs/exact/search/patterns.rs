@@ -24,7 +24,11 @@ struct TrialBuffers(Buffer<u8>, Buffer<u8>);
 pub(super) type Candidate = (Pattern, usize);
 
 /// The patterns that beat `encoder` on some part of the tensor.
-pub(super) fn find(input: &TensorView, encoder: &dyn ChunkEncoder, cx: &mut PlanCx) -> Result<Vec<Candidate>> {
+pub(super) fn find(
+    input: &TensorView,
+    encoder: &dyn ChunkEncoder,
+    cx: &mut PlanCx,
+) -> Result<Vec<Candidate>> {
     let (layout, isa, mut found) = (input.layout(), cx.isa(), Vec::new());
     let (type_ex, scratch) = (layout.type_ex(), cx.context.scratch());
     let window_bytes = (layout.byte_len() / BYTES_PER_SAMPLED).clamp(WINDOW_BYTES.0, WINDOW_BYTES.1);
@@ -69,7 +73,8 @@ pub(super) fn find(input: &TensorView, encoder: &dyn ChunkEncoder, cx: &mut Plan
         with_window(input, &mut wide.cx(0, isa, scratch), |all, spare, _| {
             let (width, spare) = (type_ex.width(), grown(spare, all.len())?);
             let palette = has_few_values.then(|| evidence::palette_len(all, width, spare)).flatten();
-            let planes = (is_clustered || evidence::is_offset(all, width)).then(|| evidence::planes_len(all, width, spare));
+            let planes = (is_clustered || evidence::is_offset(all, width))
+                .then(|| evidence::planes_len(all, width, spare));
             let estimates = [(Pattern::Palette, palette), (Pattern::PlanesRepeat, planes)];
             candidates.extend(estimates.into_iter().filter_map(|(pattern, len)| Some((pattern, len?))));
             candidates.sort_by_key(|&(_, len)| len);

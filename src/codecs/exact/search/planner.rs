@@ -69,8 +69,7 @@ pub(crate) fn plan(input: &TensorView, effort: Effort, cx: &mut PlanCx) -> Resul
     let (layout, isa) = (input.layout(), cx.isa());
     let field_layout = Scheme::field_layout(layout.type_ex());
     let has_rows = field_layout.has_exponent() && layout.len() >= MIN_PLANNED_FLOATS;
-    if has_rows || layout.len() >= MIN_PLANNED_OTHERS && !field_layout.has_exponent()
-    {
+    if has_rows || layout.len() >= MIN_PLANNED_OTHERS && !field_layout.has_exponent() {
         let sections = if has_rows { fit_sections(input, effort, cx)? } else { Sections::default() };
         let plan = cx.scratch(|memory: &mut ThreadMemory, _| {
             Sampler::new(input, isa, memory)

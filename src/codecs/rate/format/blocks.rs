@@ -159,7 +159,8 @@ pub(crate) struct Cursor<'a> {
 impl Cursor<'_> {
     /// Whether most of the blocks are coded.
     pub(super) fn is_dense(&self) -> bool {
-        2 * self.classes.iter().map(|class| u32::from(class.is_empty())).sum::<u32>() < self.classes.len() as u32
+        2 * self.classes.iter().map(|class| u32::from(class.is_empty())).sum::<u32>()
+            < self.classes.len() as u32
     }
 
     /// Writes the next values, which end on a block or with the run.

@@ -30,14 +30,20 @@ pub(crate) fn decode(
     for ((integers, contexts), escaped) in tiles {
         let (tile, states, words, upcoming) =
             (&mut parts[..integers.len()], &mut *states, &mut words, &mut *upcoming);
-        dispatch!(isa_for(isa, states), step_scalar(tables, contexts, states, words, tile), |s| {
-            match states.len() {
-                MAX_STATES => step_vector::<_, true>(s, tables, contexts, states, words, tile, upcoming),
-                _ => step_vector::<_, false>(s, tables, contexts, states, words, tile, upcoming),
-            }
-        });
-        let (tile, blocks) = (&parts[..integers.len()], Blocks { integers, contexts, escaped });
-        dispatch!(isa, assemble_scalar(tables, tile, blocks), |s| assemble_vector(s, tables, tile, blocks));
+        let blocks = Blocks { integers: &mut *integers, contexts, escaped: &mut *escaped };
+        let is_assembled =
+            dispatch!(isa_for(isa, states), step_scalar(tables, contexts, states, words, tile), |s| {
+                match states.len() {
+                    MAX_STATES => step_vector::<_, true>(s, tables, (blocks, tile), states, words, upcoming),
+                    _ => step_vector::<_, false>(s, tables, (blocks, tile), states, words, upcoming),
+                }
+            });
+        if !is_assembled {
+            let (tile, blocks) = (&parts[..integers.len()], Blocks { integers, contexts, escaped });
+            dispatch!(isa, assemble_scalar(tables, tile, blocks), |s| assemble_vector(
+                s, tables, tile, blocks
+            ));
+        }
     }
     words.at
 }
@@ -107,7 +113,7 @@ fn step_scalar(
     states: &mut [u32],
     words: &mut Words,
     tile: &mut [Parts],
-) {
+) -> bool {
     let last_state = states.len() - 1;
     for (contexts, Parts { symbols, details }) in contexts.iter().zip(tile) {
         let (mut window, mut widths) = (words.window(words.at), [0; LANES]);
@@ -136,28 +142,31 @@ fn step_scalar(
         words.at += window.taken;
         trade_places(states);
     }
+    false
 }
 
+/// Says whether it has assembled the integers too, in the time that steps spend waiting for each other.
 #[inline(always)]
 fn step_vector<S: Narrow, const TWO: bool>(
     s: S,
     tables: &Tables,
-    contexts: &[[u8; BLOCK]],
+    (Blocks { integers, contexts, escaped }, tile): (Output, &mut [Parts]),
     saved: &mut [u32],
     words: &mut Words,
-    tile: &mut [Parts],
     upcoming: &mut Prefetcher,
-) {
+) -> bool {
     let (mut at, mut fetch) = (words.at, *upcoming);
     states::run::<S, TWO, _, _>(
         s,
         saved,
-        contexts.iter().zip(tile),
+        contexts.iter().zip(tile).zip(integers.iter_mut().zip(escaped)),
         #[inline(always)]
-        |[first, second], (contexts, parts)| {
+        |[first, second], ((contexts, parts), out)| {
             let slots = s.xor(low_words(s, first, second), s.splat_u8(TOP_BIT));
             let found = tables.find::<S, true>(s, contexts, slots);
-            s.store(&mut parts.symbols, found.symbols);
+            if !S::SUITS_LONG_LOOPS {
+                s.store(&mut parts.symbols, found.symbols);
+            }
             let counts = s.sub_u8(found.last, found.before);
             let places = s.sub_u8(s.sub_u8(slots, s.splat_u8(1)), found.before);
             let low_counts = s.low_of_u16(counts);
@@ -166,21 +175,26 @@ fn step_vector<S: Narrow, const TWO: bool>(
             let widths = tables.detail_widths(s, s.load(contexts), found.symbols);
             let first = s.add(s.mul(s.shr(first, 16), counts[0]), places[0]);
             let second = s.add(s.mul(s.shr(second, 16), counts[1]), places[1]);
-            (first, second, s.shr(s.mul(widths, s.splat_u8(1)), 24), &mut parts.details)
+            (first, second, s.shr(s.mul(widths, s.splat_u8(1)), 24), (contexts, found.symbols, parts, out))
         },
         #[inline(always)]
-        |(first, second, width, details)| {
+        |(first, second, width, (contexts, symbols, parts, out))| {
             let mut window = words.window(at);
             fetch.step(s);
             let (first, second) = (window.refill(s, first), window.refill(s, second));
-            s.store(details, first);
+            let details = first;
             let first = window.refill(s, s.shift_down_each(first, width));
             fetch.step(s);
             at += window.taken;
+            match S::SUITS_LONG_LOOPS {
+                true => assemble_block(s, tables, [s.load(contexts), symbols, details], out),
+                false => s.store(&mut parts.details, details),
+            }
             [first, second]
         },
     );
     (words.at, *upcoming) = (at, fetch);
+    S::SUITS_LONG_LOOPS
 }
 
 fn assemble_scalar(tables: &Tables, tile: &[Parts], blocks: Output) {
@@ -201,6 +215,19 @@ fn assemble_scalar(tables: &Tables, tile: &[Parts], blocks: Output) {
 
 #[inline(always)]
 fn assemble_vector<S: Narrow>(s: S, tables: &Tables, tile: &[Parts], blocks: Output) {
+    let Blocks { integers, contexts, escaped } = blocks;
+    for ((out, contexts), parts) in integers.iter_mut().zip(escaped).zip(contexts).zip(tile) {
+        assemble_block(s, tables, [s.load(contexts), s.load(&parts.symbols), s.load(&parts.details)], out);
+    }
+}
+
+#[inline(always)]
+fn assemble_block<S: Narrow>(
+    s: S,
+    tables: &Tables,
+    [contexts, symbols, details]: [S::Vector; 3],
+    (integers, escaped): (&mut [i8; BLOCK], &mut u64),
+) {
     // By a detail's width.
     const MASKS: [u8; 16] = [0, 1, 3, 7, 15, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
     const LOWERINGS: [u8; 16] = [16, 8, 4, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
@@ -208,21 +235,17 @@ fn assemble_vector<S: Narrow>(s: S, tables: &Tables, tile: &[Parts], blocks: Out
     const FLIPS: [u8; 16] = [0, 255, 0, 255, 0, 255, 0, 255, 0, 255, 0, 255, 0, 255, 0, 255];
     const ADDENDS: [u8; 16] = [0, 1, 255, 2, 254, 3, 253, 4, 252, 5, 251, 6, 250, 7, 249, 8];
 
-    let Blocks { integers, contexts, escaped } = blocks;
-    for (((integers, contexts), escaped), parts) in integers.iter_mut().zip(contexts).zip(escaped).zip(tile) {
-        let (contexts, symbols, details) = (s.load(contexts), s.load(&parts.symbols), s.load(&parts.details));
-        let widths = tables.detail_widths(s, contexts, symbols);
-        let low_width = s.and(s.add(widths, s.shr(widths, 8)), s.splat(15));
-        let pairs = low_words(s, details, s.shift_down_each(details, low_width));
-        let raised = s.mul_u16(pairs, s.shl(s.low_of_u16(s.look_up_bytes(LOWERINGS, widths)), 4));
-        let details = s.and(s.blend_u16(pairs, raised), s.look_up_bytes(MASKS, widths));
-        let scales = s.look_up_bytes(tables.scales, contexts);
-        let rounded =
-            s.blend_u16(s.mul_u16(symbols, s.low_of_u16(scales)), s.mul_u16(symbols, s.high_of_u16(scales)));
-        let flipped = s.xor(rounded, s.look_up_bytes(FLIPS, details));
-        s.store(integers, s.add_u8(flipped, s.look_up_bytes(ADDENDS, details)));
-        *escaped = !s.byte_mask_bits(s.greater_i8(s.look_up_bytes(tables.escapes, contexts), symbols));
-    }
+    let widths = tables.detail_widths(s, contexts, symbols);
+    let low_width = s.and(s.add(widths, s.shr(widths, 8)), s.splat(15));
+    let pairs = low_words(s, details, s.shift_down_each(details, low_width));
+    let raised = s.mul_u16(pairs, s.shl(s.low_of_u16(s.look_up_bytes(LOWERINGS, widths)), 4));
+    let details = s.and(s.blend_u16(pairs, raised), s.look_up_bytes(MASKS, widths));
+    let scales = s.look_up_bytes(tables.scales, contexts);
+    let rounded =
+        s.blend_u16(s.mul_u16(symbols, s.low_of_u16(scales)), s.mul_u16(symbols, s.high_of_u16(scales)));
+    let flipped = s.xor(rounded, s.look_up_bytes(FLIPS, details));
+    s.store(integers, s.add_u8(flipped, s.look_up_bytes(ADDENDS, details)));
+    *escaped = !s.byte_mask_bits(s.greater_i8(s.look_up_bytes(tables.escapes, contexts), symbols));
 }
 
 /// The low 16 bits of each lane of `low`, below those of `high`.

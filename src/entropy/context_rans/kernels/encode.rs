@@ -247,7 +247,7 @@ fn step_vector<S: Narrow, const TWO: bool>(
                 Window { bytes: words[..at].last_chunk_mut().expect("the caller leaves room"), written: 0 };
             let [details, width] = halves(s, s.load(&steps.details));
             let width = s.and(width, s.splat(31));
-            let is_full = s.greater(s.shr(s.shl_each(s.shr(first, 16), width), 16), s.splat(0));
+            let is_full = s.greater(s.shr(first, 16), s.shift_down_each(s.splat(0xFFFF), width));
             let first = s.or(s.shl_each(window.push(s, first, is_full), width), details);
 
             upcoming.fetch_line(s);
@@ -306,22 +306,26 @@ fn encode_pairs<S: Narrow>(
     let twice_reciprocal =
         both!(|count| s.div_f32(s.splat_f32(2.0 - 8.0 * f32::EPSILON), s.i32_to_f32(count)));
     let half = both!(|rest| s.add_f32(s.i32_to_f32(s.shr(rest, 1)), s.splat_f32(0.25)));
-    let above = both!(
-        |half, twice_reciprocal| s.add(s.truncate_to_i32(s.mul_f32(half, twice_reciprocal)), s.splat(1))
-    );
-    let remainder = both!(|rest, above, count| s.sub(rest, s.mul(above, count)));
-    let quotient = both!(|above, remainder| s.add(above, s.shr_signed(remainder, 31)));
-    let remainder = both!(|remainder, count| s.add(remainder, s.and(count, s.shr_signed(remainder, 31))));
+    let quotient = both!(|half, twice_reciprocal| s.truncate_to_i32(s.mul_f32(half, twice_reciprocal)));
+    let remainder = both!(|rest, quotient, count| s.sub(rest, s.mul(quotient, count)));
 
-    // This quotient is below 256, and half a unit more keeps it far from any rounding.
-    let (centred, high_count) =
-        (both!(|remainder| s.add_f32(s.i32_to_f32(remainder), s.splat_f32(0.5))), halves(s, high_counts));
-    let high = both!(|centred, high_count, twice_reciprocal| {
-        s.truncate_to_i32(s.mul_f32(centred, s.mul_f32(s.i32_to_f32(high_count), twice_reciprocal)))
+    // The second division does not wait to learn which. Its quotient is below 512, so a reciprocal that errs
+    // high gives it exactly.
+    let high_count = halves(s, high_counts);
+    let reciprocal = both!(|high_count, twice_reciprocal| {
+        s.mul_f32(
+            s.mul_f32(s.i32_to_f32(high_count), s.splat_f32(0.5 + 8.0 * f32::EPSILON)),
+            twice_reciprocal,
+        )
     });
-    // The rest stays below 2^16, so both halves share a vector. `high` is twice the quotient, or one more.
-    let high = s.and(s.shr(s.or(high[0], s.shl(high[1], 16)), 1), s.splat(0x00FF_00FF));
-    let spread = s.mul_u16(high, s.sub(s.splat(0x0100_0100), low_counts));
-    let slots = halves(s, s.add(spread, s.load(&steps.starts)));
-    both!(|quotient, remainder, slots| s.add(s.or(s.shl(quotient, 16), slots), remainder))
+    let high =
+        both!(|remainder, reciprocal| s.truncate_to_i32(s.mul_f32(s.i32_to_f32(remainder), reciprocal)));
+    // Where the first quotient was one less, this moves `high_count` from the second to it.
+    let carry = halves(s, s.and(s.sub_u8(s.splat(0), counts), s.splat(0xFF00_FF00)));
+    let carry = both!(|remainder, count, carry| s.select(s.greater(count, remainder), s.splat(0), carry));
+    let (starts, gaps) =
+        (halves(s, s.load(&steps.starts)), halves(s, s.sub(s.splat(0x0100_0100), low_counts)));
+    let known = both!(|quotient, starts, remainder, carry| s
+        .add(s.add(s.or(s.shl(quotient, 16), starts), remainder), carry));
+    both!(|known, high, gaps| s.add(known, s.mul(high, gaps)))
 }
