@@ -26,7 +26,7 @@ pub struct ChunkCx<'a> {
     pub(crate) isa: Isa,
     /// How a decoder should write its output, or a fused encoder its residual.
     pub(crate) store: Store,
-    /// What the caller reads next, for an entropy decoder to fetch while it needs no memory itself.
+    /// What the caller reads or writes next, for an entropy decoder to fetch while it needs no memory itself.
     pub(crate) upcoming: Prefetcher,
     chunks: Chunks<'a>,
     index: usize,
