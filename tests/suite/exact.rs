@@ -228,6 +228,22 @@ fn clustered_floats_are_no_larger_than_under_a_byte_stage() {
 }
 
 #[test]
+fn gains_and_offset_biases_are_no_larger_than_under_a_byte_stage() {
+    for (len, mean, deviation) in [(384, 1.0, 0.02), (768, 1.0, 0.05), (768, 0.2, 0.03), (3072, -0.1, 0.02)] {
+        let values: Vec<_> = gaussian(3, len, deviation).iter().map(|noise| mean + noise).collect();
+        for type_ex in [TypeEx::Float, TypeEx::Float16, TypeEx::Bfloat16] {
+            let input = tensor(&values, type_ex, &[len]);
+            let other = compressor("ZSTD").compress(&input.view(), &mut context()).unwrap().len();
+            let own = checked_frame("EXACT", &input).len();
+            assert!(
+                own <= other + other / 100,
+                "{len} {type_ex} around {mean} take {own} bytes against {other}"
+            );
+        }
+    }
+}
+
+#[test]
 fn rows_that_were_never_trained_keep_their_saving() {
     // Such rows of an embedding still hold the halves that they were made from, and lack 13 bits.
     for rows in [40, 200, 400] {
