@@ -51,7 +51,8 @@ fn a_sample_that_misleads_costs_neither_the_budget_nor_quality() {
             let frame = step(&mut feedback, values);
             assert!(frame.len() <= budget(2.0, LEN) + HEADER, "{name}");
             let (snr, alone) = (snr_db(values, &decompress(&frame)), snr_at(2.0, "", values, &SHAPE));
-            assert!(snr > alone - 0.6 || alone.is_nan() || snr > 130.0, "{name}: {snr} dB against {alone}");
+            // Feedback may leave 5% of the bits, and a little more where the size jumps.
+            assert!(snr > alone - 0.7 || alone.is_nan() || snr > 130.0, "{name}: {snr} dB against {alone}");
         }
     }
 }

@@ -8,12 +8,14 @@ mod contexts;
 mod dequantise;
 mod measure;
 mod quantise;
+mod segments;
 
 pub(crate) use block::{BLOCK, BlockClass, Columns, MAX_SHIFT, Plane};
 pub(crate) use contexts::contexts;
 pub(crate) use dequantise::{Dequantiser, dequantise};
 pub(crate) use measure::{add_shares, has_zero, measure, misses};
 pub(crate) use quantise::{Codes, Quantiser, Rounding, capacity, quantise};
+pub(crate) use segments::{JOINED, Segment, Tolerances, join};
 
 #[cfg(test)]
 pub(crate) fn kernel_cases(cases: &mut crate::simd::kernel_case::KernelCases) {
@@ -34,6 +36,21 @@ pub(crate) fn kernel_cases(cases: &mut crate::simd::kernel_case::KernelCases) {
         let (blocks, weights) = (input.finite.as_chunks().0, std::array::from_fn::<_, 163, _>(|i| i as f32));
         let (sums, peaks) = out.floats[..2 * blocks.len()].split_at_mut(blocks.len());
         measure(isa, blocks, Columns::new(&weights, 7), sums, peaks);
+    });
+    cases.add("join blocks", |isa, input, out| {
+        let tolerances =
+            Tolerances { floor: -900, by_height: std::array::from_fn(|i| 250 - 14 * i as u8), shift: 5 };
+        let (mut segments, mut peaks, mut logs) = ([Segment::default(); JOINED], [0.0; JOINED], [0; JOINED]);
+        for (values, out) in input.floats.chunks(JOINED).zip(out.floats.chunks_mut(JOINED)) {
+            for ((value, peak), log) in values.iter().zip(&mut peaks).zip(&mut logs) {
+                (*peak, *log) = (value.abs(), (value.abs().to_bits() >> 17) as i16 - 8700);
+            }
+            let count =
+                join(isa, &tolerances, (&peaks[..values.len()], &logs[..values.len()]), &mut segments);
+            for (out, Segment { peak, log, blocks }) in out.iter_mut().zip(&segments[..count]) {
+                *out = f32::from_bits(peak.to_bits() ^ *log as u32 ^ u32::from(*blocks) << 16);
+            }
+        }
     });
     cases.add_memory_bound("any zero", |isa, input, out| out.word = has_zero(isa, input.floats).into());
     cases.add("shares of columns", |isa, input, out| {

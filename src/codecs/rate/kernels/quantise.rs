@@ -97,7 +97,14 @@ pub(crate) fn quantise(
 ) -> usize {
     assert_eq!(blocks.len(), classes.len());
     dispatch!(quantiser.isa(isa), quantise_scalar(quantiser, blocks, classes, contexts, out), |s| {
-        quantise_vector(s, quantiser, blocks, classes, contexts, out)
+        // A constant keeps the usual choice out of the loop.
+        match quantiser.rounding {
+            Rounding::DeadZone => {
+                let quantiser = Quantiser { rounding: Rounding::DeadZone, ..*quantiser };
+                quantise_vector(s, quantiser, blocks, classes, contexts, out)
+            }
+            _ => quantise_vector(s, *quantiser, blocks, classes, contexts, out),
+        }
     })
 }
 
@@ -132,60 +139,72 @@ fn quantise_scalar(
 #[inline(always)]
 fn quantise_vector<S: Narrow>(
     s: S,
-    quantiser: &Quantiser,
+    quantiser: Quantiser,
     blocks: &[[f32; BLOCK]],
     classes: &[BlockClass],
     contexts: &[[u8; BLOCK]],
     out: Codes,
 ) -> usize {
-    let quantiser = *quantiser;
-    let (mut coded, mut planes) = (0, 0);
+    let (mut coded, mut planes) = (contexts.iter().zip(out.high_parts), 0);
     for (index, (block, class)) in blocks.iter().zip(classes).enumerate() {
         if class.is_empty() {
             continue;
         }
-        let (shift, contexts) = (class.shift % 32, &contexts[coded]);
-        let cap = s.splat_f32(capacity(shift));
-        let mut biased = [cap; 4];
-        macro_rules! round {
-            (|$part:pat_param| $added:expr) => {
-                for (part, biased) in biased.iter_mut().enumerate() {
-                    let (x, $part) = (s.load(&block.as_chunks::<LANES>().0[part]), part);
-                    let magnitude = s.add_f32(s.min(quantiser.steps_of(s, x), cap), $added);
-                    *biased = s.truncate_to_i32(s.or(magnitude, s.sign(x)));
-                }
-            };
+        let (shift, (contexts, high_parts)) = (class.shift % 32, coded.next().expect("each has contexts"));
+        // Nearly all blocks at low rates, for which every constant is then ready.
+        if shift == 0 {
+            *high_parts = bytemuck::cast(s.narrow_i8(integers(s, &quantiser, (index, block), contexts, 0)));
+            continue;
         }
-        match (quantiser.rounding, shared_context(s, contexts)) {
-            (Rounding::Nearest, _) => round!(|_| s.splat_f32(0.5)),
-            (Rounding::DeadZone, Some(context)) => {
-                round!(|_| s.splat_f32(dead_zone_rounding(context, shift)))
-            }
-            (Rounding::DeadZone, None) => round!(|part| {
-                let halvings = s.shl(s.widen_u8(contexts.as_chunks().0[part]), 22);
-                let pull = s.sub(s.splat(DEAD_ZONE_PULL - (u32::from(shift) << 23)), halvings);
-                s.max(s.add_f32(s.splat_f32(0.5), pull), s.splat_f32(LEAST_ROUNDING))
-            }),
-            (Rounding::Stochastic(random), _) => round!(|part| random.units(s, index * BLOCK + part * LANES)),
+        let mut biased = integers(s, &quantiser, (index, block), contexts, shift);
+        for biased in &mut biased {
+            *biased = s.add(*biased, s.splat(bias(shift) as u32));
         }
-        if shift > 0 {
-            for biased in &mut biased {
-                *biased = s.add(*biased, s.splat(bias(shift) as u32));
+        for bit in 0..u32::from(shift) {
+            let mut set = [s.greater(biased[0], biased[0]); 4];
+            for (set, biased) in set.iter_mut().zip(biased) {
+                *set = s.greater(s.splat(0), s.shl(biased, 31 - bit));
             }
-            for bit in 0..u32::from(shift) {
-                let mut set = [s.greater(cap, cap); 4];
-                for (set, biased) in set.iter_mut().zip(biased) {
-                    *set = s.greater(s.splat(0), s.shl(biased, 31 - bit));
-                }
-                out.planes[planes] = s.mask_bits(set).to_le_bytes();
-                planes += 1;
-            }
-            for biased in &mut biased {
-                *biased = s.shr_signed(*biased, shift.into());
-            }
+            out.planes[planes] = s.mask_bits(set).to_le_bytes();
+            planes += 1;
         }
-        out.high_parts[coded] = bytemuck::cast(s.narrow_i8(biased));
-        coded += 1;
+        for biased in &mut biased {
+            *biased = s.shr_signed(*biased, shift.into());
+        }
+        *high_parts = bytemuck::cast(s.narrow_i8(biased));
     }
     planes
+}
+
+/// [`Quantiser::integer`] for the `index`th block.
+#[inline(always)]
+fn integers<S: Narrow>(
+    s: S,
+    quantiser: &Quantiser,
+    (index, block): (usize, &[f32; BLOCK]),
+    contexts: &[u8; BLOCK],
+    shift: u8,
+) -> [S::Vector; 4] {
+    let cap = s.splat_f32(capacity(shift));
+    let mut integers = [cap; 4];
+    macro_rules! round {
+        (|$part:pat_param| $added:expr) => {
+            for (part, integers) in integers.iter_mut().enumerate() {
+                let (x, $part) = (s.load(&block.as_chunks::<LANES>().0[part]), part);
+                let magnitude = s.add_f32(s.min(quantiser.steps_of(s, x), cap), $added);
+                *integers = s.truncate_to_i32(s.or(magnitude, s.sign(x)));
+            }
+        };
+    }
+    match (quantiser.rounding, shared_context(s, contexts)) {
+        (Rounding::Nearest, _) => round!(|_| s.splat_f32(0.5)),
+        (Rounding::DeadZone, Some(context)) => round!(|_| s.splat_f32(dead_zone_rounding(context, shift))),
+        (Rounding::DeadZone, None) => round!(|part| {
+            let halvings = s.shl(s.widen_u8(contexts.as_chunks().0[part]), 22);
+            let pull = s.sub(s.splat(DEAD_ZONE_PULL - (u32::from(shift) << 23)), halvings);
+            s.max(s.add_f32(s.splat_f32(0.5), pull), s.splat_f32(LEAST_ROUNDING))
+        }),
+        (Rounding::Stochastic(random), _) => round!(|part| random.units(s, index * BLOCK + part * LANES)),
+    }
+    integers
 }

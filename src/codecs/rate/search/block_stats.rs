@@ -6,9 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use super::log::{LEVEL, Log, log_of};
 use super::quantise::Rounder;
 use crate::codec::{Domain, PlanCx};
-use crate::codecs::rate::format::{LEVELS, Profile, RoundingMode, Run};
-use crate::codecs::rate::kernels::{self, BLOCK, Columns};
-use crate::entropy::bitmap::set_bits;
+use crate::codecs::rate::format::{Profile, RoundingMode, Run};
+use crate::codecs::rate::kernels::{self, BLOCK, Columns, JOINED, Segment, Tolerances};
 use crate::error::Result;
 use crate::simd::Isa;
 use crate::tensor::TensorView;
@@ -20,14 +19,6 @@ const MAX_EMPTY_LEVEL: u8 = 3;
 /// The levels by which a block may differ from its segment. One that is coded `d` levels off wastes about
 /// 11 d^2 bits if it is fully active. A change of level takes 6, and often a second one to change back.
 const JOIN_TOLERANCE: f64 = 1.1;
-
-/// Blocks in a row of about the same magnitude.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Segment {
-    pub(super) peak: f32,
-    pub(super) log: Log,
-    pub(super) blocks: u32,
-}
 
 /// A step, as levels are worked out from it.
 #[derive(Clone, Copy)]
@@ -61,7 +52,7 @@ impl BlockClassifier {
             count += usize::from(level != run.level);
             run = Run {
                 level,
-                blocks: select_unpredictable(level == run.level, run.blocks, 0) + segment.blocks,
+                blocks: select_unpredictable(level == run.level, run.blocks, 0) + u32::from(segment.blocks),
             };
             runs[count - 1] = run;
             if segment.peak.to_bits() > self.safe_peak {
@@ -127,15 +118,19 @@ impl BlockStats {
 
     /// Joins blocks into segments wherever a change of level would cost more than it saves near `step`.
     pub(super) fn join(&mut self, mode: RoundingMode, step: f32, cx: &mut PlanCx) -> Result<()> {
-        let joiner = Joiner::new(mode, step);
+        let (isa, tolerances) = (cx.isa(), Tolerances::near(mode, step));
         self.segments.resize_with(self.chunk_count().max(self.segments.len()), Vec::new);
         let count = self.chunk_len.div_ceil(BLOCK);
         let jobs = self.peaks.chunks(count).zip(self.logs.chunks(count)).zip(&mut self.segments);
         cx.context.for_each(
             jobs,
-            || Ok(()),
-            |((peaks, logs), segments), (), _| {
-                joiner.join(peaks, logs, segments);
+            || Ok(vec![Segment::default(); self.peaks.len().min(JOINED)]),
+            |((peaks, logs), segments), joined, _| {
+                segments.clear();
+                for blocks in peaks.chunks(JOINED).zip(logs.chunks(JOINED)) {
+                    let count = kernels::join(isa, &tolerances, blocks, joined);
+                    segments.extend_from_slice(&joined[..count]);
+                }
                 Ok(())
             },
         )
@@ -177,59 +172,15 @@ pub(super) fn measure_batch(
     not_finite
 }
 
-/// Joins blocks into segments for a step.
-pub(super) struct Joiner {
-    /// Logarithms count as at least this, that of level 1.
-    floor: i32,
-    tolerances: [i32; LEVELS],
-}
-
-impl Joiner {
-    pub(super) fn new(mode: RoundingMode, step: f32) -> Self {
-        let tolerance = |level| (f64::from(LEVEL) * JOIN_TOLERANCE / mode.activity(level).sqrt()) as i32;
-        let floor = i32::from(log_of(step)) + (1 - mode.unit_level()) * LEVEL;
-        Self { floor, tolerances: std::array::from_fn(tolerance) }
-    }
-
-    /// Starts a segment wherever a block is further from the mean so far than its level's tolerance.
-    pub(super) fn join(&self, peaks: &[f32], logs: &[Log], segments: &mut Vec<Segment>) {
-        const PIECE: usize = 64;
-        /// A segment so far: the sum of its heights above the floor, its blocks, and the bits of its peak.
-        type Open = (i64, i64, u32);
-        let (floor, tolerances) = (self.floor, &self.tolerances);
-        let close = |&(sum, blocks, peak): &Open| Segment {
-            peak: f32::from_bits(peak),
-            log: (floor + (sum as f32 / blocks as f32 + 0.5) as i32) as Log,
-            blocks: blocks as u32,
-        };
-        segments.clear();
-        let (mut sum, mut blocks, mut peak) = Open::default();
-        let (mut before, mut heights, mut allowances) =
-            ([Open::default(); PIECE], [0; PIECE + 1], [0; PIECE]);
-        for (peaks, logs) in peaks.chunks(PIECE).zip(logs.chunks(PIECE)) {
-            heights[0] = heights[PIECE];
-            for (height, log) in heights[1..].iter_mut().zip(logs) {
-                *height = log.saturating_sub(floor as Log).max(0);
-            }
-            // The larger of two neighbours sets the tolerance between them.
-            for (i, allowance) in allowances.iter_mut().enumerate() {
-                let level = ((heights[i].max(heights[i + 1]) >> LEVEL.ilog2()) + 1).min(LEVELS as Log - 1);
-                *allowance = tolerances[level as usize % LEVELS];
-            }
-            // Where segments end is as good as random, so no branch or address in this loop depends on it.
-            let mut ends = 0u64;
-            for (index, block_peak) in peaks.iter().enumerate().take(PIECE) {
-                let (height, allowance) = (i64::from(heights[index + 1]), i64::from(allowances[index]));
-                let is_end = (sum > (height + allowance) * blocks) | (sum < (height - allowance) * blocks);
-                before[index] = (sum, blocks, peak);
-                ends |= u64::from(is_end) << index;
-                let own = (height, 1, block_peak.to_bits());
-                sum = select_unpredictable(is_end, own.0, sum + height);
-                blocks = select_unpredictable(is_end, own.1, blocks + 1);
-                peak = select_unpredictable(is_end, own.2, peak.max(own.2));
-            }
-            segments.extend(set_bits(ends).map(|index| close(&before[index % PIECE])));
+impl Tolerances {
+    /// Those at which a change of level starts to save more than it costs near `step`.
+    pub(super) fn near(mode: RoundingMode, step: f32) -> Self {
+        let levels = 1 + usize::from(mode.is_coarse());
+        let tolerance = |place| f64::from(LEVEL) * JOIN_TOLERANCE / mode.activity(1 + levels * place).sqrt();
+        Self {
+            floor: log_of(step) + ((1 - mode.unit_level()) * LEVEL) as Log,
+            by_height: std::array::from_fn(|place| tolerance(place) as u8),
+            shift: (levels * LEVEL as usize).ilog2(),
         }
-        segments.push(close(&(sum, blocks, peak)));
     }
 }

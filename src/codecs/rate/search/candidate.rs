@@ -22,7 +22,9 @@ const MAX_MARGIN: f64 = 0.013;
 /// A long tensor that takes less of its budget is coded again.
 const FULL_USE: f64 = 0.972;
 /// The same under error feedback, where a later step sends what this one leaves, and time counts for more.
-pub(super) const FULL_USE_WITH_FEEDBACK: f64 = 0.95;
+const FULL_USE_WITH_FEEDBACK: f64 = 0.95;
+/// It may then leave no more bits an element, since at high rates that share is several decibels.
+const MAX_UNUSED_BITS: f64 = 0.075;
 /// The same for its allowed noise: 0.27 dB.
 const FULL_NOISE: f64 = 0.94;
 /// The share of the allowed noise to aim for, since a sample knows it to about 1%.
@@ -33,6 +35,11 @@ const IDLE_SHARE: f64 = 0.75;
 const RETRY_MARGIN: f64 = 0.004;
 /// Octaves that the step moves at least after a miss, before tripling for each one.
 const LEAST_MOVE: f64 = 0.001;
+
+/// The bytes of `budget` that `len` elements should take under error feedback.
+pub(super) fn full_use_with_feedback(budget: f64, len: usize) -> f64 {
+    (FULL_USE_WITH_FEEDBACK * budget).max(budget - MAX_UNUSED_BITS * len as f64 / 8.0)
+}
 
 pub(super) struct Candidate {
     pub(super) search: StepSearch,
@@ -225,10 +232,13 @@ impl Candidate {
         amount: f64,
         cx: &mut PlanCx,
     ) -> Result<Verdict> {
-        let (isa, full_use) =
-            (cx.isa(), if self.search.config.has_feedback { FULL_USE_WITH_FEEDBACK } else { FULL_USE });
+        let (isa, len) = (cx.isa(), self.search.stats().len);
+        let full_use = match self.search.config.has_feedback {
+            true => full_use_with_feedback(limit, len),
+            false => FULL_USE * limit,
+        };
         let (extra, expected, safer, enough) = match measure {
-            Measure::Bytes => (self.extra_bytes, self.choice.bytes, 1.0, full_use * limit - ALLOWANCE as f64),
+            Measure::Bytes => (self.extra_bytes, self.choice.bytes, 1.0, full_use - ALLOWANCE as f64),
             Measure::Noise => (0.0, self.choice.noise, -1.0, FULL_NOISE * limit),
         };
         let missed = amount > limit || amount.is_nan();
@@ -242,9 +252,7 @@ impl Candidate {
         }
         // If the search itself fell short, no step does better.
         let could_use_more = amount < enough && (expected + extra >= enough || self.rounds > 1);
-        if !missed
-            && (!could_use_more || self.rounds > GREEDY_ROUNDS || self.search.stats().len < FULL_USE_LEN)
-        {
+        if !missed && (!could_use_more || self.rounds > GREEDY_ROUNDS || len < FULL_USE_LEN) {
             return Ok(Verdict::Keep);
         }
         // The sample errs by about the same factor at a nearby step.

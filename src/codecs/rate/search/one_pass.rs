@@ -5,8 +5,8 @@
 
 use std::ops::Range;
 
-use super::block_stats::{BlockClassifier, Joiner, Segment, measure_batch};
-use super::candidate::FULL_USE_WITH_FEEDBACK;
+use super::block_stats::{BlockClassifier, measure_batch};
+use super::candidate::full_use_with_feedback;
 use super::columns::sampled_rows;
 use super::hints::Hints;
 use super::quantise::Overflows;
@@ -15,7 +15,7 @@ use super::step::Choice;
 use super::target::{Measure, SearchConfig, Settings, TensorTarget, UserTarget, budget, framing_len};
 use crate::codec::{ChunkCx, ChunkEncoder, Gather, LazyValues, PlanCx, Values};
 use crate::codecs::rate::format::{Chunk, PIECE, Run, chunk};
-use crate::codecs::rate::kernels::BLOCK;
+use crate::codecs::rate::kernels::{self, BLOCK, Segment, Tolerances};
 use crate::element::TypeEx;
 use crate::error::Result;
 use crate::exec::{Buffer, grown};
@@ -43,7 +43,7 @@ const LEARNING_RATE: f32 = 0.1;
 
 pub(crate) struct OnePassEncoder {
     choice: Choice,
-    joiner: Joiner,
+    tolerances: Tolerances,
     weights: Vec<f32>,
     bits: f64,
     budget: f64,
@@ -55,7 +55,6 @@ pub(crate) struct OnePassEncoder {
 #[derive(Default)]
 struct PieceBuffers {
     values: Buffer<f32>,
-    segments: Vec<Segment>,
     runs: Vec<Run>,
     peaks: Vec<f32>,
     /// As long as the chunk, but only the values to patch are written.
@@ -94,15 +93,15 @@ impl OnePassEncoder {
         })?;
         let is_ordinary = candidate.rest.is_none()
             && candidate.search.config.mode == config.mode
-            && (FULL_USE_WITH_FEEDBACK * aim..=aim).contains(&(thinning * candidate.bytes()));
+            && (full_use_with_feedback(aim, len)..=aim).contains(&(thinning * candidate.bytes()));
         let choice = candidate.into_choice(cx);
         if !is_ordinary {
             return Ok(None);
         }
         choice.quantiser.write(0, cx.side_info());
-        let (joiner, weights) =
-            (Joiner::new(config.mode, choice.rounder.step), choice.quantiser.profile.weights());
-        Ok(Some(Self { choice, joiner, weights, bits, budget, aim }))
+        let (tolerances, weights) =
+            (Tolerances::near(config.mode, choice.rounder.step), choice.quantiser.profile.weights());
+        Ok(Some(Self { choice, tolerances, weights, bits, budget, aim }))
     }
 
     /// Takes the chunk's pieces from last to first, as the entropy coder wants them.
@@ -115,7 +114,7 @@ impl OnePassEncoder {
     ) -> Result<()> {
         let (Chunk { patches, runs: all_runs, blocks, coder, .. }, Choice { quantiser, rounder, .. }) =
             (chunk, &self.choice);
-        let PieceBuffers { values, segments, runs, peaks, patched } = buffers;
+        let PieceBuffers { values, runs, peaks, patched } = buffers;
         let (isa, start, len) = (cx.isa, cx.range().start, cx.range().len());
         let (count, classifier) = (len.div_ceil(BLOCK), BlockClassifier::new(*rounder));
         let (values, patched) = (grown(values, PIECE * BLOCK)?, grown(patched, len)?);
@@ -124,6 +123,7 @@ impl OnePassEncoder {
         peaks.resize(count, 0.0);
         patches.clear();
         all_runs.clear();
+        let mut segments = [Segment::default(); PIECE];
         for first in (0..count).step_by(PIECE).rev() {
             let (piece, at) = (first..count.min(first + PIECE), first * BLOCK);
             let values = &mut values[..piece.len() * BLOCK];
@@ -133,8 +133,8 @@ impl OnePassEncoder {
 
             let logs = &mut [0; PIECE][..piece.len()];
             measure_batch(isa, given, &self.weights, start + at, (&mut peaks[piece.clone()], logs));
-            self.joiner.join(&peaks[piece.clone()], logs, segments);
-            let may_overflow = classifier.runs(segments, runs);
+            let joined = kernels::join(isa, &self.tolerances, (&peaks[piece.clone()], logs), &mut segments);
+            let may_overflow = classifier.runs(&segments[..joined], runs);
             blocks.prepare_piece(isa, (runs, piece), quantiser.mode, quantiser.profile.offsets(start + at));
             if let Some((later, last)) =
                 all_runs.last_mut().zip(runs.last()).filter(|(a, b)| a.level == b.level)
@@ -192,7 +192,7 @@ impl ChunkEncoder for OnePassEncoder {
         let bytes = (encoded_len + framing_len(len.div_ceil(cx.chunk_len()))) as f64;
         let excess = (8.0 * (bytes - self.aim) / len as f64) as f32;
         Hints::update(self.bits, cx, |hints| hints.learn_excess(excess));
-        Ok(!(FULL_USE_WITH_FEEDBACK * self.budget..=self.budget).contains(&bytes))
+        Ok(!(full_use_with_feedback(self.budget, len)..=self.budget).contains(&bytes))
     }
 }
 

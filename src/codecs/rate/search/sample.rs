@@ -2,13 +2,13 @@
 //!
 //! Blocks are drawn level by level, those that take more bits more often, and each stands for its share of its level.
 
-use super::block_stats::{BlockClassifier, BlockStats, Segment};
+use super::block_stats::{BlockClassifier, BlockStats};
 use super::log::{Log, log_of};
 use super::quantise::{Overflows, Rounder};
 use super::rate_distortion::RateDistortionModel;
 use crate::codec::PlanCx;
 use crate::codecs::rate::format::{Blocks, LEVELS, Model, Profile, RoundingMode, Run};
-use crate::codecs::rate::kernels::{self, BLOCK, BlockClass, Columns, Dequantiser};
+use crate::codecs::rate::kernels::{self, BLOCK, BlockClass, Columns, Dequantiser, Segment};
 use crate::entropy::context_rans::Counts;
 use crate::error::Result;
 use crate::exec::{Buffer, grown};
