@@ -114,7 +114,7 @@ impl Product {
             } else {
                 let len = out.len().min(columns - first);
                 let (at, out) = ((row, first), &mut out[..len]);
-                dispatch!(isa, self.write_in_row(at, base, out), |_s| self.write_in_row(at, base, out));
+                dispatch!(isa, self.write_in_row(at, base, out));
                 len
             };
         }

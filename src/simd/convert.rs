@@ -90,7 +90,7 @@ impl Conversion {
             TypeEx::Float => bytemuck::cast_slice_mut(floats).copy_from_slice(src),
             TypeEx::Double if to == TypeEx::Float => {
                 let limit = if keep_finite { f32::MAX } else { f32::INFINITY };
-                dispatch!(isa, narrow_doubles(src, limit, floats), |_s| narrow_doubles(src, limit, floats));
+                dispatch!(isa, narrow_doubles(src, limit, floats));
             }
             _ => {
                 for (bytes, float) in src.chunks_exact(from.width()).zip(floats) {
@@ -108,7 +108,7 @@ impl Conversion {
                 cast::narrow(isa, floats, to, keep_finite.then(|| Fit::saturating(to)), dst)
             }
             TypeEx::Float => dst.copy_from_slice(bytemuck::cast_slice(floats)),
-            TypeEx::Double => dispatch!(isa, widen_floats(floats, dst), |_s| widen_floats(floats, dst)),
+            TypeEx::Double => dispatch!(isa, widen_floats(floats, dst)),
             _ => between_wide_types(bytemuck::cast_slice(floats), TypeEx::Float, dst, to),
         }
     }

@@ -165,7 +165,12 @@ pub(crate) fn once<R>(kernel: impl FnOnce() -> R) -> impl FnOnce() -> R {
 /// Every function and closure that `$vector` calls must be `#[inline(always)]`. One that is not gets
 /// compiled without the target features and runs dozens of times slower, with no warning. For the same
 /// reason, keep vector operations out of closures given to `map`, `fold` or `array::from_fn`.
+///
+/// Given one expression, it compiles that for each instruction set.
 macro_rules! dispatch {
+    ($isa:expr, $plain:expr) => {
+        $crate::simd::dispatch::dispatch!($isa, $plain, |_simd| $plain)
+    };
     ($isa:expr, $scalar:expr, |$simd:ident| $vector:expr) => {
         match $isa {
             $crate::simd::Isa::Scalar => $scalar,

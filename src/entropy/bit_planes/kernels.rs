@@ -13,7 +13,7 @@ pub(crate) type Plane = [u8; 8];
 
 /// The bits that differ among `symbols`.
 pub(crate) fn varying_bits(isa: Isa, symbols: &[u8]) -> u8 {
-    dispatch!(isa, varying_plain(symbols), |_s| varying_plain(symbols))
+    dispatch!(isa, varying_plain(symbols))
 }
 
 /// Shaped so that the compiler vectorises it for each instruction set.

@@ -69,7 +69,7 @@ pub(crate) fn find_zeros(isa: Isa, fields: &[&[u8]], spared: u8, bitmap: &mut [u
 
 /// The number of set bits.
 pub(crate) fn count(isa: Isa, bitmap: &[u64]) -> usize {
-    dispatch!(isa, count_plain(bitmap), |_s| count_plain(bitmap))
+    dispatch!(isa, count_plain(bitmap))
 }
 
 #[inline(always)]

@@ -1,8 +1,8 @@
 //! How often each symbol occurs in each context, and what that would cost.
 
+use super::excess::for_each_set;
 use super::kernels::{self, BLOCK, Blocks, CONTEXTS, Row, SYMBOLS, escape_of, symbol_of};
 use super::row::{SLOTS, excess_order, row_of, stored_bits, symbol_bits};
-use super::stream::for_each_set;
 use crate::entropy::bits::number_bits;
 use crate::simd::Isa;
 

@@ -5,6 +5,7 @@
 //! from -127 to 127, and none takes less than 1/177 of a bit. `docs/format/rate.md` has the layouts.
 
 mod counts;
+mod excess;
 pub(crate) mod kernels;
 mod row;
 mod stream;

@@ -3,8 +3,8 @@
 //! A state that starts empty wastes its first 16 bits. So a short stream codes its last blocks with one
 //! state, and the words of those become the first bits of the others.
 
-use super::kernels::{self, BLOCK, BLOCK_BYTES, Blocks, LEAST_STATE, MAX_STATES, Tables, symbol_of};
-use super::row::excess_order;
+use super::excess;
+use super::kernels::{self, BLOCK, BLOCK_BYTES, Blocks, LEAST_STATE, MAX_STATES, Tables};
 use crate::entropy::bits::{self, BitReader, BitWriter};
 use crate::error::{Result, ensure, error};
 use crate::exec::{Buffer, grown};
@@ -56,29 +56,6 @@ impl StreamSize {
 /// The room that [`StreamCoder::finish`] needs.
 pub(crate) fn max_len(blocks: usize) -> usize {
     5 * MAX_STATES + blocks * (BLOCK_BYTES + 2 * BLOCK) + bits::SLACK
-}
-
-/// Calls `visit` with the word and the bit of each one in `bitmap`, in order.
-#[inline(always)]
-pub(super) fn for_each_set(bitmap: &[u64], mut visit: impl FnMut(usize, usize)) {
-    for (first, words) in (0..).step_by(64).zip(bitmap.chunks(64)) {
-        // Few are set, and one loop over them all is mispredicted less than a test of each word.
-        let mut flags = [0u8; 64];
-        flags.iter_mut().zip(words).for_each(|(flag, &word)| *flag = u8::from(word != 0));
-        // The product gathers eight flags into its top byte.
-        let gather = |flags: &[u8; 8]| u64::from_le_bytes(*flags).wrapping_mul(0x0102_0408_1020_4080) >> 56;
-        let mut occupied =
-            flags.as_chunks().0.iter().rev().fold(0, |occupied, flags| occupied << 8 | gather(flags));
-        let mut visited = 0;
-        while occupied != 0 {
-            let index = occupied.trailing_zeros() as usize;
-            let left = words[index] & !visited;
-            visit(first + index, left.trailing_zeros() as usize);
-            let is_last = u64::from(left & (left - 1) == 0);
-            visited = (left ^ (left - 1)) & is_last.wrapping_sub(1);
-            occupied &= occupied - is_last;
-        }
-    }
 }
 
 /// Writes and reads streams, with buffers that it reuses.
@@ -143,6 +120,7 @@ impl StreamCoder {
     /// Writes the stream of all the blocks that were given at the front of `out`, and returns its length.
     pub(crate) fn finish(
         &self,
+        isa: Isa,
         tables: &Tables,
         (integers, contexts): (&[[i8; BLOCK]], &[[u8; BLOCK]]),
         out: &mut [u8],
@@ -163,12 +141,7 @@ impl StreamCoder {
         let len = writer.len() + words.len();
         out[len - words.len()..len].copy_from_slice(words);
 
-        let mut writer = BitWriter::new(&mut out[len..]);
-        for_each_set(escaped, |block, i| {
-            let (shift, escape) = (tables.shift(contexts[block][i]), tables.escape(contexts[block][i]));
-            writer.put_number((symbol_of(integers[block][i], shift) - escape).into(), excess_order(escape));
-        });
-        len + writer.len()
+        len + excess::write(isa, tables, escaped, (integers, contexts), &mut out[len..])
     }
 
     /// Fills `integers` from the stream at the front of `bytes`, and returns the bytes after it.
@@ -215,14 +188,8 @@ impl StreamCoder {
         is_spent &= states.iter().all(|&state| state == LEAST_STATE);
         ensure!(is_spent, Corrupt, "{SUBJECT} does not end after its last integer");
 
-        let (mut reader, mut all_magnitudes) = (BitReader::new(words), 0);
-        for_each_set(&self.escaped, |block, i| {
-            let (integer, context) = (&mut integers[block][i], contexts[block][i]);
-            let excess = reader.get_number(excess_order(tables.escape(context))) << tables.shift(context);
-            all_magnitudes |= u32::from(integer.unsigned_abs()) + excess;
-            *integer = integer.wrapping_add(integer.signum().wrapping_mul(excess as i8));
-        });
-        ensure!(all_magnitudes <= i8::MAX as u32, Corrupt, "{SUBJECT} holds an integer out of range");
+        let (reader, is_in_range) = excess::read(isa, tables, &self.escaped, (integers, contexts), words);
+        ensure!(is_in_range, Corrupt, "{SUBJECT} holds an integer out of range");
         reader.finish(SUBJECT)
     }
 }

@@ -39,7 +39,7 @@ fn write(isa: Isa, tables: &Tables, input: (&[[i8; BLOCK]], &[[u8; BLOCK]]), exp
     for piece in input.0.chunks(37).zip(input.1.chunks(37)).rev() {
         coder.prepend(isa, tables, piece, [&[]; 2]);
     }
-    let len = coder.finish(tables, input, &mut out);
+    let len = coder.finish(isa, tables, input, &mut out);
     out[..len].to_vec()
 }
 

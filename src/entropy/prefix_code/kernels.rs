@@ -81,9 +81,7 @@ fn encode_vector<M: CompressExpand, const WIDTH: usize>(
 
 /// How many digits are not 0.
 pub(crate) fn count_named(isa: Isa, planes: &[Plane], width: usize) -> usize {
-    dispatch!(isa, with_constant!(WIDTH = width, in [1, 2, 3, 4] => count_plain::<WIDTH>(planes)), |_s| {
-        with_constant!(WIDTH = width, in [1, 2, 3, 4] => count_plain::<WIDTH>(planes))
-    })
+    dispatch!(isa, with_constant!(WIDTH = width, in [1, 2, 3, 4] => count_plain::<WIDTH>(planes)))
 }
 
 #[inline(always)]

@@ -175,7 +175,7 @@ const MAX_DEVIATION: i16 = 120;
 
 /// For each exponent that is not 0, adds 1 to `counts`, and to `sums` its distance in quarters from `mean`.
 pub(crate) fn add_to_columns(isa: Isa, exponents: &[u8], mean: i16, sums: &mut [i16], counts: &mut [i16]) {
-    dispatch!(isa, add_plain(exponents, mean, sums, counts), |_s| add_plain(exponents, mean, sums, counts));
+    dispatch!(isa, add_plain(exponents, mean, sums, counts));
 }
 
 /// Shaped so that the compiler vectorises it for each instruction set.

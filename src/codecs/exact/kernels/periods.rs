@@ -36,7 +36,7 @@ fn deviate(group: &[u8; GROUP], sum: u32, out: &mut [i16; GROUP]) -> i16 {
 
 /// The sum of products, modulo 2^32.
 pub(crate) fn dot(isa: Isa, a: &[i16], b: &[i16]) -> i32 {
-    dispatch!(isa, dot_plain(a, b), |_s| dot_plain(a, b))
+    dispatch!(isa, dot_plain(a, b))
 }
 
 #[inline(always)]

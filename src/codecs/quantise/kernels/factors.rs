@@ -79,9 +79,7 @@ impl<'a> Runs<'a> {
             Some(factors) if run == 1 => factors,
             _ => {
                 let out = &mut room[..slots + LANES];
-                dispatch!(isa, repeat(table, first, lead, run, out), |_s| repeat(
-                    table, first, lead, run, out
-                ));
+                dispatch!(isa, repeat(table, first, lead, run, out));
                 &room[..slots]
             }
         };

@@ -59,13 +59,7 @@ pub(crate) fn choose(
     factors: &mut [f32],
 ) {
     assert!(stored.len() == extremes.len() * scale.width() && factors.len() == extremes.len());
-    dispatch!(isa, choose_all(scale, code_format, extremes, stored, factors), |_s| choose_all(
-        scale,
-        code_format,
-        extremes,
-        stored,
-        factors
-    ));
+    dispatch!(isa, choose_all(scale, code_format, extremes, stored, factors));
 }
 
 #[inline(always)]
@@ -138,12 +132,7 @@ pub(crate) fn store_means(means: &[f32], stored: &mut [u8]) {
 /// The factor that takes codes back to each block's values.
 pub(crate) fn read(isa: Isa, (scale, code_format): (Scale, CodeFormat), stored: &[u8], factors: &mut [f32]) {
     assert_eq!(stored.len(), factors.len() * scale.width());
-    dispatch!(isa, read_all(scale, code_format, stored, factors), |_s| read_all(
-        scale,
-        code_format,
-        stored,
-        factors
-    ));
+    dispatch!(isa, read_all(scale, code_format, stored, factors));
 }
 
 #[inline(always)]

@@ -136,12 +136,13 @@ impl Blocks {
 
 /// Writes the class of each block of `runs`, and up to [`STRIDE`] more. Returns the number of their planes.
 fn expand(runs: &[Run], mode: RoundingMode, classes: &mut [BlockClass]) -> usize {
-    let (mut at, mut planes) = (0, 0);
+    // As words, which the compiler writes a vector at a time.
+    let (mut at, mut planes, words) = (0, 0, bytemuck::cast_slice_mut::<_, u16>(classes));
     for run in runs {
         let (class, blocks) = (mode.class(run.level), run.blocks as usize);
-        classes[at..][..STRIDE].fill(class);
+        words[at..][..STRIDE].fill(bytemuck::cast(class));
         if blocks > STRIDE {
-            classes[at..][..blocks].fill(class);
+            words[at..][..blocks].fill(bytemuck::cast(class));
         }
         planes += blocks * usize::from(class.shift);
         at += blocks;

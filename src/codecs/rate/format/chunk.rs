@@ -38,18 +38,19 @@ impl Chunk {
     /// Writes what was coded, with patches from `elements`, and returns its length.
     pub(crate) fn write(
         &mut self,
+        isa: Isa,
         quantiser: &QuantiserHeader,
         (elements, width): (&[u8], usize),
         out: &mut [u8],
     ) -> usize {
-        let mut at = runs::write(&self.runs, self.blocks.classes.len(), out);
+        let mut at = runs::write(isa, &self.runs, self.blocks.classes.len(), out);
         for planes in self.blocks.stored_planes() {
             out[at..][..planes.len()].copy_from_slice(planes);
             at += planes.len();
         }
         self.stream_len = match self.blocks.coded.len() {
             0 => 0,
-            _ => self.coder.finish(quantiser.model.tables(), self.blocks.high_parts(), &mut out[at..]),
+            _ => self.coder.finish(isa, quantiser.model.tables(), self.blocks.high_parts(), &mut out[at..]),
         };
         at += self.stream_len;
         at + patches::write(&mut self.patches, (elements, width), &mut out[at..])
@@ -73,7 +74,7 @@ impl Chunk {
         (payload, symbols): (&'a [u8], &'a [u8]),
     ) -> Result<(Cursor<'a>, &'a [u8])> {
         let (blocks, kept) = (&mut self.blocks, symbols.split_at_checked(BLOCK));
-        let rest = runs::read(payload, quantiser.mode, len.div_ceil(BLOCK), &mut self.runs)?;
+        let rest = runs::read(isa, payload, quantiser.mode, len.div_ceil(BLOCK), &mut self.runs)?;
         match kept {
             Some(_) => blocks.classify((&self.runs, len), quantiser.mode)?,
             None => {

@@ -3,6 +3,8 @@
 use super::levels::RoundingMode;
 use crate::entropy::bits::{self, BitReader, BitWriter};
 use crate::error::{Result, ensure};
+use crate::simd::Isa;
+use crate::simd::dispatch::dispatch;
 
 const LEVEL_BITS: u32 = 6;
 const CHANGE_ORDER: u32 = 1;
@@ -25,7 +27,12 @@ fn length_order(blocks: usize, runs: usize) -> u32 {
 }
 
 /// Writes `runs`, which cover `blocks` and of which no two in a row share a level, and returns their bytes.
-pub(crate) fn write(runs: &[Run], blocks: usize, out: &mut [u8]) -> usize {
+pub(crate) fn write(isa: Isa, runs: &[Run], blocks: usize, out: &mut [u8]) -> usize {
+    dispatch!(isa, write_plain(runs, blocks, out))
+}
+
+#[inline(always)]
+fn write_plain(runs: &[Run], blocks: usize, out: &mut [u8]) -> usize {
     let (mut writer, order) = (BitWriter::new(out), length_order(blocks, runs.len()));
     writer.put_number(runs.len() as u32 - 1, 0);
     writer.put(runs[0].level.into(), LEVEL_BITS);
@@ -39,6 +46,17 @@ pub(crate) fn write(runs: &[Run], blocks: usize, out: &mut [u8]) -> usize {
 
 /// Replaces `runs` with those of `blocks` blocks, and returns the bytes after them.
 pub(crate) fn read<'a>(
+    isa: Isa,
+    bytes: &'a [u8],
+    mode: RoundingMode,
+    blocks: usize,
+    runs: &mut Vec<Run>,
+) -> Result<&'a [u8]> {
+    dispatch!(isa, read_plain(bytes, mode, blocks, runs))
+}
+
+#[inline(always)]
+fn read_plain<'a>(
     bytes: &'a [u8],
     mode: RoundingMode,
     blocks: usize,

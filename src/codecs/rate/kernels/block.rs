@@ -9,8 +9,8 @@ pub(crate) const MAX_SHIFT: u8 = 16;
 pub(crate) type Plane = [u8; BLOCK / 8];
 
 /// How one block is coded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(align(2))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C, align(2))]
 pub(crate) struct BlockClass {
     /// This plus a column's offset gives a value's context.
     pub(crate) base: i8,

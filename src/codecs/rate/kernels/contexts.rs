@@ -14,9 +14,7 @@ pub(crate) fn contexts(
     coarse: bool,
     out: &mut [[u8; BLOCK]],
 ) -> usize {
-    dispatch!(isa, contexts_plain(classes, offsets, coarse, out), |_s| contexts_plain(
-        classes, offsets, coarse, out
-    ))
+    dispatch!(isa, contexts_plain(classes, offsets, coarse, out))
 }
 
 /// The compiler vectorises this.

@@ -134,7 +134,7 @@ fn add_group_shares(values: &[f32], shares: &mut [f32]) -> usize {
 
 /// Whether any value is zero, of either sign.
 pub(crate) fn has_zero(isa: Isa, values: &[f32]) -> bool {
-    dispatch!(isa, has_zero_plain(values), |_s| has_zero_plain(values))
+    dispatch!(isa, has_zero_plain(values))
 }
 
 /// The compiler vectorises this.

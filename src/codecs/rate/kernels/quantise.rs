@@ -1,7 +1,7 @@
 //! From values to high parts and bit planes.
 
-use super::block::{BLOCK, BlockClass, Plane, bias};
-use crate::entropy::context_rans::shared_context;
+use super::block::{BLOCK, BlockClass, MAX_SHIFT, Plane, bias};
+use crate::entropy::context_rans::{CONTEXTS, shared_context};
 use crate::simd::Isa;
 use crate::simd::dispatch::dispatch;
 use crate::simd::isa::{LANES, Narrow, Simd};
@@ -23,11 +23,22 @@ const DEAD_ZONE_PULL: u32 = (-0.53f32).to_bits();
 /// A wider dead zone than this gives loses more than its zeros save.
 const LEAST_ROUNDING: f32 = 0.25;
 
+/// By a context plus twice the shift, the first mantissa byte of what the dead zone adds, from a quarter up.
+const DEAD_ZONE_MANTISSAS: [u8; CONTEXTS + 2 * MAX_SHIFT as usize] = {
+    let (mut mantissas, mut index) = ([0; _], 0);
+    while index < mantissas.len() {
+        let pull = f32::from_bits(DEAD_ZONE_PULL - ((index as u32) << 22));
+        mantissas[index] = ((0.5 + pull - LEAST_ROUNDING) * 1024.0) as u8;
+        index += 1;
+    }
+    mantissas
+};
+
 /// What [`Rounding::DeadZone`] adds.
 #[inline(always)]
 fn dead_zone_rounding(context: u8, shift: u8) -> f32 {
-    let pull = f32::from_bits(DEAD_ZONE_PULL - (u32::from(context + 2 * shift) << 22));
-    (0.5 + pull).max(LEAST_ROUNDING)
+    let mantissa = DEAD_ZONE_MANTISSAS[usize::from(context) % CONTEXTS + 2 * usize::from(shift)];
+    f32::from_bits(LEAST_ROUNDING.to_bits() | u32::from(mantissa) << 15)
 }
 
 /// The largest magnitude, in steps, that a block of this shift holds. Larger ones and NaN are cut to it.
@@ -199,11 +210,12 @@ fn integers<S: Narrow>(
     match (quantiser.rounding, shared_context(s, contexts)) {
         (Rounding::Nearest, _) => round!(|_| s.splat_f32(0.5)),
         (Rounding::DeadZone, Some(context)) => round!(|_| s.splat_f32(dead_zone_rounding(context, shift))),
-        (Rounding::DeadZone, None) => round!(|part| {
-            let halvings = s.shl(s.widen_u8(contexts.as_chunks().0[part]), 22);
-            let pull = s.sub(s.splat(DEAD_ZONE_PULL - (u32::from(shift) << 23)), halvings);
-            s.max(s.add_f32(s.splat_f32(0.5), pull), s.splat_f32(LEAST_ROUNDING))
-        }),
+        (Rounding::DeadZone, None) => {
+            let table =
+                DEAD_ZONE_MANTISSAS[2 * usize::from(shift)..].first_chunk().expect("it has every shift");
+            let mantissas: [[u8; LANES]; 4] = bytemuck::cast(s.look_up_bytes(*table, s.load(contexts)));
+            round!(|part| s.or(s.shl(s.widen_u8(mantissas[part]), 15), s.splat_f32(LEAST_ROUNDING)))
+        }
         (Rounding::Stochastic(random), _) => round!(|part| random.units(s, index * BLOCK + part * LANES)),
     }
     integers

@@ -10,6 +10,7 @@ use crate::codecs::rate::format::{Profile, RoundingMode, Run};
 use crate::codecs::rate::kernels::{self, BLOCK, Columns, JOINED, Segment, Tolerances};
 use crate::error::Result;
 use crate::simd::Isa;
+use crate::simd::dispatch::dispatch;
 use crate::tensor::TensorView;
 
 /// Blocks measured by one kernel call.
@@ -154,11 +155,8 @@ pub(super) fn measure_batch(
         &mut sums[..whole.len()],
         &mut peaks[..whole.len()],
     );
-    let mut all_finite = true;
-    for (log, &sum) in logs.iter_mut().zip(&*sums) {
-        *log = log_of(sum).wrapping_sub(log_of(BLOCK as f32));
-        all_finite &= sum.is_finite();
-    }
+    let (all_sums, all_logs) = (&*sums, &mut *logs);
+    let all_finite = dispatch!(isa, mean_logs(all_sums, all_logs));
     let mut not_finite = 0;
     for index in (0..if all_finite { 0 } else { sums.len() }).filter(|&index| !sums[index].is_finite()) {
         let values = &values[index * BLOCK..values.len().min((index + 1) * BLOCK)];
@@ -170,6 +168,17 @@ pub(super) fn measure_batch(
         logs[index] = log_of(((sum / values.len() as f64) as f32).min(f32::MAX));
     }
     not_finite
+}
+
+/// Also tells whether all sums are finite.
+#[inline(always)]
+fn mean_logs(sums: &[f32], logs: &mut [Log]) -> bool {
+    let mut all_finite = true;
+    for (log, &sum) in logs.iter_mut().zip(sums) {
+        *log = log_of(sum).wrapping_sub(log_of(BLOCK as f32));
+        all_finite &= sum.is_finite();
+    }
+    all_finite
 }
 
 impl Tolerances {

@@ -135,7 +135,7 @@ impl Encoder {
                 let noise = quality::compare(isa, type_ex, (elements, decoded), bound, &mut chunk.patches);
                 self.noise[cx.index()].store(noise.to_bits(), Relaxed);
             }
-            Ok(chunk.write(quantiser, (elements, type_ex.width()), out))
+            Ok(chunk.write(isa, quantiser, (elements, type_ex.width()), out))
         })
     }
 }

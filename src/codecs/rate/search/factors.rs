@@ -141,7 +141,7 @@ fn encode(joined: &[f32], sides: Sides, step: f32, cx: &mut PlanCx) -> Result<Ve
         let capacity = grown(capacity, chunk::max_len(joined.len(), TypeEx::Float))?;
         chunk.patches.clear();
         chunk.code(isa, (search.stats(), &choice), 0, joined)?;
-        let len = chunk.write(&choice.quantiser, (bytemuck::cast_slice(joined), 4), capacity);
+        let len = chunk.write(isa, &choice.quantiser, (bytemuck::cast_slice(joined), 4), capacity);
         body.extend_from_slice(&capacity[..len]);
         Result::<()>::Ok(())
     })?;

@@ -176,6 +176,7 @@ impl ChunkEncoder for OnePassEncoder {
         cx.scratch(|(chunk, buffers): &mut (Chunk, PieceBuffers), cx| {
             self.code(values, chunk, buffers, cx)?;
             Ok(chunk.write(
+                cx.isa,
                 &self.choice.quantiser,
                 (bytemuck::cast_slice(&buffers.patched), size_of::<f32>()),
                 out,

@@ -9,7 +9,7 @@ use super::target::Measure;
 use crate::codecs::rate::format::RoundingMode;
 
 /// The most blocks that are counted.
-const COUNTED_BLOCKS: usize = 1 << 13;
+const COUNTED_BLOCKS: usize = 1 << 12;
 /// Every step from 2^-149 to 2^127 is an `f32`.
 const STEP_LEVELS: RangeInclusive<i32> = -298..=254;
 /// Blocks more than this many levels from the step count as being that far.

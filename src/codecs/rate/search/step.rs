@@ -293,20 +293,23 @@ impl StepSearch {
         let overhead = streams * self.stream_size(&cost).overhead();
         let patches = cost.overflows * (2 + self.config.literal_len) as f64;
         let coded = (cost.stream_bits + cost.plane_bits) / 8.0;
-        let bytes =
-            self.fixed_bytes + self.run_bytes(BlockClassifier::new(rounder)) + coded + overhead + patches;
+        let bytes = self.fixed_bytes
+            + self.run_bytes(isa, BlockClassifier::new(rounder))
+            + coded
+            + overhead
+            + patches;
         Ok(Trial { rounder, step, cost, bytes })
     }
 
     /// What the block levels take, from all of them or from the start of each chunk.
-    fn run_bytes(&mut self, classifier: BlockClassifier) -> f64 {
+    fn run_bytes(&mut self, isa: Isa, classifier: BlockClassifier) -> f64 {
         let SearchBuffers { stats, runs, run_bytes, .. } = &mut self.buffers;
         let share = PRICED_SEGMENTS.div_ceil(stats.chunk_count());
         let chunks = stats.segments().iter().map(|segments| {
             let priced = &segments[..segments.len().min(share.max(BLOCK))];
             classifier.runs(priced, runs);
             run_bytes.resize(run_bytes.len().max(runs::max_len(runs.len())), 0);
-            let bytes = runs::write(runs, runs.iter().map(|run| run.blocks as usize).sum(), run_bytes);
+            let bytes = runs::write(isa, runs, runs.iter().map(|run| run.blocks as usize).sum(), run_bytes);
             // The first level and the count are there once, however many runs follow.
             let once = if priced.len() < segments.len() { 3.0 } else { 0.0 };
             once + (bytes as f64 - once).max(0.0) * segments.len() as f64 / priced.len() as f64

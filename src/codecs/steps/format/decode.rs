@@ -148,7 +148,7 @@ impl DecodeMemory {
         let codes: &mut [T] = bytemuck::cast_slice_mut(elements);
         let (steps, by) = (Steps { scale, field }, &*codes);
         let filled = &mut *contexts;
-        dispatch!(isa, steps.contexts(by, filled), |_s| steps.contexts(by, filled));
+        dispatch!(isa, steps.contexts(by, filled));
         contexts[count..].fill(PADDING_CONTEXT);
         let blocks = (integers.as_chunks_mut().0, contexts.as_chunks().0);
         let mut bits =
@@ -156,7 +156,7 @@ impl DecodeMemory {
 
         let (widths, integers) = (&mut contexts[..count], &*integers);
         let filled = &mut *widths;
-        dispatch!(isa, steps.widths(by, integers, filled), |_s| steps.widths(by, integers, filled));
+        dispatch!(isa, steps.widths(by, integers, filled));
         let raw: &mut [T] = bytemuck::cast_slice_mut(grown(&mut self.raw, size_of_val(codes))?);
         raw.fill(T::default());
         for &index in kernels::nonzero(isa, widths, &mut self.marks, &mut self.indices)? {
@@ -166,7 +166,7 @@ impl DecodeMemory {
             raw[index as usize] = T::truncate(low | u64::from(high) << 32);
         }
         Reader::new(bits.finish("the steps' raw bits")?, "the payload").finish()?;
-        dispatch!(isa, steps.take(codes, integers, raw), |_s| steps.take(codes, integers, raw));
+        dispatch!(isa, steps.take(codes, integers, raw));
         Ok(Changes { places: places.into(), elements: (&*elements).into() })
     }
 }

@@ -33,7 +33,7 @@ pub(crate) fn write(isa: Isa, set: &[u32], len: u32, spare: &mut [u32], out: &mu
     let order = ((2 * len as usize - listed.len()) * 123 / (256 * listed.len())).max(1).ilog2();
     writer.put(order, ORDER_BITS);
     let gaps = &mut gaps[..listed.len()];
-    dispatch!(isa, put_gaps(listed, gaps, order, writer), |_s| put_gaps(listed, gaps, order, writer))
+    dispatch!(isa, put_gaps(listed, gaps, order, writer))
 }
 
 /// The places below `len` that are not in `set`.
@@ -120,7 +120,7 @@ pub(crate) fn read(isa: Isa, reader: &mut Reader, len: usize, words: &mut [u64])
     header.finish("a list of gaps")?;
     let start = 1 + number_bits(count, COUNT_ORDER) + if count > 0 { ORDER_BITS } else { 0 };
     let gaps = Gaps { bytes, start: start as usize, count: count as usize, order, len };
-    let ends = dispatch!(isa, gaps.mark(words), |_s| gaps.mark(words));
+    let ends = dispatch!(isa, gaps.mark(words));
     let (bits, end) =
         ends.ok_or_else(|| error!(Corrupt, "a list of gaps is cut short or runs past the last element"))?;
     reader.take(bits.div_ceil(8)).map(|_| Listed { is_inverted, end })

@@ -90,7 +90,7 @@ pub(crate) fn nonzero<'a>(
     bitmap::find(isa, bytes, 0, marks);
     invert(marks, bytes.len());
     let room = &mut *indices;
-    let count = dispatch!(isa, list(marks, room), |_s| list(marks, room));
+    let count = dispatch!(isa, list(marks, room));
     Ok(&indices[..count])
 }
 

@@ -120,8 +120,7 @@ impl Memory {
         integers[count..].fill(0);
         contexts[count..].fill(PADDING_CONTEXT);
         let parts = Parts { integers, contexts, raw, widths };
-        let used =
-            dispatch!(isa, parts.fill(scale, steps, exponents), |_s| parts.fill(scale, steps, exponents));
+        let used = dispatch!(isa, parts.fill(scale, steps, exponents));
 
         let (coded, weights) =
             ((integers.as_chunks().0, contexts.as_chunks().0), grown(&mut self.weights, blocks)?);
@@ -138,7 +137,7 @@ impl Memory {
         let bytes = (bits / 8).max(if count >= VECTOR_CHANGES { VECTOR_STREAM_BYTES } else { 0 });
         self.stream.start(blocks, StreamSize { bytes, blocks })?;
         self.stream.prepend(isa, &tables, coded, [&[]; 2]);
-        at += self.stream.finish(&tables, coded, &mut out[at..]);
+        at += self.stream.finish(isa, &tables, coded, &mut out[at..]);
         let mut writer = BitWriter::new(&mut out[at..]);
         for &index in kernels::nonzero(isa, widths, &mut self.marks, &mut self.places)? {
             let (bits, width) = (raw[index as usize].widen(), u32::from(widths[index as usize]));

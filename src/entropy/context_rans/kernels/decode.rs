@@ -73,9 +73,16 @@ impl<'a> Words<'a> {
 
     #[inline(always)]
     fn window(&self, at: usize) -> Window<'_> {
+        // As a branch, this keeps no block waiting.
+        #[cold]
+        fn near_the_end() {}
+
         let bytes = match self.bytes.get(at..at + BLOCK_BYTES) {
             Some(bytes) => bytes,
-            None => &self.tail[(at + BLOCK_BYTES - self.bytes.len()).min(BLOCK_BYTES)..],
+            None => {
+                near_the_end();
+                &self.tail[(at + BLOCK_BYTES - self.bytes.len()).min(BLOCK_BYTES)..]
+            }
         };
         Window { bytes: bytes.first_chunk().expect("the tail is two windows long"), taken: 0 }
     }
@@ -96,12 +103,18 @@ impl Window<'_> {
     }
 
     #[inline(always)]
-    fn refill<S: Narrow>(&mut self, s: S, states: S::Vector) -> S::Vector {
+    fn refill<S: Narrow>(&mut self, s: S, states: S::Vector, is_low: S::Mask) -> S::Vector {
         let words = self.bytes[self.taken..].first_chunk().expect("a third is taken at most");
-        let (states, taken) = s.pull_words(states, s.greater(s.splat(1), s.shr(states, 16)), words);
+        let (states, taken) = s.pull_words(states, is_low, words);
         self.taken += taken;
         states
     }
+}
+
+/// The states that need a word.
+#[inline(always)]
+fn is_low<S: Narrow>(s: S, states: S::Vector) -> S::Mask {
+    s.greater(s.splat(1), s.shr(states, 16))
 }
 
 /// From this many slots on, a context's zeros are worth a branch of their own.
@@ -181,9 +194,12 @@ fn step_vector<S: Narrow, const TWO: bool>(
         |(first, second, width, (contexts, symbols, parts, out))| {
             let mut window = words.window(at);
             fetch.step(s);
-            let (first, second) = (window.refill(s, first), window.refill(s, second));
-            let details = first;
-            let first = window.refill(s, s.shift_down_each(first, width));
+            // Whether the details leave a state low does not depend on the word that it takes first.
+            let was_low = is_low(s, first);
+            let will_be_low = is_low(s, s.shift_down_each(s.select(was_low, s.shl(first, 16), first), width));
+            let details = window.refill(s, first, was_low);
+            let second = window.refill(s, second, is_low(s, second));
+            let first = window.refill(s, s.shift_down_each(details, width), will_be_low);
             fetch.step(s);
             at += window.taken;
             match S::SUITS_LONG_LOOPS {

@@ -34,6 +34,11 @@ impl Narrow for Neon {
     }
 
     #[inline(always)]
+    fn average_u8(self, a: Quad, b: Quad) -> Quad {
+        quad!(|i| cast(self.neon.vrhaddq_u8(cast(a[i]), cast(b[i]))))
+    }
+
+    #[inline(always)]
     fn widen_i8(self, a: [i8; LANES]) -> Quad {
         let [low, high]: [int8x8_t; 2] = cast(a);
         let halves = cast::<_, [[i16; 4]; 4]>([self.neon.vmovl_s8(low), self.neon.vmovl_s8(high)]);
