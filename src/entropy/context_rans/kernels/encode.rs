@@ -1,13 +1,11 @@
 //! From integers to words.
 
-use super::block::{
-    BLOCK, BLOCK_BYTES, BLOCK_STATES, Blocks, CONTEXTS, MAX_SHIFT, MAX_STATES, SYMBOLS, TILE, halves,
-};
+use super::block::{BLOCK, BLOCK_BYTES, BLOCK_STATES, Blocks, CONTEXTS, MAX_STATES, SYMBOLS, TILE, halves};
 use super::states::{self, isa_for, trade_places};
-use super::tables::{Tables, symbol_of};
+use super::tables::{Tables, shared_context, symbol_of};
 use crate::simd::Isa;
 use crate::simd::dispatch::{dispatch, dispatch_compress_expand};
-use crate::simd::isa::{BYTES, CompressExpand, LANES, Narrow, Simd};
+use crate::simd::isa::{BYTES, ByteOps, CompressExpand, LANES, Narrow, Simd};
 
 type Input<'a> = Blocks<'a, &'a [[i8; BLOCK]]>;
 
@@ -50,14 +48,19 @@ fn split<S: Narrow>(
     integers: S::Vector,
     contexts: &[u8; BLOCK],
 ) -> [S::Vector; 2] {
-    // By shift.
+    // By shift. The factors shift down, and then up by three.
     const LOST_BITS: [u8; 16] = [0, 1, 3, 7, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
-    let (mut symbols, each) = (s.abs_i8(integers), s.look_up_bytes(*shifts, s.load(contexts)));
-    let shortfalls = s.and(s.sub_u8(s.splat(0), symbols), s.look_up_bytes(LOST_BITS, each));
-    for done in 0..MAX_SHIFT {
-        let halved = s.average_u8(symbols, s.splat(0));
-        symbols = s.select_u8(s.greater_i8(each, s.splat_u8(done)), halved, symbols);
-    }
+    const FACTORS: [u8; 16] = [8, 4, 2, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+    let (magnitudes, each) = (s.abs_i8(integers), s.look_up_bytes(*shifts, s.load(contexts)));
+    let shortfalls = s.and(s.sub_u8(s.splat(0), magnitudes), s.look_up_bytes(LOST_BITS, each));
+    let rounded = s.add_u8(magnitudes, shortfalls);
+    let symbols = if let Some(context) = shared_context(s, contexts) {
+        s.shr(rounded, u32::from(shifts[usize::from(context) % CONTEXTS] % 4))
+    } else {
+        let factors = s.look_up_bytes(FACTORS, each);
+        let low = s.mul_u16(s.low_of_u16(rounded), s.low_of_u16(factors));
+        s.or(s.shr(low, 3), s.shl(s.mul_u16(s.high_of_u16(rounded), s.high_of_u16(factors)), 5))
+    };
     [symbols, s.or(s.add_u8(shortfalls, shortfalls), s.and(s.shr(integers, 7), s.splat_u8(1)))]
 }
 
@@ -65,8 +68,7 @@ fn split<S: Narrow>(
 #[inline(always)]
 fn cut_to_escapes<S: Narrow>(s: S, symbols: S::Vector, escapes: S::Vector) -> (S::Vector, u64) {
     // As a difference, this holds for the symbol 128 too.
-    let below = s.greater_i8(s.splat(0), s.sub_u8(symbols, escapes));
-    (s.select_u8(below, symbols, escapes), !s.byte_mask_bits(below))
+    (s.min_u8(symbols, escapes), !s.top_bits_u8(s.sub_u8(symbols, escapes)))
 }
 
 /// Codes blocks from last to first onto the back of `words`, and returns where the new words begin.
@@ -184,7 +186,8 @@ fn look_up_vector<M: CompressExpand>(
         let (symbols, bits) = cut_to_escapes(s, symbols, s.look_up_bytes(tables.escapes, contexts));
         *escaped = bits;
 
-        let widths = tables.detail_widths(s, contexts, symbols);
+        // Any vector with the symbols' zeros will do, and this one is ready sooner.
+        let widths = tables.detail_widths(s, contexts, s.min_u8(s.load(integers), s.splat_u8(1)));
         let raised = s.mul_u16(s.high_of_u16(details), s.low_of_u16(s.look_up_bytes(POWERS, widths)));
         let [low, high] = halves(s, s.or(s.low_of_u16(details), raised));
         let [low_width, high_width] = halves(s, s.add(s.low_of_u16(widths), s.high_of_u16(widths)));

@@ -12,7 +12,7 @@ impl Narrow for Avx2 {
     on_both_registers! {
         greater_i8(a, b) = avx2._mm256_cmpgt_epi8;
         abs_i8(a) = avx2._mm256_abs_epi8;
-        average_u8(a, b) = avx2._mm256_avg_epu8;
+        min_u8(a, b) = avx2._mm256_min_epu8;
         mul_u16(a, b) = avx2._mm256_mullo_epi16;
         shift_down_each(a, counts) = avx2._mm256_srlv_epi32;
     }

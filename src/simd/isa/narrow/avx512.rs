@@ -10,7 +10,7 @@ impl Narrow for Avx512 {
     one_instruction! {
         greater_i8(a: Register, b: Register) -> u64 = avx512bw._mm512_cmpgt_epi8_mask;
         abs_i8(a: Register) -> Register = avx512bw._mm512_abs_epi8;
-        average_u8(a: Register, b: Register) -> Register = avx512bw._mm512_avg_epu8;
+        min_u8(a: Register, b: Register) -> Register = avx512bw._mm512_min_epu8;
         widen_i8(a: [i8; LANES]) -> Register = avx512f._mm512_cvtepi8_epi32;
         mul_u16(a: Register, b: Register) -> Register = avx512bw._mm512_mullo_epi16;
         shift_down_each(a: Register, counts: Register) -> Register = avx512f._mm512_srlv_epi32;

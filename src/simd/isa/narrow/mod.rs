@@ -17,8 +17,7 @@ pub(crate) trait Narrow: ByteOps {
     fn select_u8(self, mask: Self::ByteMask, yes: Self::Vector, no: Self::Vector) -> Self::Vector;
     fn byte_mask_bits(self, mask: Self::ByteMask) -> u64;
     fn abs_i8(self, a: Self::Vector) -> Self::Vector;
-    /// Rounded up.
-    fn average_u8(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn min_u8(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn widen_i8(self, a: [i8; LANES]) -> Self::Vector;
     /// The low 16 bits of each product.
     fn mul_u16(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;

@@ -34,8 +34,8 @@ impl Narrow for Neon {
     }
 
     #[inline(always)]
-    fn average_u8(self, a: Quad, b: Quad) -> Quad {
-        quad!(|i| cast(self.neon.vrhaddq_u8(cast(a[i]), cast(b[i]))))
+    fn min_u8(self, a: Quad, b: Quad) -> Quad {
+        quad!(|i| cast(self.neon.vminq_u8(cast(a[i]), cast(b[i]))))
     }
 
     #[inline(always)]
