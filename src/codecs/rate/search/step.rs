@@ -54,7 +54,7 @@ const OPEN_STRIDES: [f64; 2] = [0.002, 4.0];
 /// The values sampled at 2 bits and above, which give the size to a few parts in a thousand.
 const SAMPLE_LEN: f64 = 65_536.0;
 /// The most segments whose runs are written out to see what they take.
-const PRICED_SEGMENTS: usize = 4096;
+const PRICED_SEGMENTS: usize = 2048;
 
 /// The buffers of a [`StepSearch`], which each thread keeps from one tensor to the next.
 #[derive(Default)]
