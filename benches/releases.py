@@ -3,7 +3,7 @@
     pip install --no-deps --target OTHER path/to/its/checkout
     python benches/releases.py OTHER distilbert/distilgpt2 [--dtype bfloat16]
 
-The two take turns in one process. Each figure is the median over the rounds of how many times as fast this one is.
+The two take turns in one process. Each figure is how many times as fast this one is, as a median.
 """
 
 import argparse
@@ -47,7 +47,9 @@ def speedup(own: Callable[[], object], other: Callable[[], object], rounds: int)
     return statistics.median(map(turn, range(rounds)))
 
 
-def calls(package: Any, tensors: dict[str, torch.Tensor], codec: str) -> tuple[int, list[Callable[[], object]]]:
+def calls(
+    package: Any, tensors: dict[str, torch.Tensor], codec: str
+) -> tuple[int, list[Callable[[], object]]]:
     """The size of all frames, and the calls that make them and that read them back."""
     outs = [torch.zeros_like(tensor) for tensor in tensors.values()]
     encode = partial(package.compress, codec=codec, threads=1)
