@@ -124,7 +124,8 @@ impl Compressor {
     }
 
     /// As [`compress_against`](Self::compress_against), into a buffer as [`compress_into`](Self::compress_into) takes
-    /// it. [`max_compressed_len_against`](Self::max_compressed_len_against) bytes always suffice.
+    /// it. [`max_compressed_len_against`](Self::max_compressed_len_against) bytes always suffice. A lossy codec
+    /// needs room for the coded difference, even where that turns out to change nothing.
     pub fn compress_against_into(
         &self,
         input: &TensorView,

@@ -111,10 +111,10 @@ impl FrameWriter<'_> {
         let count = self.fields.chunks.count();
         let output = Output::new(out.skip(start), cx.isa);
         let encoded_len = AtomicUsize::new(self.side_info.len());
-        self.fields.chunks.zip(input, domain, 0..count, cx, |index, values, cx| {
-            let room = self.encoder.max_len(cx.range().len());
+        self.fields.chunks.zip(input, domain, output.turns(count), cx, |turn, values, cx| {
+            let (index, room) = (cx.index(), self.encoder.max_len(cx.range().len()));
             cx.scratch(|Staging(staging), cx| {
-                output.append(index, room + chunk_overhead(self.stage.is_some()), staging, |record| {
+                turn.append(room + chunk_overhead(self.stage.is_some()), staging, |record| {
                     let len = self.through_stage(room, &mut record[PREFIX_LEN..], cx, |out, cx| {
                         let len = encode(values, out, cx)?;
                         ensure!(

@@ -52,24 +52,38 @@ impl<'a> Output<'a> {
         lock(&self.state).len
     }
 
-    /// Adds record `index`, which `build` writes into `room` bytes. Indices must be handed out in order.
+    /// The turns of `count` records, which must be handed out in order.
+    pub(super) fn turns(&self, count: usize) -> impl ExactSizeIterator<Item = Turn<'_, 'a>> + Send {
+        (0..count).map(|index| Turn { output: self, index, taken: false })
+    }
+}
+
+/// A record's place in the order. It wakes the threads behind it, also when its record fails and will never come.
+pub(super) struct Turn<'o, 'a> {
+    output: &'o Output<'a>,
+    index: usize,
+    taken: bool,
+}
+
+impl Turn<'_, '_> {
+    /// Adds the record that `build` writes into `room` bytes.
     pub(super) fn append(
-        &self,
-        index: usize,
+        mut self,
         room: usize,
         staging: &mut Buffer<u8>,
         build: impl FnOnce(&mut [u8]) -> Result<usize>,
     ) -> Result<()> {
-        let (mut turn, mut state) = (Turn { output: self, taken: false }, lock(&self.state));
+        let (output, index) = (self.output, self.index);
+        let mut state = lock(&output.state);
         // With all before it in place, as always on one thread, a record is built where it will lie.
         if state.next == index && state.free.len() >= room {
             let mut free = std::mem::take(&mut state.free);
             drop(state);
             let len = build(free.first(room).unwrap_or_default())?;
-            let mut state = lock(&self.state);
+            let mut state = lock(&output.state);
             state.free = free;
             state.claim(len);
-            turn.taken = true;
+            self.taken = true;
             return Ok(());
         }
         drop(state);
@@ -77,28 +91,22 @@ impl<'a> Output<'a> {
         let len = build(record)?;
         let waiting = |state: &mut State| state.next != index && !state.abandoned;
         // The record before is usually moments from done, and waking from sleep takes as long as a record.
-        for _ in (0..YIELDS_BEFORE_SLEEP).take_while(|_| waiting(&mut lock(&self.state))) {
+        for _ in (0..YIELDS_BEFORE_SLEEP).take_while(|_| waiting(&mut lock(&output.state))) {
             std::thread::yield_now();
         }
-        let mut state = lock(&self.state);
+        let mut state = lock(&output.state);
         state.sleepers += 1;
-        state = self.turn.wait_while(state, waiting).unwrap_or_else(PoisonError::into_inner);
+        state = output.turn.wait_while(state, waiting).unwrap_or_else(PoisonError::into_inner);
         state.sleepers -= 1;
         let place = state.claim(len);
         drop(state);
-        turn.taken = true;
-        drop(turn);
+        self.taken = true;
+        drop(self);
         if let Some(place) = place {
-            update::copy(self.copying.0, &record[..len], place, self.copying.1);
+            update::copy(output.copying.0, &record[..len], place, output.copying.1);
         }
         Ok(())
     }
-}
-
-/// Wakes the threads behind this one, also when its record failed or panicked and will never come.
-struct Turn<'o, 'a> {
-    output: &'o Output<'a>,
-    taken: bool,
 }
 
 impl Drop for Turn<'_, '_> {
@@ -109,4 +117,17 @@ impl Drop for Turn<'_, '_> {
             self.output.turn.notify_all();
         }
     }
+}
+
+#[test]
+fn a_record_that_is_never_begun_keeps_no_later_one_waiting() {
+    let mut bytes = [0; 8];
+    let output = Output::new((&mut bytes[..]).into(), Isa::Scalar);
+    let mut turns = output.turns(2);
+    let (first, second) = (turns.next(), turns.next().unwrap());
+    std::thread::scope(|scope| {
+        let waiter = scope.spawn(|| second.append(4, &mut Buffer::default(), |_| Ok(4)));
+        drop(first);
+        assert!(waiter.join().unwrap().is_ok());
+    });
 }

@@ -95,10 +95,10 @@ impl Writer<'_> {
         let chunks = Chunks::new(self.input.layout(), steps::CHUNK_LEN);
         let output = Output::new(out, cx.isa);
         let [base, result] = [TensorHash::default(), TensorHash::default()];
-        chunks.zip(self.input, Domain::Elements, 0..chunks.count(), cx, |index, new, cx| {
+        chunks.zip(self.input, Domain::Elements, output.turns(chunks.count()), cx, |turn, new, cx| {
             let room = steps::max_len(cx.range().len(), cx.layout().type_ex()) + RECORD_OVERHEAD;
             cx.scratch(|Staging(staging), cx| {
-                output.append(index, room, staging, |record| {
+                turn.append(room, staging, |record| {
                     let len = with_chunk_of(self.base, cx, |old, cx| {
                         let (add_old, add_new) = (base.adder(old, cx), result.adder(new.bytes(), cx));
                         steps::encode([old, new.bytes()], &mut record[PREFIX_LEN..], cx, &mut |piece| {
@@ -106,7 +106,7 @@ impl Writer<'_> {
                             add_new(piece);
                         })
                     })?;
-                    record::seal(record, len, record::chunk_salt(0, index))
+                    record::seal(record, len, record::chunk_salt(0, cx.index()))
                 })
             })
         })?;
