@@ -9,6 +9,7 @@ use super::block_stats::{BlockClassifier, measure_batch};
 use super::candidate::full_use_with_feedback;
 use super::columns::sampled_rows;
 use super::hints::Hints;
+use super::probe;
 use super::quantise::Overflows;
 use super::select::Selection;
 use super::step::Choice;
@@ -78,6 +79,10 @@ impl OnePassEncoder {
         if !is_large || settings.components.is_some_and(|count| count > 0) {
             return Ok(None);
         }
+        // Factors need all values, and only the probe that a full plan reads can tell whether it would try them.
+        if settings.components.is_none() && probe::is_smooth(&probe::gathered(len, gather, cx)?) {
+            return Ok(None);
+        }
         let Some(excess) = Hints::update(bits, cx, Hints::excess_to_allow) else { return Ok(None) };
         let (budget, thinning) = (budget(bits, layout) as f64, sides.rows as f64 / rows as f64);
         let aim = budget - excess * len as f64 / 8.0;
@@ -89,7 +94,7 @@ impl OnePassEncoder {
                 &TensorView::new(values, &[rows, sides.columns])?,
                 TensorTarget::Limit(Measure::Bytes, aim / thinning),
             );
-            Selection { input, target, config, components: settings.components }.best(cx)
+            Selection { input, target, config, components: Some(0) }.best(cx)
         })?;
         let is_ordinary = candidate.rest.is_none()
             && candidate.search.config.mode == config.mode

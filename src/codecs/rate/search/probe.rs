@@ -1,6 +1,6 @@
 //! A few of a tensor's values, to tell cheaply whether a rare candidate is worth planning.
 
-use crate::codec::PlanCx;
+use crate::codec::{Gather, PlanCx};
 use crate::error::Result;
 use crate::tensor::TensorView;
 
@@ -12,11 +12,21 @@ const RUN_LEN: usize = 16;
 pub(super) fn read(input: &TensorView, cx: &PlanCx) -> Result<Vec<f32>> {
     let len = input.layout().len();
     let mut values = vec![0.0; len.min(RUNS * RUN_LEN)];
-    let gap = (len - values.len()) / RUNS;
-    for (index, run) in values.chunks_mut(RUN_LEN).enumerate() {
-        cx.read(input, index * (RUN_LEN + gap), run)?;
+    for (start, run) in starts(len).zip(values.chunks_mut(RUN_LEN)) {
+        cx.read(input, start, run)?;
     }
     Ok(values)
+}
+
+/// The same values, of a long tensor that has yet to be worked out.
+pub(super) fn gathered(len: usize, gather: Gather, cx: &mut PlanCx) -> Result<Vec<f32>> {
+    let mut values = vec![0.0; RUNS * RUN_LEN];
+    gather(&starts(len).map(|start| start..start + RUN_LEN).collect::<Vec<_>>(), &mut values, cx)?;
+    Ok(values)
+}
+
+fn starts(len: usize) -> impl Iterator<Item = usize> {
+    (0..RUNS).map(move |index| index * (len / RUNS).max(RUN_LEN))
 }
 
 /// Whether `values` differ far less within their runs than between them.
