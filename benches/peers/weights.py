@@ -8,14 +8,13 @@ Every round trip is checked, and the exit status is 1 if a peer is smaller than 
 
 import argparse
 import math
-from pathlib import Path
 
 import lossless
+import models
 import torch
-from huggingface_hub import hf_hub_download
 from method import Method, allocating
 from run import squared_error
-from safetensors.torch import load, load_file
+from safetensors.torch import load
 
 
 def size_of(method: Method, x: torch.Tensor) -> int:
@@ -40,8 +39,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("models", nargs="+", help="safetensors files, or names on the Hugging Face hub")
-    parser.add_argument("--dtype", choices=["bfloat16", "float16"], help="round the weights to it first")
+    models.add_arguments(parser)
     parser.add_argument("--match", default="", help="take only the tensors with this in their names")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
@@ -49,12 +47,8 @@ def main() -> None:
     peers = {name: lossless.PEERS[name] for name in ("ZipNN", "OpenZL", "pcodec")}
     beaten = False
     for model in arguments.models:
-        path = model if Path(model).is_file() else hf_hub_download(model, "model.safetensors")
-        tensors = {
-            name: x.to(getattr(torch, arguments.dtype)) if arguments.dtype else x.clone()
-            for name, x in load_file(path).items()
-            if x.is_floating_point() and x.numel() and arguments.match in name
-        }
+        weights = models.weights(model, arguments.dtype)
+        tensors = {name: x for name, x in weights.items() if x.numel() and arguments.match in name}
         if not tensors:
             raise SystemExit(f"{model!r} has no such tensors")
         sizes = {name: sum(size_of(it, x) for x in tensors.values()) for name, it in (own | peers).items()}

@@ -1,7 +1,7 @@
 """Compares this gradpack's size and speed with another release's, on whole models and one thread.
 
     pip install --no-deps --target OTHER path/to/its/checkout
-    python benches/releases.py OTHER distilbert/distilgpt2 [--dtype bfloat16]
+    python benches/peers/releases.py OTHER distilbert/distilgpt2 [--dtype bfloat16]
 
 The two take turns in one process. Each figure is how many times as fast this one is, as a median.
 """
@@ -13,12 +13,10 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
+import models
 import torch
-from huggingface_hub import hf_hub_download
-from safetensors.torch import load_file
 
 import gradpack
 
@@ -66,8 +64,7 @@ def calls(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("other", help="a folder that the other release is installed in")
-    parser.add_argument("models", nargs="+", help="safetensors files, or names on the Hugging Face hub")
-    parser.add_argument("--dtype", choices=["bfloat16", "float16"], help="round the weights to it first")
+    models.add_arguments(parser)
     parser.add_argument("-c", "--codec", default="EXACT")
     parser.add_argument("--rounds", type=int, default=21)
     args = parser.parse_args()
@@ -75,12 +72,7 @@ def main() -> None:
     other = import_from(args.other)
     print("| Model | Size | `compress` | `compress_into` | `decompress(out)` |", "|---" * 5 + "|", sep="\n")
     for model in args.models:
-        path = model if Path(model).is_file() else hf_hub_download(model, "model.safetensors")
-        tensors = {
-            name: tensor.to(getattr(torch, args.dtype)) if args.dtype else tensor.clone()
-            for name, tensor in load_file(path).items()
-            if tensor.is_floating_point()
-        }
+        tensors = models.weights(model, args.dtype)
         (size, own), (other_size, others) = (calls(it, tensors, args.codec) for it in (gradpack, other))
         speedups = " | ".join(f"{speedup(*pair, args.rounds):.2f}" for pair in zip(own, others, strict=True))
         print(f"| {model} | {size / other_size:.4f} | {speedups} |", flush=True)
