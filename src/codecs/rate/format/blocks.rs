@@ -128,7 +128,7 @@ impl Blocks {
     pub(crate) fn cursor(&self) -> Cursor<'_> {
         Cursor {
             classes: &self.classes,
-            high_parts: &self.high_parts.as_chunks().0[self.coded.start..],
+            high_parts: self.high_parts().0,
             planes: &self.planes.as_chunks().0[self.coded_planes.start..],
         }
     }
@@ -160,8 +160,7 @@ pub(crate) struct Cursor<'a> {
 impl Cursor<'_> {
     /// Whether most of the blocks are coded.
     pub(super) fn is_dense(&self) -> bool {
-        2 * self.classes.iter().map(|class| u32::from(class.is_empty())).sum::<u32>()
-            < self.classes.len() as u32
+        2 * self.high_parts.len() > self.classes.len()
     }
 
     /// Writes the next values, which end on a block or with the run.

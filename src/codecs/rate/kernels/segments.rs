@@ -15,7 +15,6 @@ pub(crate) const JOINED: usize = LANES * STRIP;
 
 /// Blocks in a row of about the same magnitude.
 #[derive(Clone, Copy, Debug, Default)]
-#[repr(C)]
 pub(crate) struct Segment {
     pub(crate) peak: f32,
     /// The mean of the blocks' logarithms.
@@ -52,9 +51,9 @@ fn join_scalar(tolerances: &Tolerances, (peaks, logs): (&[f32], &[i16]), out: &m
     // For each block, the segment so far: the sum of its heights above the count of its blocks, and its peak.
     let mut open = [(0, 0); STRIP];
     for (peaks, logs) in peaks.chunks(STRIP).zip(logs.chunks(STRIP)) {
-        let (mut totals, mut peak, mut before, mut ends) = (0, 0, 0, [0u64; STRIP / 64]);
+        let (mut totals, mut peak, mut before, mut starts) = (0, 0, 0, [0u64; STRIP / 64]);
         let parts = peaks.chunks(64).zip(logs.chunks(64)).zip(open.chunks_mut(64));
-        for (((peaks, logs), open), starts) in parts.zip(&mut ends) {
+        for (((peaks, logs), open), starts) in parts.zip(&mut starts) {
             // Where segments end is as good as random, so no branch or address in this loop depends on it.
             for ((own, &log), open) in peaks.iter().zip(logs).zip(open) {
                 let height = (i32::from(log) - i32::from(floor)).max(0);
@@ -68,16 +67,17 @@ fn join_scalar(tolerances: &Tolerances, (peaks, logs): (&[f32], &[i16]), out: &m
             }
             *starts = starts.reverse_bits() >> (64 - peaks.len());
         }
-        let ends = bytemuck::cast::<_, u128>(ends) >> 1 | 1 << (peaks.len() - 1);
-        for (first, ends) in [(0, ends as u64), (64, (ends >> 64) as u64)] {
-            for index in set_bits(ends) {
-                let (totals, peak) = open[(first + index) % STRIP];
+        count += close(
+            bytemuck::cast(starts),
+            peaks.len(),
+            &mut out[count..],
+            #[inline(always)]
+            |index| {
+                let (totals, peak) = open[index];
                 let height = ((totals >> 8) as f32 / (totals & 255) as f32 + 0.5) as i16;
-                out[count] =
-                    Segment { peak: f32::from_bits(peak), log: floor + height, blocks: totals as u16 & 255 };
-                count += 1;
-            }
-        }
+                Segment { peak: f32::from_bits(peak), log: floor + height, blocks: totals as u16 & 255 }
+            },
+        );
     }
     count
 }
@@ -121,13 +121,28 @@ fn join_vector<S: ByteOps>(
     }
     let mut count = 0;
     for lane in 0..LANES {
-        let ends = bytemuck::cast::<_, u128>(starts.map(|starts| starts[lane])) >> 1 | 1 << (STRIP - 1);
-        for (first, ends) in [(0, ends as u64), (64, (ends >> 64) as u64)] {
-            for index in set_bits(ends).map(|index| (first + index) % STRIP) {
+        count += close(
+            bytemuck::cast(starts.map(|starts| starts[lane])),
+            STRIP,
+            &mut out[count..],
+            #[inline(always)]
+            |index| {
                 let (peak, rest) = (f32::from_bits(peaks[index][lane]), rests[index][lane]);
-                out[count] = Segment { peak, log: rest as i16, blocks: (rest >> 16) as u16 };
-                count += 1;
-            }
+                Segment { peak, log: rest as i16, blocks: (rest >> 16) as u16 }
+            },
+        );
+    }
+    count
+}
+
+/// Writes the segments of a strip of `len` blocks, given the one `so_far` at each block, and counts them.
+#[inline(always)]
+fn close(starts: u128, len: usize, out: &mut [Segment], so_far: impl Fn(usize) -> Segment) -> usize {
+    let (ends, mut count) = (starts >> 1 | 1 << (len - 1), 0);
+    for (first, ends) in [(0, ends as u64), (64, (ends >> 64) as u64)] {
+        for index in set_bits(ends) {
+            out[count] = so_far((first + index) % STRIP);
+            count += 1;
         }
     }
     count

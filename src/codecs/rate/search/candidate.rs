@@ -25,7 +25,7 @@ const FULL_USE: f64 = 0.972;
 const FULL_USE_WITH_FEEDBACK: f64 = 0.95;
 /// It may then leave no more bits an element, since at high rates that share is several decibels.
 const MAX_UNUSED_BITS: f64 = 0.075;
-/// The same for its allowed noise: 0.27 dB.
+/// A long tensor that has less of its allowed noise is coded again too: 0.27 dB.
 const FULL_NOISE: f64 = 0.94;
 /// The share of the allowed noise to aim for, since a sample knows it to about 1%.
 const NOISE_AIM: f64 = 0.99;

@@ -30,20 +30,21 @@ pub(crate) fn decode(
     for ((integers, contexts), escaped) in tiles {
         let (tile, states, words, upcoming) =
             (&mut parts[..integers.len()], &mut *states, &mut words, &mut *upcoming);
-        let blocks = Blocks { integers: &mut *integers, contexts, escaped: &mut *escaped };
-        let is_assembled =
-            dispatch!(isa_for(isa, states), step_scalar(tables, contexts, states, words, tile), |s| {
-                match states.len() {
-                    MAX_STATES => step_vector::<_, true>(s, tables, (blocks, tile), states, words, upcoming),
-                    _ => step_vector::<_, false>(s, tables, (blocks, tile), states, words, upcoming),
-                }
-            });
-        if !is_assembled {
-            let (tile, blocks) = (&parts[..integers.len()], Blocks { integers, contexts, escaped });
-            dispatch!(isa, assemble_scalar(tables, tile, blocks), |s| assemble_vector(
-                s, tables, tile, blocks
-            ));
-        }
+        let blocks = Blocks { integers, contexts, escaped };
+        dispatch!(
+            isa_for(isa, states),
+            {
+                step_scalar(tables, contexts, states, words, tile);
+                // Too few states for a vector still leave it the integers to assemble.
+                dispatch!(isa, assemble_scalar(tables, tile, blocks), |s| assemble_vector(
+                    s, tables, tile, blocks
+                ))
+            },
+            |s| match states.len() {
+                MAX_STATES => decode_vector::<_, true>(s, tables, (blocks, tile), states, words, upcoming),
+                _ => decode_vector::<_, false>(s, tables, (blocks, tile), states, words, upcoming),
+            }
+        );
     }
     words.at
 }
@@ -126,7 +127,7 @@ fn step_scalar(
     states: &mut [u32],
     words: &mut Words,
     tile: &mut [Parts],
-) -> bool {
+) {
     let last_state = states.len() - 1;
     for (contexts, Parts { symbols, details }) in contexts.iter().zip(tile) {
         let (mut window, mut widths) = (words.window(words.at), [0; LANES]);
@@ -155,24 +156,23 @@ fn step_scalar(
         words.at += window.taken;
         trade_places(states);
     }
-    false
 }
 
-/// Says whether it has assembled the integers too, in the time that steps spend waiting for each other.
+/// With registers to spare, it assembles integers in the time that steps spend waiting for each other.
 #[inline(always)]
-fn step_vector<S: Narrow, const TWO: bool>(
+fn decode_vector<S: Narrow, const TWO: bool>(
     s: S,
     tables: &Tables,
     (Blocks { integers, contexts, escaped }, tile): (Output, &mut [Parts]),
     saved: &mut [u32],
     words: &mut Words,
     upcoming: &mut Prefetcher,
-) -> bool {
+) {
     let (mut at, mut fetch) = (words.at, *upcoming);
     states::run::<S, TWO, _, _>(
         s,
         saved,
-        contexts.iter().zip(tile).zip(integers.iter_mut().zip(escaped)),
+        contexts.iter().zip(&mut *tile).zip(integers.iter_mut().zip(&mut *escaped)),
         #[inline(always)]
         |[first, second], ((contexts, parts), out)| {
             let slots = s.xor(low_words(s, first, second), s.splat_u8(TOP_BIT));
@@ -210,7 +210,9 @@ fn step_vector<S: Narrow, const TWO: bool>(
         },
     );
     (words.at, *upcoming) = (at, fetch);
-    S::SUITS_LONG_LOOPS
+    if !S::SUITS_LONG_LOOPS {
+        assemble_vector(s, tables, tile, Blocks { integers, contexts, escaped });
+    }
 }
 
 fn assemble_scalar(tables: &Tables, tile: &[Parts], blocks: Output) {
