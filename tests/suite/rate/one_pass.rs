@@ -51,8 +51,8 @@ fn a_sample_that_misleads_costs_neither_the_budget_nor_quality() {
             let frame = step(&mut feedback, values);
             assert!(frame.len() <= budget(2.0, LEN) + HEADER, "{name}");
             let (snr, alone) = (snr_db(values, &decompress(&frame)), snr_at(2.0, "", values, &SHAPE));
-            // Its equal spikes all miss the grid alike, so there the noise rises and falls as the step moves.
-            let slack = if name == "disguised" { 3.0 } else { 0.6 };
+            // Its size jumps as the step moves, so even without feedback nearly equal budgets differ by 2 dB.
+            let slack = if name == "disguised" && *values != ordinary { 1.0 } else { 0.6 };
             assert!(snr > alone - slack || alone.is_nan() || snr > 130.0, "{name}: {snr} dB against {alone}");
         }
     }
@@ -67,7 +67,7 @@ fn a_matrix_that_is_only_just_smooth_keeps_its_factors() {
         let values: Vec<_> = (0..LEN).map(|i| noise[i] + 0.65 * trend(i)).collect();
         let snr = snr_db(&values, &decompress(&step(&mut feedback, &values)));
         let alone = snr_at(2.0, "", &values, &SHAPE);
-        assert!(snr > alone - 0.7, "step {seed}: {snr} dB against {alone}");
+        assert!(snr > alone - 0.6, "step {seed}: {snr} dB against {alone}");
     }
 }
 
