@@ -23,6 +23,15 @@ pub(crate) fn number_bits(number: u32, order: u32) -> u32 {
     2 * (number + (1 << order)).ilog2() + 1 - order
 }
 
+/// Its code, and that length.
+#[inline(always)]
+fn number_code(number: u32, order: u32) -> (u64, u32) {
+    debug_assert!(number < 1 << MAX_NUMBER_BITS);
+    let lifted = u64::from(number) + (1 << order);
+    let (width, zeros) = (lifted.ilog2(), lifted.ilog2() - order);
+    (((lifted ^ 1 << width) << 1 | 1) << zeros, zeros + 1 + width)
+}
+
 /// A good order for numbers whose mean is `sum / count`, up to 7.
 pub(crate) fn order_for(sum: usize, count: usize) -> u32 {
     (sum / count.max(1)).max(1).ilog2().min(7)
@@ -71,15 +80,56 @@ impl<'a> BitWriter<'a> {
 
     #[inline]
     pub(crate) fn put_number(&mut self, number: u32, order: u32) {
-        debug_assert!(number < 1 << MAX_NUMBER_BITS);
-        let lifted = u64::from(number) + (1 << order);
-        let (width, zeros) = (lifted.ilog2(), lifted.ilog2() - order);
-        self.put_wide(((lifted ^ 1 << width) << 1 | 1) << zeros, zeros + 1 + width);
+        let (bits, width) = number_code(number, order);
+        self.put_wide(bits, width);
     }
 
     /// The bytes written, the last of them padded with zeros.
     pub(crate) fn len(&self) -> usize {
         self.whole_bytes + usize::from(self.pending_bits > 0)
+    }
+}
+
+/// As [`BitWriter`], for fields of up to 64 bits, and from any bit on. It needs twice the slack.
+pub(crate) struct WordWriter<'a> {
+    words: &'a mut [[u8; 8]],
+    position: usize,
+    /// The word that `position` lies in.
+    pending: u64,
+}
+
+impl<'a> WordWriter<'a> {
+    #[inline(always)]
+    pub(crate) fn new(bytes: &'a mut [u8], position: usize) -> Self {
+        let words = bytes.as_chunks_mut().0;
+        Self {
+            pending: u64::from_le_bytes(words[position / 64]) & ((1 << (position % 64)) - 1),
+            words,
+            position,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn put(&mut self, bits: u64, width: u32) {
+        let used = self.position % 64;
+        let word = self.pending | bits << used;
+        self.words[self.position / 64] = word.to_le_bytes();
+        self.position += width as usize;
+        self.pending =
+            std::hint::select_unpredictable(used + width as usize >= 64, bits >> 1 >> (63 - used), word);
+    }
+
+    #[inline(always)]
+    pub(crate) fn put_number(&mut self, number: u32, order: u32) {
+        let (bits, width) = number_code(number, order);
+        self.put(bits, width);
+    }
+
+    /// Returns the position after the last bit.
+    #[inline(always)]
+    pub(crate) fn finish(self) -> usize {
+        self.words[self.position / 64] = self.pending.to_le_bytes();
+        self.position
     }
 }
 

@@ -33,6 +33,11 @@ impl Prefetcher {
         Self { next: over.end, end: over.end.saturating_add(bytes.len()), ..over }
     }
 
+    /// What is left after so many steps.
+    pub(crate) fn skip(self, steps: usize) -> Self {
+        Self { next: self.next.saturating_add(2 * self.pace * steps), ..self }
+    }
+
     pub(crate) fn starts_at(&self, bytes: &[u8]) -> bool {
         self.next == bytes.as_ptr().addr()
     }

@@ -116,7 +116,7 @@ fn swapped_chunks_are_noticed() {
 }
 
 /// Rewrites a frame's header, less its checksum, and makes its lengths and checksum right again.
-fn forge(frame: &[u8], body: Option<&[u8]>, edit: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+pub fn forge(frame: &[u8], body: Option<&[u8]>, edit: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
     let header_len = usize::from(u16::from_le_bytes([frame[6], frame[7]]));
     let (mut header, body) = (frame[..header_len - 4].to_vec(), body.unwrap_or(&frame[header_len..]));
     edit(&mut header);

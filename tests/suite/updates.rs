@@ -306,13 +306,23 @@ fn a_buffer_need_only_hold_the_frame() {
     }
 }
 
-fn golden_path() -> std::path::PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden/updates/frames-1.gpk")
+/// The file whose steps have this payload version.
+fn golden_path(version: u8) -> std::path::PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/golden/updates/frames-{version}.gpk"))
+}
+
+fn latest_steps_version() -> u8 {
+    let frame = update("EXACT", &versions(TypeEx::Bfloat16, 600, 0.01));
+    CompressionDescriptor::read(&frame).unwrap().payload_version()
 }
 
 #[test]
 fn golden_updates_give_the_results_that_they_name() {
-    let file = std::fs::read(golden_path()).unwrap();
+    (1..=latest_steps_version()).for_each(check_goldens);
+}
+
+fn check_goldens(version: u8) {
+    let file = std::fs::read(golden_path(version)).unwrap();
     let (mut archive, mut cx) = (ArchiveReader::new(Cursor::new(file)).unwrap(), context());
     let count = archive.names().len();
     for level in SimdLevel::available() {
@@ -335,7 +345,7 @@ fn golden_updates_give_the_results_that_they_name() {
 #[test]
 #[ignore]
 fn add_missing_goldens() {
-    let Ok(file) = std::fs::File::create_new(golden_path()) else { return };
+    let Ok(file) = std::fs::File::create_new(golden_path(latest_steps_version())) else { return };
     let mut archive = ArchiveWriter::new(file, "", &[]).unwrap();
     let mut add = |name: &str, descriptor: &str, pair: [Tensor; 2]| {
         let name = format!("{descriptor} {} {name}", pair[0].layout().type_ex());

@@ -48,7 +48,7 @@ impl Rate {
             "RATE:max_error=1e-5",
         ];
         let info = CodecInfo::lossy("RATE", "The least error in a given size: one quantiser, entropy-coded")
-            .with_payload_version(2);
+            .with_payload_version(3);
         let info = parameters.into_iter().fold(info, CodecInfo::with_parameter);
         Self(examples.into_iter().fold(info, CodecInfo::with_example))
     }

@@ -13,6 +13,8 @@ use std::ops::Range;
 pub(crate) use format::decode::{Changes, DecodeMemory, decode};
 pub(crate) use search::encode::{encode, max_len};
 
+/// The payload version that is written.
+pub(crate) const VERSION: u8 = 2;
 /// Long, since a chunk has tables of its own and few of its elements may have changed.
 pub(crate) const CHUNK_LEN: usize = 1 << 18;
 /// The elements that a coder reads at a time, and shows its caller while they are in cache.

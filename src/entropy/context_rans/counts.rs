@@ -52,7 +52,7 @@ impl Counts {
                     ways.iter_mut().zip(group).for_each(|(way, &class)| way[usize::from(class)] += weight);
                 }
             }
-            for_each_set(escaped, |block, i| {
+            for_each_set::<false>(escaped, |block, i| {
                 let symbol = symbol_of(integers[block][i], shifts[usize::from(contexts[block][i])]);
                 let bits = |excess: u8| number_bits(excess.into(), excess_order(LAST));
                 far_bits += u64::from(weights[block]) * u64::from(bits(symbol - LAST) - bits(0));

@@ -2,16 +2,20 @@
 
 use super::kernels::{BLOCK, Tables, symbol_of};
 use super::row::excess_order;
-use crate::entropy::bits::{BitReader, BitWriter};
+use crate::entropy::bits::{BitReader, WordWriter};
+use crate::error::{Result, ensure};
 use crate::simd::Isa;
 use crate::simd::dispatch::dispatch;
 
-/// Calls `visit` with the word and the bit of each one in `bitmap`, in order.
+/// Calls `visit` with the word and the bit of each one in `bitmap`. A word's bits come in order, and words from
+/// first to last, unless `BACKWARD`.
 #[inline(always)]
-pub(super) fn for_each_set(bitmap: &[u64], mut visit: impl FnMut(usize, usize)) {
-    for (first, words) in (0..).step_by(64).zip(bitmap.chunks(64)) {
+pub(super) fn for_each_set<const BACKWARD: bool>(bitmap: &[u64], mut visit: impl FnMut(usize, usize)) {
+    let count = bitmap.len().div_ceil(64);
+    for batch in (0..count).map(|step| if BACKWARD { count - 1 - step } else { step }) {
         // Few are set, and one loop over them all is mispredicted less than a test of each word.
-        let mut flags = [0u8; 64];
+        let (first, mut flags) = (64 * batch, [0u8; 64]);
+        let words = &bitmap[first..bitmap.len().min(first + 64)];
         for (flag, &word) in flags.iter_mut().zip(words) {
             *flag = u8::from(word != 0);
         }
@@ -20,29 +24,31 @@ pub(super) fn for_each_set(bitmap: &[u64], mut visit: impl FnMut(usize, usize)) 
             // The product gathers eight flags into its top byte.
             occupied = occupied << 8 | u64::from_le_bytes(*flags).wrapping_mul(0x0102_0408_1020_4080) >> 56;
         }
-        let mut visited = 0;
+        occupied = if BACKWARD { occupied.reverse_bits() } else { occupied };
+        // Most words have one, so the next word need not wait to learn whether this one has more.
         while occupied != 0 {
-            let index = occupied.trailing_zeros() as usize;
-            let left = words[index] & !visited;
-            visit(first + index, left.trailing_zeros() as usize);
-            let is_last = u64::from(left & (left - 1) == 0);
-            visited = (left ^ (left - 1)) & is_last.wrapping_sub(1);
-            occupied &= occupied - is_last;
+            let index = occupied.trailing_zeros() as usize ^ if BACKWARD { 63 } else { 0 };
+            occupied &= occupied - 1;
+            let mut left = words[index];
+            while left != 0 {
+                visit(first + index, left.trailing_zeros() as usize);
+                left &= left - 1;
+            }
         }
     }
 }
 
-/// Writes those of the integers that are `escaped`, and returns their length.
+/// Writes those of the integers that are `escaped` at bit `position`, from the last block on. Returns their end.
 pub(super) fn write(
     isa: Isa,
     tables: &Tables,
     escaped: &[u64],
     (integers, contexts): (&[[i8; BLOCK]], &[[u8; BLOCK]]),
-    out: &mut [u8],
+    (out, position): (&mut [u8], usize),
 ) -> usize {
     dispatch!(isa, {
-        let mut writer = BitWriter::new(out);
-        for_each_set(
+        let mut writer = WordWriter::new(out, position);
+        for_each_set::<true>(
             escaped,
             #[inline(always)]
             |block, i| {
@@ -51,21 +57,21 @@ pub(super) fn write(
                     .put_number((symbol_of(integers[block][i], shift) - escape).into(), excess_order(escape));
             },
         );
-        writer.len()
+        writer.finish()
     })
 }
 
-/// Adds those in `bytes` to the integers that are `escaped`. Also tells whether all stay in range.
-pub(super) fn read<'a>(
+/// Adds those in `bytes` to the integers that are `escaped`. Returns the bytes after them.
+pub(super) fn read<'a, const BACKWARD: bool>(
     isa: Isa,
     tables: &Tables,
     escaped: &[u64],
     (integers, contexts): (&mut [[i8; BLOCK]], &[[u8; BLOCK]]),
     bytes: &'a [u8],
-) -> (BitReader<'a>, bool) {
-    dispatch!(isa, {
+) -> Result<&'a [u8]> {
+    let (reader, is_in_range) = dispatch!(isa, {
         let (mut reader, mut all_magnitudes) = (BitReader::new(bytes), 0);
-        for_each_set(
+        for_each_set::<BACKWARD>(
             escaped,
             #[inline(always)]
             |block, i| {
@@ -76,5 +82,7 @@ pub(super) fn read<'a>(
             },
         );
         (reader, all_magnitudes <= i8::MAX as u32)
-    })
+    });
+    ensure!(is_in_range, Corrupt, "an entropy stream holds an integer out of range");
+    reader.finish("an entropy stream")
 }

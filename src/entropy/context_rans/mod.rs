@@ -6,6 +6,7 @@
 
 mod counts;
 mod excess;
+mod interleaved;
 pub(crate) mod kernels;
 mod row;
 mod stream;
@@ -14,6 +15,6 @@ mod tests;
 
 pub(crate) use counts::{Counts, Prices};
 pub(crate) use row::{read_row, row_of, write_row};
-pub(crate) use stream::{StreamCoder, StreamSize, max_len};
+pub(crate) use stream::{StreamCoder, StreamLayout, StreamSize, max_len};
 
-pub(crate) use kernels::{BLOCK, CONTEXTS, Row, Tables, shared_context};
+pub(crate) use kernels::{BLOCK, CONTEXTS, Row, SYMBOLS, Tables};

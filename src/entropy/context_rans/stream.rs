@@ -1,27 +1,39 @@
-//! One stream: the states, the words, and the excess of each escaped integer.
+//! One stream: the states, the words, and a *tail* of details and of the excess of each escaped integer.
 //!
-//! A state that starts empty wastes its first 16 bits. So a short stream codes its last blocks with one
-//! state, and the words of those become the first bits of the others.
+//! A state that starts empty wastes its first 16 bits, so the states start out holding the front of the tail.
 
-use super::excess;
-use super::kernels::{self, BLOCK, BLOCK_BYTES, Blocks, LEAST_STATE, MAX_STATES, Tables};
+use super::kernels::{
+    self, BLOCK, BLOCK_BYTES, BLOCK_STATES, Blocks, DETAIL_BYTES, DETAIL_SLACK, LEAST_STATE, MAX_STATES,
+    Tables, Upcoming,
+};
+use super::{excess, interleaved};
 use crate::entropy::bits::{self, BitReader, BitWriter};
 use crate::error::{Result, ensure, error};
 use crate::exec::{Buffer, grown};
 use crate::simd::{Isa, Prefetcher};
 
-const SUBJECT: &str = "an entropy stream";
-/// From here on, empty states cost at most 0.5%, and coding blocks with one state is not worth its time.
-const LONG_STREAM: usize = 24 << 10;
-const LONE_BLOCKS_ORDER: u32 = 2;
+pub(super) const SUBJECT: &str = "an entropy stream";
+
+/// The most that the excesses of a block take.
+const EXCESS_BYTES: usize = 2 * BLOCK;
 
 /// A state costs 4.5 bits, so one for each this many bytes keeps their share under 0.8%.
 const BYTES_PER_STATE: usize = 72;
-/// Vector kernels need 32 states. The 64 of full speed are worth their bytes from here on.
-const FULL_SPEED_STREAM: usize = 8192;
+/// Vector kernels need 32 states. More are quicker still, and worth their bytes at one for each this many.
+const BYTES_PER_FURTHER_STATE: usize = 128;
+/// A shorter stream's tail could not fill the states of the vector kernels.
 const SHORTEST_VECTOR_STREAM: usize = 384;
 /// The same 4.5 bits cost a tensor at most 0.05 dB if there are this many blocks for each state.
 const BLOCKS_PER_STATE: usize = 8;
+
+/// Where a stream has its details.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum StreamLayout {
+    /// Among the words. It is read, but no longer written.
+    Interleaved,
+    /// In the tail.
+    Split,
+}
 
 /// A guess at the size of a stream, which decides how many states it can afford.
 #[derive(Clone, Copy, Debug)]
@@ -32,56 +44,62 @@ pub(crate) struct StreamSize {
 
 impl StreamSize {
     fn state_count(self) -> usize {
-        let for_vectors = MAX_STATES / 2;
-        match self.bytes {
-            FULL_SPEED_STREAM.. => MAX_STATES,
-            // Most of a shorter stream would be lone blocks.
-            SHORTEST_VECTOR_STREAM.. if self.blocks >= BLOCKS_PER_STATE * for_vectors => for_vectors,
-            bytes => 1 << (bytes / BYTES_PER_STATE).clamp(1, for_vectors).ilog2(),
-        }
+        let is_long = self.bytes >= SHORTEST_VECTOR_STREAM && self.blocks >= BLOCKS_PER_STATE * BLOCK_STATES;
+        let least =
+            if is_long { BLOCK_STATES } else { (self.bytes / BYTES_PER_STATE).clamp(1, BLOCK_STATES) };
+        1 << (self.bytes / BYTES_PER_FURTHER_STATE).clamp(least, MAX_STATES).ilog2()
     }
 
     /// About how many bytes the stream takes beyond the bits of its integers.
     pub(crate) fn overhead(self) -> f64 {
-        /// The stream's own fields and padding, and the first state's empty bits.
-        const FIXED: f64 = 3.6;
+        /// The stream's own fields and padding.
+        const FIXED: f64 = 1.8;
+        const EACH_STATE: f64 = 0.57;
         /// What rANS loses to rounding, as a share.
         const ROUNDING: f64 = 0.0004;
-        // A state takes its 4.5 bits, and 16 more if it starts empty.
-        let each = if self.bytes < LONG_STREAM { 0.57 } else { 2.57 };
-        FIXED + each * self.state_count() as f64 + ROUNDING * self.bytes as f64
+        FIXED + EACH_STATE * self.state_count() as f64 + ROUNDING * self.bytes as f64
     }
+}
+
+/// The room for a tail.
+fn tail_room(blocks: usize) -> usize {
+    2 * MAX_STATES + blocks * (DETAIL_BYTES + EXCESS_BYTES) + DETAIL_SLACK
 }
 
 /// The room that [`StreamCoder::finish`] needs.
 pub(crate) fn max_len(blocks: usize) -> usize {
-    5 * MAX_STATES + blocks * (BLOCK_BYTES + 2 * BLOCK) + bits::SLACK
+    3 * MAX_STATES + blocks * BLOCK_BYTES + tail_room(blocks) + bits::SLACK
 }
 
 /// Writes and reads streams, with buffers that it reuses.
 #[derive(Default)]
 pub(crate) struct StreamCoder {
     escaped: Vec<u64>,
+    /// The last `waiting` blocks of these are still to be coded, since the tail cannot yet fill the states.
+    classes: Buffer<u8>,
+    waiting: usize,
+    tail: Buffer<u8>,
+    detail_bits: usize,
+    excess: Buffer<u8>,
+    excess_bits: usize,
     /// They fill from the back, down to `words_start`.
     words: Buffer<u8>,
     words_start: usize,
+    /// Empty until they are filled.
     states: Vec<u32>,
-    /// The blocks that may still be given.
-    remaining: usize,
-    /// The blocks that one state has coded, and whether it is still doing so.
-    lone: usize,
-    is_alone: bool,
+    state_count: usize,
 }
 
 impl StreamCoder {
     /// Starts to write a stream of at most `blocks` blocks.
     pub(crate) fn start(&mut self, blocks: usize, expected: StreamSize) -> Result<()> {
         grown(&mut self.words, (blocks + 1) * BLOCK_BYTES)?;
-        self.escaped.resize(blocks, 0);
+        grown(&mut self.classes, blocks * BLOCK)?;
+        grown(&mut self.tail, tail_room(blocks))?;
+        grown(&mut self.excess, blocks * EXCESS_BYTES + DETAIL_SLACK)?;
         self.states.clear();
-        self.states.resize(expected.state_count(), LEAST_STATE);
-        (self.words_start, self.remaining) = (self.words.len(), blocks);
-        (self.lone, self.is_alone) = (0, expected.bytes < LONG_STREAM);
+        (self.words_start, self.excess_bits) = (self.words.len(), 0);
+        (self.state_count, self.waiting, self.detail_bits) = (expected.state_count(), 0, 0);
         Ok(())
     }
 
@@ -93,103 +111,112 @@ impl StreamCoder {
         (integers, contexts): (&[[i8; BLOCK]], &[[u8; BLOCK]]),
         upcoming: [&[f32]; 2],
     ) {
-        let mut end = integers.len();
-        while end > 0 {
-            if self.is_alone && self.words.len() - self.words_start >= 2 * (self.states.len() - 1) {
-                for (state, word) in
-                    self.states[1..].iter_mut().zip(self.words[self.words_start..].as_chunks().0)
-                {
-                    *state |= u32::from(u16::from_le_bytes(*word));
-                    self.words_start += 2;
-                }
-                self.is_alone = false;
-            }
-            let (count, states) =
-                if self.is_alone { (1, &mut self.states[..1]) } else { (end, &mut self.states[..]) };
-            self.lone += usize::from(self.is_alone);
-            self.remaining -= count;
-            end -= count;
-            let escaped = &mut self.escaped[self.remaining..][..count];
-            let blocks =
-                Blocks { integers: &integers[end..][..count], contexts: &contexts[end..][..count], escaped };
-            let words = &mut self.words[..self.words_start];
-            self.words_start = kernels::encode(isa, tables, blocks, states, words, upcoming);
+        let upcoming = Upcoming::new(upcoming);
+        self.escaped.resize(integers.len(), 0);
+        self.waiting += integers.len();
+        let (escaped, classes) = (&mut self.escaped[..], self.classes.as_chunks_mut().0);
+        let (blocks, first) = (Blocks { integers, contexts, escaped }, classes.len() - self.waiting);
+        self.detail_bits = kernels::split(
+            isa,
+            tables,
+            blocks,
+            &mut classes[first..],
+            (&mut self.tail, self.detail_bits),
+            upcoming,
+        );
+        self.excess_bits = excess::write(
+            isa,
+            tables,
+            &self.escaped,
+            (integers, contexts),
+            (&mut self.excess, self.excess_bits),
+        );
+        if self.detail_bits >= 16 * self.state_count {
+            self.code_waiting(isa, tables, upcoming.after(2 * integers.len()));
         }
     }
 
-    /// Writes the stream of all the blocks that were given at the front of `out`, and returns its length.
-    pub(crate) fn finish(
-        &self,
-        isa: Isa,
-        tables: &Tables,
-        (integers, contexts): (&[[i8; BLOCK]], &[[u8; BLOCK]]),
-        out: &mut [u8],
-    ) -> usize {
-        let escaped = &self.escaped[self.remaining..];
-        assert_eq!(escaped.len(), integers.len(), "a stream is finished with other blocks than were given");
-        let (count, words) =
-            (if self.is_alone { 1 } else { self.states.len() }, &self.words[self.words_start..]);
-        let mut writer = BitWriter::new(out);
-        writer.put(count.ilog2(), 3);
-        if count > 1 {
-            writer.put_number(self.lone as u32, LONE_BLOCKS_ORDER);
+    fn code_waiting(&mut self, isa: Isa, tables: &Tables, upcoming: Upcoming) {
+        if self.states.is_empty() {
+            let held = self.tail.as_chunks().0[..self.state_count].iter();
+            self.states.extend(held.map(|&word| LEAST_STATE | u32::from(u16::from_le_bytes(word))));
         }
-        for state in &self.states[..count] {
+        let (classes, words) = (self.classes.as_chunks().0, &mut self.words[..self.words_start]);
+        let classes = &classes[classes.len() - std::mem::take(&mut self.waiting)..];
+        self.words_start = kernels::encode(isa, tables, classes, &mut self.states, words, upcoming);
+    }
+
+    /// Writes the stream of all the blocks that were given at the front of `out`, and returns its length.
+    pub(crate) fn finish(&mut self, isa: Isa, tables: &Tables, out: &mut [u8]) -> usize {
+        let (details_len, excess) =
+            (self.detail_bits.div_ceil(8), &self.excess[..self.excess_bits.div_ceil(8)]);
+        let (tail_len, held) = (details_len + excess.len(), 2 * self.state_count);
+        self.tail[details_len..tail_len].copy_from_slice(excess);
+        self.tail[tail_len.min(held)..held].fill(0);
+        self.code_waiting(isa, tables, Upcoming::new([&[]; 2]));
+
+        let mut writer = BitWriter::new(out);
+        writer.put(self.state_count.ilog2(), 3);
+        for state in self.states.rchunks(BLOCK_STATES).flatten() {
             writer.put(state.ilog2() - 16, 4);
             writer.put(state ^ 1 << state.ilog2(), state.ilog2());
         }
-        let len = writer.len() + words.len();
-        out[len - words.len()..len].copy_from_slice(words);
-
-        len + excess::write(isa, tables, escaped, (integers, contexts), &mut out[len..])
+        let mut len = writer.len();
+        for part in [&self.words[self.words_start..], &self.tail[held..tail_len.max(held)]] {
+            out[len..][..part.len()].copy_from_slice(part);
+            len += part.len();
+        }
+        len
     }
 
     /// Fills `integers` from the stream at the front of `bytes`, and returns the bytes after it.
     /// It fetches the `upcoming` bytes meanwhile.
     pub(crate) fn read<'a>(
         &mut self,
-        (isa, mut upcoming): (Isa, Prefetcher),
-        tables: &Tables,
+        (isa, upcoming): (Isa, Prefetcher),
+        (tables, layout): (&Tables, StreamLayout),
         (integers, contexts): (&mut [[i8; BLOCK]], &[[u8; BLOCK]]),
         bytes: &'a [u8],
     ) -> Result<&'a [u8]> {
-        let mut reader = BitReader::new(bytes);
-        let count = 1 << reader.get(3);
-        let lone = if count > 1 { reader.get_number(LONE_BLOCKS_ORDER) as usize } else { 0 };
-        ensure!(count <= MAX_STATES && lone <= integers.len(), Corrupt, "{SUBJECT} has a damaged header");
-        let mut states = [LEAST_STATE; MAX_STATES];
-        for state in &mut states[..count] {
-            let width = 16 + reader.get(4);
-            *state = 1 << width | reader.get(width);
-        }
-        let (shared, mut words) = (integers.len() - lone, reader.finish(SUBJECT)?);
         self.escaped.resize(integers.len(), 0);
-        let mut decode = |blocks: std::ops::Range<usize>, states: &mut [u32], words: &[u8]| {
-            let (integers, contexts) = (&mut integers[blocks.clone()], &contexts[blocks.clone()]);
-            let blocks = Blocks { integers, contexts, escaped: &mut self.escaped[blocks] };
-            kernels::decode(isa, tables, blocks, states, words, &mut upcoming)
-        };
-        let cut_short = || error!(Corrupt, "{SUBJECT} ends before its last integer");
-        words = words.get(decode(0..shared, &mut states[..count], words)..).ok_or_else(cut_short)?;
-        let mut is_spent = true;
-        if lone > 0 {
-            // The words of the lone blocks: those that the other states hold, and less than a block's more.
-            let (mut joined, held) = ([0; 2 * MAX_STATES + BLOCK_BYTES], 2 * (count - 1));
-            for (word, state) in joined.as_chunks_mut().0.iter_mut().zip(&mut states[1..count]) {
-                *word = (*state as u16).to_le_bytes();
-                *state &= !0xFFFF;
-            }
-            let more = &words[..words.len().min(BLOCK_BYTES)];
-            joined[held..][..more.len()].copy_from_slice(more);
-            let taken = decode(shared..shared + lone, &mut states[..1], &joined);
-            ensure!(taken <= held + more.len(), Corrupt, "{SUBJECT} ends before its last integer");
-            (is_spent, words) = (taken >= held, &words[taken.saturating_sub(held)..]);
+        let escaped = &mut self.escaped[..];
+        if layout == StreamLayout::Interleaved {
+            let rest = interleaved::read(tables, Blocks { integers, contexts, escaped }, bytes)?;
+            return excess::read::<false>(isa, tables, escaped, (integers, contexts), rest);
         }
-        is_spent &= states.iter().all(|&state| state == LEAST_STATE);
-        ensure!(is_spent, Corrupt, "{SUBJECT} does not end after its last integer");
+        let (mut reader, mut states) = (BitReader::new(bytes), [0; MAX_STATES]);
+        let states = &mut states[..1 << reader.get(3)];
+        read_states(&mut reader, states);
+        let (rest, held) = (reader.finish(SUBJECT)?, 2 * states.len());
 
-        let (reader, is_in_range) = excess::read(isa, tables, &self.escaped, (integers, contexts), words);
-        ensure!(is_in_range, Corrupt, "{SUBJECT} holds an integer out of range");
-        reader.finish(SUBJECT)
+        // In a copy, the kernels may read on past the end, and the tail's two parts can be put side by side.
+        let copy = grown(&mut self.tail, held + integers.len() * BLOCK_BYTES + tail_room(integers.len()))?;
+        let len = copy.len().min(held + rest.len());
+        copy[held..len].copy_from_slice(&rest[..len - held]);
+        let symbols = (bytemuck::cast_slice_mut(integers), contexts);
+        let taken = kernels::decode(isa, tables, symbols, states, &copy[held..], upcoming);
+        let cut_short = || error!(Corrupt, "{SUBJECT} ends before its last integer");
+        let (rest, tail, len) = (rest.get(taken..).ok_or_else(cut_short)?, &mut copy[taken..], len - taken);
+        ensure!(
+            states.iter().all(|state| state >> 16 == 1),
+            Corrupt,
+            "{SUBJECT} does not end after its last integer"
+        );
+        for (word, &state) in tail.as_chunks_mut().0.iter_mut().zip(states.rchunks(BLOCK_STATES).flatten()) {
+            *word = (state as u16).to_le_bytes();
+        }
+        let upcoming = upcoming.skip(integers.len());
+        let details_len =
+            kernels::join(isa, tables, Blocks { integers, contexts, escaped }, tail, upcoming).div_ceil(8);
+        let excesses = tail.get(details_len..len).ok_or_else(cut_short)?;
+        let used = len - excess::read::<true>(isa, tables, escaped, (integers, contexts), excesses)?.len();
+        Ok(&rest[used.saturating_sub(held)..])
+    }
+}
+
+pub(super) fn read_states(reader: &mut BitReader, states: &mut [u32]) {
+    for state in states {
+        let width = 16 + reader.get(4);
+        *state = 1 << width | reader.get(width);
     }
 }

@@ -39,7 +39,7 @@ fn write(isa: Isa, tables: &Tables, input: (&[[i8; BLOCK]], &[[u8; BLOCK]]), exp
     for piece in input.0.chunks(37).zip(input.1.chunks(37)).rev() {
         coder.prepend(isa, tables, piece, [&[]; 2]);
     }
-    let len = coder.finish(isa, tables, input, &mut out);
+    let len = coder.finish(isa, tables, &mut out);
     out[..len].to_vec()
 }
 
@@ -52,14 +52,14 @@ fn streams_come_back_whatever_the_tables_and_the_guess() {
     for tables in [0.0, 1.0, 1000.0].map(fitted) {
         for (blocks, scale) in [(1, 1.0), (3, 1000.0), (40, 0.0), (150, 0.02), (150, 1.0)] {
             let (integers, contexts) = sample(blocks, scale);
-            for expected in [0, 200, 600, 3000, 1 << 20] {
+            for expected in [0, 200, 600, 3000, 9000, 1 << 20] {
                 let stream = write(Isa::Scalar, &tables, (&integers, &contexts), expected);
                 for isa in Isa::available() {
                     assert_eq!(write(isa, &tables, (&integers, &contexts), expected), stream);
                     let (mut decoded, bytes) = (vec![[9; BLOCK]; blocks], [&stream[..], &[1, 2, 3]].concat());
                     let rest = StreamCoder::default().read(
                         (isa, Default::default()),
-                        &tables,
+                        (&tables, StreamLayout::Split),
                         (&mut decoded, &contexts),
                         &bytes,
                     );
@@ -92,7 +92,7 @@ fn a_cut_stream_is_an_error_and_a_changed_one_no_panic() {
         let mut read = |bytes: &[u8]| {
             let rest = StreamCoder::default().read(
                 (isa, Default::default()),
-                &tables,
+                (&tables, StreamLayout::Split),
                 (&mut decoded, &contexts),
                 bytes,
             );

@@ -50,9 +50,10 @@ impl<'a> Update<'a> {
             }
             Content::Steps => {
                 ensure!(
-                    version == 1,
+                    (1..=steps::VERSION).contains(&version),
                     Unsupported,
-                    "the frame has steps of version {version}; this build reads 1"
+                    "the frame has steps of version {version}; this build reads up to {}",
+                    steps::VERSION
                 );
                 let has_whole_pieces = chunks.count() <= 1 || chunks.len.is_multiple_of(PIECE_LEN);
                 has_whole_pieces && header.stage.is_none() && !header.has_side_info()
@@ -141,7 +142,8 @@ impl<'a> Update<'a> {
         let decoded =
             self.body()?.for_each_record(jobs, Checksums::Verify, cx, |(old, kept), payload, cx| {
                 cx.scratch(|memory, cx| {
-                    let changes = decode_steps(payload, old, Some(&hash), memory, cx)?;
+                    let changes =
+                        decode_steps((payload, self.header.payload_version()), old, Some(&hash), memory, cx)?;
                     *kept = (changes.byte_len() < old.len() / KEPT_SHARE).then(|| changes.into_owned());
                     Ok(())
                 })
@@ -187,7 +189,8 @@ impl<'a> Update<'a> {
                     return Ok(());
                 }
                 cx.scratch(|memory, cx| {
-                    decode_steps(payload, part, None, memory, cx).map(|changes| changes.apply(cx.isa, part))
+                    decode_steps((payload, self.header.payload_version()), part, None, memory, cx)
+                        .map(|changes| changes.apply(cx.isa, part))
                 })
             });
         }
@@ -205,7 +208,7 @@ impl<'a> Update<'a> {
 
 /// Decodes a chunk against `old`, which may have any alignment, and adds that to `hash` on the way.
 fn decode_steps<'a>(
-    payload: &[u8],
+    (payload, version): (&[u8], u8),
     old: &[u8],
     hash: Option<&TensorHash>,
     memory: &'a mut DecodeMemory,
@@ -215,6 +218,6 @@ fn decode_steps<'a>(
     cx.read_as((old, type_ex), type_ex, |old, cx| {
         let add = hash.map(|hash| hash.adder(old.bytes(), cx));
         let mut visit = |piece| add.iter().for_each(|add| add(Clone::clone(&piece)));
-        steps::decode(cx.isa, payload, (old.bytes(), type_ex), memory, &mut visit)
+        steps::decode(cx.isa, (payload, version), (old.bytes(), type_ex), memory, &mut visit)
     })
 }

@@ -19,7 +19,8 @@ use crate::simd::{OutBytes, Store};
 use crate::tensor::{Layout, Tensor, TensorView};
 
 /// What a frame of steps calls its codec. The payload version is that of the steps.
-static STEPS: LazyLock<CodecInfo> = LazyLock::new(|| CodecInfo::lossless("EXACT", ""));
+static STEPS: LazyLock<CodecInfo> =
+    LazyLock::new(|| CodecInfo::lossless("EXACT", "").with_payload_version(steps::VERSION));
 
 /// Room for a tensor's worth of bytes.
 #[derive(Default)]

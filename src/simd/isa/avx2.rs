@@ -39,6 +39,18 @@ macro_rules! on_both_registers {
 }
 pub(super) use on_both_registers;
 
+/// Builds two registers from an expression in the register's index.
+macro_rules! pair {
+    (|$index:ident| $register:expr) => {
+        [pair!(@ $index = 0, $register), pair!(@ $index = 1, $register)]
+    };
+    (@ $index:ident = $value:literal, $register:expr) => {{
+        let $index = $value;
+        $register
+    }};
+}
+pub(super) use pair;
+
 impl Avx2 {
     /// Narrows 32 lanes to bytes with signed saturation, or with unsigned saturation at the last step.
     #[inline(always)]

@@ -34,7 +34,6 @@ impl Simd for Avx512 {
     type Vector = Register;
     type Mask = u16;
     const PREFETCHES_WELL: bool = true;
-    const SUITS_LONG_LOOPS: bool = true;
 
     one_instruction! {
         and(a: Register, b: Register) -> Register = avx512f._mm512_and_si512;

@@ -39,8 +39,6 @@ pub(crate) trait Simd: Copy {
     type Mask: Copy;
     /// Whether CPUs with this instruction set, left alone, prefetch fast enough for a kernel that reads steadily.
     const PREFETCHES_WELL: bool = false;
-    /// Whether a vector is one of 32 registers. Otherwise a long loop spills, and its turns do not overlap.
-    const SUITS_LONG_LOOPS: bool = false;
 
     fn and(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     fn or(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;

@@ -7,7 +7,7 @@ from xxhash import xxh3_64_intdigest
 
 from .cursor import Bits, Cursor, ceil_div
 from .elements import TYPES, largest
-from .rate_stream import Row, read_counts, read_integers
+from .rate_stream import Row, read_counts, read_integers, read_interleaved
 
 NOTHING, STEPS, DIFFERENCE, WHOLE = range(4)
 PIECE = 16384
@@ -54,7 +54,7 @@ def read_places(source, exponents):
     return np.flatnonzero(changed)
 
 
-def take_steps(source, codes, kind):
+def take_steps(source, codes, kind, version):
     exponents, width = exponents_of(codes, kind), 8 * codes.itemsize
     places = read_places(source, exponents)
     bits = Bits(source)
@@ -65,7 +65,8 @@ def take_steps(source, codes, kind):
     contexts = [
         7 if level > floor and level + 2 >= cap else min(max(floor - level, 0), 6) for level in levels
     ]
-    integers = read_integers(source, [rows[context] for context in contexts + [8] * (-len(places) % 64)])
+    read = read_integers if version >= 2 else read_interleaved
+    integers = read(source, [rows[context] for context in contexts + [8] * (-len(places) % 64)])
     bits = Bits(source)
     for place, level, integer in zip(places, levels, integers, strict=False):
         shift = max(min(level, cap), floor)
@@ -80,12 +81,12 @@ def decode(frame, old):
     if tensor_hash(new) != frame.base_hash:
         assert tensor_hash(new) == frame.result_hash, "wrong base"
     elif frame.content == STEPS:
-        assert (frame.codec, frame.version, frame.side, frame.stage) == ("EXACT", 1, b"", None)
+        assert (frame.codec, frame.side, frame.stage) == ("EXACT", b"", None) and frame.version <= 2
         assert len(frame.chunks) <= 1 or frame.chunk_length % PIECE == 0
         for start, payload in frame.chunks.items():
             if payload:
                 codes = new[start : start + frame.chunk_length].view(f"u{new.itemsize}")
-                take_steps(Cursor(payload), codes, frame.kind)
+                take_steps(Cursor(payload), codes, frame.kind, frame.version)
     elif frame.content == DIFFERENCE:
         inner = copy.copy(frame)
         inner.kind = "DOUBLE" if frame.kind == "DOUBLE" else "FLOAT"

@@ -6,7 +6,7 @@ from . import lowrank
 from .cursor import Bits, Cursor, ceil_div
 from .elements import read_values, saturate, to_elements
 from .entropy import read_planes
-from .rate_stream import Row, built_in_counts, read_counts, read_integers
+from .rate_stream import Row, built_in_counts, read_counts, read_integers, read_interleaved
 
 RAW, ZEROS, NANS, OFFSET, PALETTE = range(5)
 HAS_ROWS, HAS_PROFILE, HAS_FACTORS, CODED = 0x10, 0x20, 0x40, 0x80
@@ -42,9 +42,10 @@ def apply_patches(payload, elements):
 
 
 class QuantiserHeader:
-    def __init__(self, source, mode):
+    def __init__(self, source, mode, version):
         shape, rounding = mode & 3, mode >> 2 & 3
-        assert mode & CODED and rounding != 3
+        assert mode & CODED and (rounding != 3 or version >= 3)
+        self.read_integers = read_integers if version >= 3 else read_interleaved
         self.unit, self.lowered, self.coarse = (21, 0, 2) if rounding == 2 else (9, 3, 1)
         self.step = source.array("f4", 1)[0]
         assert 0 < self.step < np.inf
@@ -52,7 +53,7 @@ class QuantiserHeader:
         self.offsets = read_offsets(source) if mode & HAS_PROFILE else np.array([0])
         self.rows, bits = [], Bits(source)
         for context in range(16):
-            shift = max(context, 12) - 12 if rounding == 2 else max(context, 8) // 2 - 4
+            shift = {2: max(context, 12) - 12, 3: 0}.get(rounding, max(context, 8) // 2 - 4)
             stored = mode & HAS_ROWS and bits.take(1)
             counts = read_counts(bits) if stored else built_in_counts(shape, rounding, context, shift)
             self.rows.append(Row(counts, shift))
@@ -71,20 +72,20 @@ class QuantiserHeader:
         contexts[count:] = 0
         high = np.zeros_like(levels)
         if levels.any():
-            high[levels > 0] = read_integers(payload, [self.rows[it] for it in contexts[levels > 0]])
+            high[levels > 0] = self.read_integers(payload, [self.rows[it] for it in contexts[levels > 0]])
 
         q = (((high << planes) - (1 << planes) // 2)[:count] + np.concatenate(lows)).astype("f4")
         values = q * self.step + np.where(q > 0, self.outward, -self.outward)
         return saturate(np.where(q == 0, 0, values))
 
 
-def read_product(source, size):
+def read_product(source, size, version):
     rows, columns, rank = lowrank.read_dimensions(source, size)
     count = rank * (rows + columns)
     assert count <= 2**26
     gains = read_values(source, "BFLOAT16", rank)
     coded = Cursor(source.take(source.varint()))
-    values = QuantiserHeader(coded, coded.uint()).read_values(coded, 0, count)
+    values = QuantiserHeader(coded, coded.uint(), version).read_values(coded, 0, count)
     vectors = apply_patches(coded, values).reshape(rank, rows + columns)
     return lowrank.product(vectors[:, :rows] * gains[:, None], vectors[:, rows:])
 
@@ -101,10 +102,10 @@ def read_header(frame, source):
         numbers = source.array("f4", source.uint() + 1 if mode == PALETTE else 1)
         assert np.isfinite(numbers).all()
         offset, palette = (numbers[0], None) if mode == OFFSET else (None, numbers)
-        quantiser = QuantiserHeader(source, source.uint())
+        quantiser = QuantiserHeader(source, source.uint(), frame.version)
     else:
-        quantiser = QuantiserHeader(source, mode)
-        product = read_product(source, frame.size) if mode & HAS_FACTORS else None
+        quantiser = QuantiserHeader(source, mode, frame.version)
+        product = read_product(source, frame.size, frame.version) if mode & HAS_FACTORS else None
 
     def decode(payload, start, count):
         values = quantiser.read_values(payload, start, count)

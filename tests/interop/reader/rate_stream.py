@@ -3,7 +3,7 @@
 import math
 from collections import deque
 
-from .cursor import Bits
+from .cursor import Bits, Cursor
 
 # By shape.
 TAILS = [(0.636, 0.248, 5), (0.768, 0.214, 3), (1.023, 0.058, 3), (1.333, 0, 2)]
@@ -52,57 +52,78 @@ def built_in_counts(shape, rounding, context, shift):
     return [before - after for before, after in zip([256, *above], above, strict=False)]
 
 
-def read_block(states, rows, next_word):
-    """The symbols and details of 64 integers."""
-    symbols, details = [0] * 64, [0] * 64
-    for step in range(48):
-        lane, first = step % 32 % len(states), 4 * (step % 16)
-        x = states[lane]
-        if step < 32:
-            first += 2 * (step // 16)
-            x, slots = divmod(x, 65536)
-            for i, slot in ((first + 1, slots >> 8), (first, slots & 255)):
-                symbols[i], count, rank = rows[i].slots[slot]
-                x = x * count + rank
-        else:
-            for i in range(first, first + 4):
-                if symbols[i]:
-                    x, details[i] = divmod(x, 2 << rows[i].shift)
-        states[lane] = x << 16 | next_word() if x < 65536 else x
-    if len(states) == 64:
-        states[:] = states[32:] + states[:32]
-    return zip(symbols, details, strict=True)
+def read_states(bits, count):
+    widths = (16 + bits.take(4) for _ in range(count))
+    return [(1 << width) + bits.take(width) for width in widths]
+
+
+def take_pair(x, rows, symbols, first):
+    x, slots = divmod(x, 65536)
+    for i, slot in ((first + 1, slots >> 8), (first, slots & 255)):
+        symbols[i], count, rank = rows[i].slots[slot]
+        x = x * count + rank
+    return x
+
+
+def with_excesses(bits, places, rows, symbols, details):
+    integers = [0] * len(rows)
+    for i in places:
+        excess = bits.golomb(rows[i].escape // 6) if symbols[i] == rows[i].escape else 0
+        magnitude = ((symbols[i] + excess) << rows[i].shift) - (details[i] >> 1)
+        assert magnitude <= 127
+        integers[i] = -magnitude if details[i] & 1 else magnitude
+    return integers
 
 
 def read_integers(source, rows):
     """An integer for each of `rows`, which come in whole blocks."""
-    bits, blocks = Bits(source), len(rows) // 64
+    bits, symbols, details = Bits(source), [0] * len(rows), [0] * len(rows)
+    states = read_states(bits, 1 << bits.take(3))
+    for start in range(0, len(rows), 64):
+        for step in range(32):
+            x = take_pair(states[step % len(states)], rows, symbols, start + 2 * step)
+            states[step % len(states)] = x << 16 | source.uint(2) if x < 65536 else x
+        states = states[32:] + states[:32]
+    assert all(state >> 16 == 1 for state in states)
+    sets = [states[start : start + 32] for start in range(0, len(states), 32)]
+    held = b"".join((state % 65536).to_bytes(2, "little") for each in reversed(sets) for state in each)
+    tail = Cursor(held + bytes(source.data[source.at :]))
+
+    bits, blocks = Bits(tail), [range(start, start + 64) for start in range(len(rows) - 64, -1, -64)]
+    for block in blocks:
+        for j in range(4):
+            for i in block:
+                if symbols[i] and j <= rows[i].shift:
+                    details[i] |= bits.take(1) << j
+    integers = with_excesses(Bits(tail), (i for block in blocks for i in block), rows, symbols, details)
+    source.take(max(0, tail.at - len(held)))
+    return integers
+
+
+def read_interleaved(source, rows):
+    """The same from an interleaved stream."""
+    bits, symbols, details = Bits(source), [0] * len(rows), [0] * len(rows)
     log_states = bits.take(3)
     lone = bits.golomb(2) if log_states else 0
-    assert log_states <= 6 and lone <= blocks
-    states = []
-    for _ in range(1 << log_states):
-        width = 16 + bits.take(4)
-        states.append((1 << width) + bits.take(width))
-
-    coded, handed_over = [], deque()
-
-    def next_word():
-        return handed_over.popleft() if handed_over else source.uint(2)
-
-    for block in range(blocks):
-        if block == blocks - lone:
+    assert log_states <= 6 and 64 * lone <= len(rows)
+    states, handed_over = read_states(bits, 1 << log_states), deque()
+    for start in range(0, len(rows), 64):
+        if start == len(rows) - 64 * lone:
             handed_over.extend(state % 65536 for state in states[1:])
             assert all(state >> 16 == 1 for state in states[1:])
             del states[1:]
-        coded += read_block(states, rows[64 * block : 64 * block + 64], next_word)
+        for step in range(48):
+            lane, first = step % 32 % len(states), start + 4 * (step % 16)
+            x = states[lane]
+            if step < 32:
+                x = take_pair(x, rows, symbols, first + 2 * (step // 16))
+            else:
+                for i in range(first, first + 4):
+                    if symbols[i]:
+                        x, details[i] = divmod(x, 2 << rows[i].shift)
+            if x < 65536:
+                x = x << 16 | (handed_over.popleft() if handed_over else source.uint(2))
+            states[lane] = x
+        states = states[32:] + states[:32]
     assert set(states) == {65536} and not handed_over
-
-    bits, integers = Bits(source), []
-    for (symbol, detail), row in zip(coded, rows, strict=True):
-        if symbol == row.escape:
-            symbol += bits.golomb(row.escape // 6)
-        magnitude = (symbol << row.shift) - (detail >> 1)
-        assert magnitude <= 127
-        integers.append(-magnitude if detail & 1 else magnitude)
-    return integers
+    return with_excesses(Bits(source), range(len(rows)), rows, symbols, details)

@@ -4,6 +4,7 @@ use gradpack::{ErrorKind, SimdLevel};
 
 use super::*;
 use crate::exact::{forged, payloads};
+use crate::frames::forge;
 use crate::lowrank::outer_products;
 
 /// Short frames that between them have every part of both formats, and every way of starting a stream.
@@ -67,9 +68,17 @@ fn damage_is_refused_or_read_alike_at_every_level() {
 #[test]
 fn counts_that_the_frame_cannot_back_are_refused_before_they_are_worked_through() {
     let frame = compress("RATE:bits=2", &gaussian(1, 6400, 1.0), &[64, 100]);
+    let assert_refused = |frame: &[u8], (first, step, rest, cause): (u8, f32, &[u8], &str)| {
+        let payload = [&[first][..], &step.to_le_bytes(), &[0], rest].concat();
+        let frame = forged(frame, 0, |old| *old = payload.clone());
+        assert_fails(REGISTRY.decompress(&frame, &mut context()), cause);
+    };
+    let interleaved = with_version(&frame, 2);
+    assert_refused(&interleaved, (0x8C, 1.0, &[], "unknown mode"));
+    assert_refused(&interleaved, (0x80, 1.0, &[0x13, 0x07], "damaged header"));
     let huge = [0x80, 0x80, 0x80, 0x80, 0x80, 1];
-    for (first, step, rest, cause) in [
-        (0x8C, 1.0, &[][..], "unknown mode"),
+    for case in [
+        (0x7F, 1.0, &[][..], "unknown mode"),
         (3, f32::INFINITY, &[], "is not finite"),
         (3, 1.0, &[], "unknown mode"),
         (0x80, f32::NAN, &[], "is no step"),
@@ -81,14 +90,17 @@ fn counts_that_the_frame_cannot_back_are_refused_before_they_are_worked_through(
         (0xC0, 1.0, &[100, 40], "factors of rank 40"),
         (0x80, 1.0, &[0, 0, 0x80, 0, 0, 0, 0], "runs for 100 blocks"),
         (0x80, 1.0, &[0x7F], "level of 63"),
-        (0x80, 1.0, &[0x13, 0x07], "damaged header"),
         (0x80, 1.0, &[0x13, 0, 0, 0], "ends before its last integer"),
         (0x80, 1.0, &[0x01, 0x80, 0x64], "past the chunk's 6400 elements"),
     ] {
-        let payload = [&[first][..], &step.to_le_bytes(), &[0], rest].concat();
-        assert_fails(
-            REGISTRY.decompress(&forged(&frame, 0, |old| *old = payload.clone()), &mut context()),
-            cause,
-        );
+        assert_refused(&frame, case);
+        assert_refused(&interleaved, case);
     }
+}
+
+fn with_version(frame: &[u8], version: u8) -> Vec<u8> {
+    forge(frame, None, |header| {
+        let name = header.windows(4).position(|bytes| bytes == b"RATE").unwrap();
+        header[name - 2] = version;
+    })
 }

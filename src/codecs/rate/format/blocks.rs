@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use super::levels::RoundingMode;
+use super::levels::{LEVELS, RoundingMode};
 use super::runs::Run;
-use crate::codecs::rate::kernels::{self, BLOCK, BlockClass, Columns, Dequantiser, MAX_SHIFT, Plane};
+use crate::codecs::rate::kernels::{self, BLOCK, BlockClass, Columns, Dequantiser, Plane};
 use crate::error::Result;
 use crate::exec::{Buffer, grown};
+use crate::simd::dispatch::dispatch;
 use crate::simd::{Isa, Store};
 
 /// Steps up to this cannot carry an integer past the largest `f32`.
@@ -14,7 +15,7 @@ const SAFE_STEP: f32 = 1e30;
 /// The blocks that an encoder takes at a time: 32 KiB of values, whose codes stay in L1.
 pub(crate) const PIECE: usize = 128;
 /// Writing this many classes, past the end of a short run, is quicker than a loop of its length.
-const STRIDE: usize = 16;
+const STRIDE: usize = 32;
 
 /// The classified blocks of one run. Its buffers are reused from one run to the next.
 #[derive(Default)]
@@ -31,64 +32,70 @@ pub(crate) struct Blocks {
 }
 
 impl Blocks {
-    /// Classifies `len` values as `runs` say, works out their contexts and makes room for the rest.
-    pub(crate) fn prepare(
+    /// Classifies `len` values as `runs` say, and makes room for their planes.
+    pub(crate) fn classify(
         &mut self,
         isa: Isa,
         (runs, len): (&[Run], usize),
         mode: RoundingMode,
-        offsets: Columns<i8>,
     ) -> Result<()> {
-        self.classify((runs, len), mode)?;
-        let contexts = grown(&mut self.contexts, self.classes.len() * BLOCK)?.as_chunks_mut().0;
-        self.coded = 0..kernels::contexts(isa, &self.classes, offsets, mode.is_coarse(), contexts);
-        self.clear_padding();
-        grown(&mut self.high_parts, self.coded.end * BLOCK).map(drop)
-    }
-
-    /// As much of [`prepare`](Self::prepare) as the planes need.
-    pub(super) fn classify(&mut self, (runs, len): (&[Run], usize), mode: RoundingMode) -> Result<()> {
         let count = len.div_ceil(BLOCK);
         self.classes.resize(count + STRIDE, BlockClass::EMPTY);
-        (self.len, self.coded, self.coded_planes) = (len, 0..0, 0..expand(runs, mode, &mut self.classes));
+        (self.len, self.coded, self.coded_planes) =
+            (len, 0..0, 0..expand(isa, runs, mode, &mut self.classes));
         self.classes.truncate(count);
         grown(&mut self.planes, self.coded_planes.end * size_of::<Plane>()).map(drop)
     }
 
-    /// Makes room for `len` values, which are then [prepared](Self::prepare_piece) from last to first.
-    pub(crate) fn reserve(&mut self, len: usize) -> Result<()> {
+    /// For a decoder of classified values: room for their high parts, and the context of each.
+    pub(super) fn prepare(
+        &mut self,
+        isa: Isa,
+        mode: RoundingMode,
+        offsets: Columns<i8>,
+    ) -> Result<(&mut [[i8; BLOCK]], &[[u8; BLOCK]])> {
+        grown(&mut self.contexts, self.classes.len() * BLOCK)?;
+        self.coded = 0..self.find_contexts(isa, 0..self.classes.len(), mode, offsets).0;
+        let high_parts = grown(&mut self.high_parts, self.coded.end * BLOCK)?;
+        Ok((high_parts.as_chunks_mut().0, &self.contexts.as_chunks().0[self.coded.clone()]))
+    }
+
+    /// For an encoder: room for `len` values with up to so many `planes`, which it fills a piece at a time from the last.
+    pub(crate) fn reserve(&mut self, len: usize, planes: usize) -> Result<()> {
         let count = len.div_ceil(BLOCK);
-        let planes = count * usize::from(MAX_SHIFT);
         self.classes.resize(count, BlockClass::EMPTY);
         (self.len, self.coded, self.coded_planes) = (len, count..count, planes..planes);
-        grown(&mut self.contexts, count * BLOCK)?;
+        grown(&mut self.contexts, count.min(PIECE) * BLOCK)?;
         grown(&mut self.high_parts, count * BLOCK)?;
         grown(&mut self.planes, planes * size_of::<Plane>()).map(drop)
     }
 
-    /// As [`prepare`](Self::prepare), for at most [`PIECE`] `blocks` that come before those so far.
-    pub(crate) fn prepare_piece(
+    /// Classifies at most [`PIECE`] `blocks`.
+    pub(crate) fn classify_piece(
         &mut self,
         isa: Isa,
         (runs, blocks): (&[Run], Range<usize>),
         mode: RoundingMode,
-        offsets: Columns<i8>,
     ) {
         let mut classes = [BlockClass::EMPTY; PIECE + STRIDE];
-        self.coded_planes.start -= expand(runs, mode, &mut classes);
-        self.coded.start -=
-            runs.iter().filter(|run| run.level > 0).map(|run| run.blocks as usize).sum::<usize>();
-        let (classes, contexts) = (&classes[..blocks.len()], self.contexts.as_chunks_mut().0);
-        kernels::contexts(isa, classes, offsets, mode.is_coarse(), &mut contexts[self.coded.start..]);
-        self.classes[blocks.clone()].copy_from_slice(classes);
-        if blocks.end == self.classes.len() {
-            self.clear_padding();
-        }
+        expand(isa, runs, mode, &mut classes);
+        self.classes[blocks.clone()].copy_from_slice(&classes[..blocks.len()]);
     }
 
-    fn clear_padding(&mut self) {
-        let (end, padding) = (self.coded.end * BLOCK, self.padding());
-        self.contexts[end - padding..end].fill(0);
+    /// Puts the contexts of those `blocks` that are coded at the front of their buffer, and counts them and their
+    /// planes. Padding is in context 0.
+    pub(crate) fn find_contexts(
+        &mut self,
+        isa: Isa,
+        blocks: Range<usize>,
+        mode: RoundingMode,
+        offsets: Columns<i8>,
+    ) -> (usize, usize) {
+        let padding = if blocks.end == self.classes.len() { self.padding() } else { 0 };
+        let (classes, contexts) = (&self.classes[blocks], self.contexts.as_chunks_mut().0);
+        let (coded, planes) = kernels::contexts(isa, classes, offsets, mode.is_coarse(), contexts);
+        self.contexts[..coded * BLOCK][coded * BLOCK - padding..].fill(0);
+        (coded, planes)
     }
 
     /// The values that a coded last block lacks.
@@ -100,16 +107,9 @@ impl Blocks {
         }
     }
 
-    /// The high parts of the coded blocks, and the context of each. Padding is zeros in context 0.
-    pub(crate) fn high_parts(&self) -> (&[[i8; BLOCK]], &[[u8; BLOCK]]) {
-        (&self.high_parts.as_chunks().0[self.coded.clone()], &self.contexts.as_chunks().0[self.coded.clone()])
-    }
-
-    pub(crate) fn high_parts_mut(&mut self) -> (&mut [[i8; BLOCK]], &[[u8; BLOCK]]) {
-        (
-            &mut self.high_parts.as_chunks_mut().0[self.coded.clone()],
-            &self.contexts.as_chunks().0[self.coded.clone()],
-        )
+    /// The high parts of the coded blocks. Padding is zeros.
+    pub(crate) fn high_parts(&self) -> &[[i8; BLOCK]] {
+        &self.high_parts.as_chunks().0[self.coded.clone()]
     }
 
     /// The bytes of the planes as they are stored: those of a short last block are cut to its length.
@@ -128,18 +128,24 @@ impl Blocks {
     pub(crate) fn cursor(&self) -> Cursor<'_> {
         Cursor {
             classes: &self.classes,
-            high_parts: self.high_parts().0,
+            high_parts: self.high_parts(),
             planes: &self.planes.as_chunks().0[self.coded_planes.start..],
         }
     }
 }
 
 /// Writes the class of each block of `runs`, and up to [`STRIDE`] more. Returns the number of their planes.
-fn expand(runs: &[Run], mode: RoundingMode, classes: &mut [BlockClass]) -> usize {
+fn expand(isa: Isa, runs: &[Run], mode: RoundingMode, classes: &mut [BlockClass]) -> usize {
+    dispatch!(isa, expand_plain(runs, mode, classes))
+}
+
+#[inline(always)]
+fn expand_plain(runs: &[Run], mode: RoundingMode, classes: &mut [BlockClass]) -> usize {
+    let by_level = mode.classes();
     // As words, which the compiler writes a vector at a time.
     let (mut at, mut planes, words) = (0, 0, bytemuck::cast_slice_mut::<_, u16>(classes));
     for run in runs {
-        let (class, blocks) = (mode.class(run.level), run.blocks as usize);
+        let (class, blocks) = (by_level[usize::from(run.level) % LEVELS], run.blocks as usize);
         words[at..][..STRIDE].fill(bytemuck::cast(class));
         if blocks > STRIDE {
             words[at..][..blocks].fill(bytemuck::cast(class));

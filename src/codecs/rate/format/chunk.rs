@@ -50,7 +50,7 @@ impl Chunk {
         }
         self.stream_len = match self.blocks.coded.len() {
             0 => 0,
-            _ => self.coder.finish(isa, quantiser.model.tables(), self.blocks.high_parts(), &mut out[at..]),
+            _ => self.coder.finish(isa, quantiser.model.tables(), &mut out[at..]),
         };
         at += self.stream_len;
         at + patches::write(&mut self.patches, (elements, width), &mut out[at..])
@@ -59,7 +59,7 @@ impl Chunk {
     /// Copies the high parts of the chunk that was written, after the length of their stream.
     pub(crate) fn keep_symbols(&self, isa: Isa, symbols: &mut [u8]) {
         let (head, rest) = symbols.split_at_mut(BLOCK);
-        let high_parts: &[u8] = bytemuck::cast_slice(self.blocks.high_parts().0.as_flattened());
+        let high_parts: &[u8] = bytemuck::cast_slice(self.blocks.high_parts().as_flattened());
         head[..size_of::<usize>()].copy_from_slice(&self.stream_len.to_ne_bytes());
         update::copy(isa, high_parts, &mut rest[..high_parts.len()], Store::Streamed);
     }
@@ -75,12 +75,7 @@ impl Chunk {
     ) -> Result<(Cursor<'a>, &'a [u8])> {
         let (blocks, kept) = (&mut self.blocks, symbols.split_at_checked(BLOCK));
         let rest = runs::read(isa, payload, quantiser.mode, len.div_ceil(BLOCK), &mut self.runs)?;
-        match kept {
-            Some(_) => blocks.classify((&self.runs, len), quantiser.mode)?,
-            None => {
-                blocks.prepare(isa, (&self.runs, len), quantiser.mode, quantiser.profile.offsets(start))?
-            }
-        }
+        blocks.classify(isa, (&self.runs, len), quantiser.mode)?;
         let mut reader = Reader::new(rest, "a bit plane");
         for planes in blocks.stored_planes() {
             planes.copy_from_slice(reader.take(planes.len())?);
@@ -91,14 +86,11 @@ impl Chunk {
             cursor.high_parts = bytemuck::cast_slice(high_parts).as_chunks().0;
             return Ok((cursor, reader.rest()));
         }
-        let patches = match blocks.coded.len() {
-            0 => reader.rest(),
-            _ => self.coder.read(
-                (isa, upcoming),
-                quantiser.model.tables(),
-                blocks.high_parts_mut(),
-                reader.rest(),
-            )?,
+        let (tables, offsets) =
+            ((quantiser.model.tables(), quantiser.layout), quantiser.profile.offsets(start));
+        let patches = match blocks.prepare(isa, quantiser.mode, offsets)? {
+            ([], _) => reader.rest(),
+            coded => self.coder.read((isa, upcoming), tables, coded, reader.rest())?,
         };
         Ok((blocks.cursor(), patches))
     }

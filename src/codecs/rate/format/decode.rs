@@ -12,6 +12,7 @@ use crate::codec::{
 };
 use crate::codecs::noop::Verbatim;
 use crate::element::TypeEx;
+use crate::entropy::context_rans::StreamLayout;
 use crate::error::{Result, ensure};
 use crate::simd::{Isa, Store, update};
 use crate::tensor::Layout;
@@ -25,18 +26,20 @@ enum TensorHeader {
 
 impl TensorHeader {
     fn read(isa: Isa, version: u8, reader: &mut Reader, layout: &Layout) -> Result<Self> {
+        let streams = if version >= 3 { StreamLayout::Split } else { StreamLayout::Interleaved };
         Ok(match reader.u8()? {
             header::STORED => Self::Stored,
             header::ZEROS => Self::Filled(0.0),
             header::NOT_FINITE => Self::Filled(f32::NAN),
             first @ (header::OFFSET | header::PALETTE) if version >= 2 => {
                 let transform = Transform::read(first, reader)?;
-                let quantiser = QuantiserHeader::read(reader.u8()?, reader, layout.len())?;
+                let quantiser = QuantiserHeader::read(reader.u8()?, reader, layout.len(), streams)?;
                 Self::Coded(Box::new(quantiser), Some(transform))
             }
             first => {
-                let quantiser = QuantiserHeader::read(first, reader, layout.len())?;
-                let product = (first & header::HAS_FACTORS != 0).then(|| factors::read(isa, reader, layout));
+                let quantiser = QuantiserHeader::read(first, reader, layout.len(), streams)?;
+                let product =
+                    (first & header::HAS_FACTORS != 0).then(|| factors::read(isa, reader, layout, streams));
                 Self::Coded(Box::new(quantiser), product.transpose()?.map(Transform::Factors))
             }
         })

@@ -5,6 +5,7 @@ use half::bf16;
 use super::chunk::Chunk;
 use super::header::QuantiserHeader;
 use super::patches;
+use crate::entropy::context_rans::StreamLayout;
 use crate::error::{Result, ensure};
 use crate::linalg::product::{self, Components, Product};
 use crate::linalg::sides::Sides;
@@ -27,14 +28,15 @@ pub(crate) fn write(sides: Sides, gains: &[bf16], body: &[u8]) -> Vec<u8> {
 }
 
 /// Reads stored factors.
-pub(crate) fn read(isa: Isa, reader: &mut Reader, layout: &Layout) -> Result<Product> {
+pub(crate) fn read(isa: Isa, reader: &mut Reader, layout: &Layout, streams: StreamLayout) -> Result<Product> {
     let (sides, count) = product::read_shape(reader, layout)?;
     let len = count * sides.both();
     ensure!(len <= MAX_VALUES, Corrupt, "factors of {len} values are above the limit of {MAX_VALUES}");
     let gains: Vec<bf16> = bytemuck::pod_collect_to_vec(reader.take(2 * count)?);
     let body_len = reader.varint()?;
     let mut body = Reader::new(reader.take(body_len)?, "the factors");
-    let (quantiser, mut chunk) = (QuantiserHeader::read(body.u8()?, &mut body, len)?, Chunk::default());
+    let (quantiser, mut chunk) =
+        (QuantiserHeader::read(body.u8()?, &mut body, len, streams)?, Chunk::default());
     let (mut cursor, patches) =
         chunk.read((isa, Prefetcher::default()), &quantiser, (0, len), (body.rest(), &[]))?;
     let mut joined = Storage::<f32>::zeros(len)?;

@@ -18,7 +18,7 @@ pub(super) use blocks::{Blocks, PIECE};
 pub(super) use chunk::Chunk;
 pub(super) use decode::Decoder;
 pub(super) use header::QuantiserHeader;
-pub(super) use levels::{LEVELS, RoundingMode};
+pub(super) use levels::{Binning, LEVELS, RoundingMode};
 pub(super) use model::Model;
 pub(super) use profile::{MAX_OFFSET, Profile, continued};
 pub(super) use runs::Run;

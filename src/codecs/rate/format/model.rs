@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::levels::RoundingMode;
+use super::levels::Binning;
 use super::shapes::BuiltIn;
 use crate::entropy::bits::{self, BitReader, BitWriter};
 use crate::entropy::context_rans::{CONTEXTS, Row, Tables, read_row, write_row};
@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::wire::Reader;
 
 pub(crate) struct Model {
+    binning: Binning,
     shape: u8,
     /// The rows that replace the shape's.
     fitted: [Option<Row>; CONTEXTS],
@@ -17,14 +18,23 @@ pub(crate) struct Model {
 }
 
 impl Model {
-    pub(crate) fn built_in(mode: RoundingMode, shape: u8) -> Self {
-        Self { shape, fitted: [None; CONTEXTS], tables: Cow::Borrowed(&BuiltIn::get(mode, shape).tables) }
+    pub(crate) fn built_in(binning: Binning, shape: u8) -> Self {
+        Self {
+            binning,
+            shape,
+            fitted: [None; CONTEXTS],
+            tables: Cow::Borrowed(&BuiltIn::get(binning, shape).tables),
+        }
     }
 
-    pub(crate) fn with_rows(mode: RoundingMode, shape: u8, fitted: [Option<Row>; CONTEXTS]) -> Self {
-        let built_in = &BuiltIn::get(mode, shape).rows;
+    pub(crate) fn with_rows(binning: Binning, shape: u8, fitted: [Option<Row>; CONTEXTS]) -> Self {
+        let built_in = &BuiltIn::get(binning, shape).rows;
         let rows = std::array::from_fn(|context| fitted[context].unwrap_or(built_in[context]));
-        Self { shape, fitted, tables: Cow::Owned(Tables::new(rows, mode.context_shifts())) }
+        Self { binning, shape, fitted, tables: Cow::Owned(Tables::new(rows, binning.context_shifts())) }
+    }
+
+    pub(crate) fn binning(&self) -> Binning {
+        self.binning
     }
 
     pub(crate) fn shape(&self) -> u8 {
@@ -50,12 +60,12 @@ impl Model {
         out.extend_from_slice(&bytes[..len]);
     }
 
-    pub(crate) fn read_rows(mode: RoundingMode, shape: u8, reader: &mut Reader) -> Result<Self> {
+    pub(crate) fn read_rows(binning: Binning, shape: u8, reader: &mut Reader) -> Result<Self> {
         let (mut bits, mut fitted) = (BitReader::new(reader.rest()), [None; CONTEXTS]);
         for row in &mut fitted {
             *row = (bits.get(1) == 1).then(|| read_row(&mut bits)).transpose()?;
         }
         bits.finish_in(reader, "an entropy table")?;
-        Ok(Self::with_rows(mode, shape, fitted))
+        Ok(Self::with_rows(binning, shape, fitted))
     }
 }

@@ -49,6 +49,11 @@ impl Profile {
         Columns::new(&self.offsets, start)
     }
 
+    /// As [`Columns`] takes them.
+    pub(crate) fn continued(&self) -> &[i8] {
+        &self.offsets
+    }
+
     pub(crate) fn write(&self, out: &mut Vec<u8>) {
         let offsets = &self.offsets[..self.columns];
         let ((centre, order), bits) = best_code(offsets);

@@ -5,7 +5,7 @@
 use std::f64::consts::SQRT_2;
 use std::sync::OnceLock;
 
-use super::levels::RoundingMode;
+use super::levels::{Binning, RoundingMode};
 use crate::entropy::context_rans::{CONTEXTS, Prices, Row, Tables, row_of};
 
 pub(crate) const SHAPES: u8 = 4;
@@ -53,7 +53,7 @@ fn chance_of_at_least(mode: RoundingMode, shape: usize, context: usize, least: u
     TAILS[shape].at((least - rounding) / mean)
 }
 
-/// The tables of every context, for one rounding mode and shape.
+/// The tables of every context, for one binning and shape.
 pub(crate) struct BuiltIn {
     pub(crate) rows: [Row; CONTEXTS],
     pub(crate) tables: Tables,
@@ -61,10 +61,11 @@ pub(crate) struct BuiltIn {
 }
 
 impl BuiltIn {
-    pub(crate) fn get(mode: RoundingMode, shape: u8) -> &'static Self {
-        static ALL: [[OnceLock<BuiltIn>; SHAPES as usize]; 3] = [const { [const { OnceLock::new() }; _] }; _];
-        ALL[mode as usize][usize::from(shape)].get_or_init(|| {
-            let shifts = mode.context_shifts();
+    pub(crate) fn get(binning: Binning, shape: u8) -> &'static Self {
+        static ALL: [[OnceLock<BuiltIn>; SHAPES as usize]; Binning::COUNT] =
+            [const { [const { OnceLock::new() }; _] }; _];
+        ALL[usize::from(binning.code())][usize::from(shape)].get_or_init(|| {
+            let (mode, shifts) = (binning.mode(), binning.context_shifts());
             let rows = std::array::from_fn(|context| {
                 let above =
                     |symbol| chance_of_at_least(mode, shape.into(), context, (symbol << shifts[context]) + 1);
@@ -77,7 +78,13 @@ impl BuiltIn {
 
 #[test]
 fn the_tables_never_change() {
-    let of_mode = |mode| (0..SHAPES).flat_map(move |shape| BuiltIn::get(mode, shape).rows).flatten();
-    let bytes = RoundingMode::ALL.into_iter().flat_map(of_mode);
-    assert_eq!(bytes.fold(0u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into())), 0x571E_27C6);
+    let hash = |codes: std::ops::Range<u8>| {
+        let rows =
+            |code| (0..SHAPES).flat_map(move |shape| BuiltIn::get(Binning::from_code(code), shape).rows);
+        codes
+            .flat_map(rows)
+            .flatten()
+            .fold(0u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()))
+    };
+    assert_eq!([hash(0..3), hash(3..4)], [0x571E_27C6, 0xA92C_0F67]);
 }

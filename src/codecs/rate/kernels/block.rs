@@ -44,12 +44,9 @@ impl<'a, T> Columns<'a, T> {
 
     #[inline(always)]
     pub(crate) fn next_block(&mut self) -> &'a [T; BLOCK] {
-        let block = self.values[self.at..].first_chunk().expect("a block starts within the period");
-        let period = self.values.len() + 1 - BLOCK;
-        self.at += BLOCK;
-        if self.at >= period {
-            self.at -= period;
-        }
+        let (at, period) = (self.at, self.values.len() + 1 - BLOCK);
+        let block = self.values[at..at + BLOCK].first_chunk().expect("it is that long");
+        self.at = (at + BLOCK).min((at + BLOCK).wrapping_sub(period));
         block
     }
 }

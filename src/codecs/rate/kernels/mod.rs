@@ -76,7 +76,7 @@ pub(crate) fn kernel_cases(cases: &mut crate::simd::kernel_case::KernelCases) {
         for (index, piece) in blocks.chunks_mut(PIECE).enumerate() {
             let (classes, count) = classes(piece.len());
             out.word +=
-                contexts(isa, &classes[..count], Columns::new(&offsets, 7), index % 2 == 1, piece) as u64;
+                contexts(isa, &classes[..count], Columns::new(&offsets, 7), index % 2 == 1, piece).0 as u64;
         }
     });
     let stochastic = Rounding::Stochastic(Random::new(5, 0));

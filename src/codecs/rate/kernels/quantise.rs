@@ -1,7 +1,7 @@
 //! From values to high parts and bit planes.
 
 use super::block::{BLOCK, BlockClass, MAX_SHIFT, Plane, bias};
-use crate::entropy::context_rans::{CONTEXTS, shared_context};
+use crate::entropy::context_rans::CONTEXTS;
 use crate::simd::Isa;
 use crate::simd::dispatch::dispatch;
 use crate::simd::isa::{LANES, Narrow, Simd};
@@ -23,25 +23,27 @@ const DEAD_ZONE_PULL: u32 = (-0.53f32).to_bits();
 /// A wider dead zone than this gives loses more than its zeros save.
 const LEAST_ROUNDING: f32 = 0.25;
 
-/// By a context plus twice the shift, the first mantissa byte of what the dead zone adds, from a quarter up.
-const DEAD_ZONE_MANTISSAS: [u8; CONTEXTS + 2 * MAX_SHIFT as usize] = {
-    let (mut mantissas, mut index) = ([0; _], 0);
-    while index < mantissas.len() {
+/// By a context plus twice the shift, the 256ths that the dead zone adds.
+const DEAD_ZONE_ROUNDINGS: [u8; CONTEXTS + 2 * MAX_SHIFT as usize] = {
+    let (mut roundings, mut index) = ([0; _], 0);
+    while index < roundings.len() {
         let pull = f32::from_bits(DEAD_ZONE_PULL - ((index as u32) << 22));
-        mantissas[index] = ((0.5 + pull - LEAST_ROUNDING) * 1024.0) as u8;
+        roundings[index] = ((0.5 + pull).max(LEAST_ROUNDING) * 256.0 + 0.5) as u8;
         index += 1;
     }
-    mantissas
+    roundings
 };
 
-/// What [`Rounding::DeadZone`] adds.
+/// Adding this to an `f32` leaves its 256ths in the low 16 bits.
+const FIXED_POINT: f32 = (3 << 14) as f32;
+
+/// What [`Rounding::DeadZone`] adds, in 256ths.
 #[inline(always)]
-fn dead_zone_rounding(context: u8, shift: u8) -> f32 {
-    let mantissa = DEAD_ZONE_MANTISSAS[usize::from(context) % CONTEXTS + 2 * usize::from(shift)];
-    f32::from_bits(LEAST_ROUNDING.to_bits() | u32::from(mantissa) << 15)
+fn dead_zone_rounding(context: u8, shift: u8) -> u8 {
+    DEAD_ZONE_ROUNDINGS[usize::from(context) % CONTEXTS + 2 * usize::from(shift)]
 }
 
-/// The largest magnitude, in steps, that a block of this shift holds. Larger ones and NaN are cut to it.
+/// The largest magnitude, in steps, that a block of this shift holds. Larger ones and NaN give any integer.
 #[inline(always)]
 pub(crate) fn capacity(shift: u8) -> f32 {
     ((127 << shift) - 1) as f32
@@ -81,8 +83,14 @@ impl Quantiser {
     #[inline(always)]
     fn integer(&self, value: f32, cap: f32, position: usize, context: u8, shift: u8) -> i32 {
         let added = match self.rounding {
+            Rounding::DeadZone if shift == 0 => {
+                let [fraction, floor, ..] =
+                    (value * self.inverse[0] * self.inverse[1] + FIXED_POINT).to_le_bytes();
+                let (floor, added) = (floor as i8, dead_zone_rounding(context, 0));
+                return floor.wrapping_add((fraction > if floor < 0 { added } else { !added }).into()).into();
+            }
             Rounding::Nearest => 0.5,
-            Rounding::DeadZone => dead_zone_rounding(context, shift),
+            Rounding::DeadZone => f32::from(dead_zone_rounding(context, shift)) / 256.0,
             Rounding::Stochastic(random) => random.unit(position),
         };
         let magnitude = (f32::from_bits(self.steps(value).to_bits().min(cap.to_bits())) + added) as i32;
@@ -164,7 +172,13 @@ fn quantise_vector<S: Narrow>(
         let (shift, (contexts, high_parts)) = (class.shift % 32, coded.next().expect("each has contexts"));
         // Nearly all blocks at low rates, for which every constant is then ready.
         if shift == 0 {
-            *high_parts = bytemuck::cast(s.narrow_i8(integers(s, &quantiser, (index, block), contexts, 0)));
+            match quantiser.rounding {
+                Rounding::DeadZone => s.store(high_parts, small_integers(s, &quantiser, block, contexts)),
+                _ => {
+                    *high_parts =
+                        bytemuck::cast(s.narrow_i8(integers(s, &quantiser, (index, block), contexts, 0)))
+                }
+            }
             continue;
         }
         let mut biased = integers(s, &quantiser, (index, block), contexts, shift);
@@ -207,16 +221,42 @@ fn integers<S: Narrow>(
             }
         };
     }
-    match (quantiser.rounding, shared_context(s, contexts)) {
-        (Rounding::Nearest, _) => round!(|_| s.splat_f32(0.5)),
-        (Rounding::DeadZone, Some(context)) => round!(|_| s.splat_f32(dead_zone_rounding(context, shift))),
-        (Rounding::DeadZone, None) => {
+    match quantiser.rounding {
+        Rounding::Nearest => round!(|_| s.splat_f32(0.5)),
+        Rounding::DeadZone => {
             let table =
-                DEAD_ZONE_MANTISSAS[2 * usize::from(shift)..].first_chunk().expect("it has every shift");
-            let mantissas: [[u8; LANES]; 4] = bytemuck::cast(s.look_up_bytes(*table, s.load(contexts)));
-            round!(|part| s.or(s.shl(s.widen_u8(mantissas[part]), 15), s.splat_f32(LEAST_ROUNDING)))
+                DEAD_ZONE_ROUNDINGS[2 * usize::from(shift)..].first_chunk().expect("it has every shift");
+            let added: [[u8; LANES]; 4] = bytemuck::cast(s.look_up_bytes(*table, s.load(contexts)));
+            round!(|part| s.mul_f32(s.i32_to_f32(s.widen_u8(added[part])), s.splat_f32(1.0 / 256.0)))
         }
-        (Rounding::Stochastic(random), _) => round!(|part| random.units(s, index * BLOCK + part * LANES)),
+        Rounding::Stochastic(random) => round!(|part| random.units(s, index * BLOCK + part * LANES)),
     }
     integers
+}
+
+/// The same for an unshifted block under a dead zone, whose 64 roundings take one vector of bytes.
+#[inline(always)]
+fn small_integers<S: Narrow>(
+    s: S,
+    quantiser: &Quantiser,
+    block: &[f32; BLOCK],
+    contexts: &[u8; BLOCK],
+) -> S::Vector {
+    let (mut floors, mut fractions) = ([s.splat(0); 4], [s.splat(0); 4]);
+    for (part, values) in block.as_chunks::<LANES>().0.iter().enumerate() {
+        let fixed =
+            s.add_f32(s.mul_f32(s.load(values), s.splat_f32(quantiser.inverse[1])), s.splat_f32(FIXED_POINT));
+        (floors[part], fractions[part]) = (s.and(s.shr(fixed, 8), s.splat(255)), s.and(fixed, s.splat(255)));
+    }
+    let (floors, fractions) = (s.load(&s.narrow_u8(floors)), s.load(&s.narrow_u8(fractions)));
+    let added =
+        s.look_up_bytes(*DEAD_ZONE_ROUNDINGS.first_chunk().expect("it has every context"), s.load(contexts));
+    // With their top bits flipped, bytes compare as unsigned.
+    let limits =
+        s.xor(added, s.select_u8(s.greater_i8(s.splat(0), floors), s.splat_u8(0x80), s.splat_u8(0x7F)));
+    s.select_u8(
+        s.greater_i8(s.xor(fractions, s.splat_u8(0x80)), limits),
+        s.add_u8(floors, s.splat_u8(1)),
+        floors,
+    )
 }

@@ -27,14 +27,11 @@ pub(super) struct BlockClassifier {
     mode: RoundingMode,
     log_step: i32,
     empty_below: f32,
-    /// The bits of a magnitude that any unshifted block holds.
-    safe_peak: u32,
 }
 
 impl BlockClassifier {
     pub(super) fn new(Rounder { mode, step, log_step, .. }: Rounder) -> Self {
-        let safe_peak = (0.99 * kernels::capacity(0) * step).min(f32::MAX).to_bits();
-        Self { mode, log_step, empty_below: mode.empty_below() * step, safe_peak }
+        Self { mode, log_step, empty_below: mode.empty_below() * step }
     }
 
     #[inline]
@@ -44,10 +41,10 @@ impl BlockClassifier {
         select_unpredictable(is_empty, 0, level)
     }
 
-    /// Replaces `runs` with those of `segments`, and tells whether a value could overflow its block.
-    pub(super) fn runs(self, segments: &[Segment], runs: &mut Vec<Run>) -> bool {
+    /// Replaces `runs` with those of `segments`.
+    pub(super) fn runs(self, segments: &[Segment], runs: &mut Vec<Run>) {
         runs.resize(segments.len(), Run::default());
-        let (mut count, mut run, mut may_overflow) = (0, Run { level: u8::MAX, blocks: 0 }, false);
+        let (mut count, mut run) = (0, Run { level: u8::MAX, blocks: 0 });
         for segment in segments {
             let level = self.level(segment);
             count += usize::from(level != run.level);
@@ -56,13 +53,8 @@ impl BlockClassifier {
                 blocks: select_unpredictable(level == run.level, run.blocks, 0) + u32::from(segment.blocks),
             };
             runs[count - 1] = run;
-            if segment.peak.to_bits() > self.safe_peak {
-                let capacity = f32::from_bits(self.safe_peak) * (1 << self.mode.class(level).shift) as f32;
-                may_overflow |= segment.peak.to_bits() > capacity.min(f32::MAX).to_bits();
-            }
         }
         runs.truncate(count);
-        may_overflow
     }
 }
 

@@ -19,14 +19,12 @@ impl Chunk {
     ) -> Result<()> {
         let (Self { patches, runs, blocks, coder, .. }, quantiser) = (self, &choice.quantiser);
         let start = index * stats.chunk_len;
-        let may_overflow = BlockClassifier::new(choice.rounder).runs(&stats.segments()[index], runs);
-        blocks.prepare(isa, (runs, values.len()), quantiser.mode, quantiser.profile.offsets(start))?;
-        coder.start(blocks.high_parts().0.len(), choice.stream_size)?;
-        let overflows =
-            Overflows { peaks: may_overflow.then(|| &stats.peaks[start / BLOCK..]), positions: patches };
-        blocks.quantise(isa, choice.rounder, (start, values), overflows, |high_parts, upcoming| {
-            coder.prepend(isa, quantiser.model.tables(), high_parts, [upcoming, &[]]);
-        });
-        Ok(())
+        BlockClassifier::new(choice.rounder).runs(&stats.segments()[index], runs);
+        coder.start(values.len().div_ceil(BLOCK), choice.stream_size)?;
+        let overflows = Overflows { peaks: &stats.peaks[start / BLOCK..], positions: patches };
+        let rounding = (choice.rounder, quantiser.profile.continued());
+        blocks.quantise(isa, rounding, (runs, start, values), overflows, |coded, upcoming| {
+            coder.prepend(isa, quantiser.model.tables(), coded, [upcoming, &[]]);
+        })
     }
 }

@@ -8,6 +8,7 @@ use crate::codec::PlanCx;
 use crate::codecs::rate::format::factors::{self, MAX_VALUES};
 use crate::codecs::rate::format::{Chunk, RoundingMode, Transform, chunk};
 use crate::element::TypeEx;
+use crate::entropy::context_rans::StreamLayout;
 use crate::error::Result;
 use crate::exec::{Buffer, grown};
 use crate::linalg::product::Components;
@@ -68,7 +69,8 @@ pub(super) fn fit(
         };
         let overshoot = stored.len() as f64 / baseline.spare_bytes;
         if overshoot <= MAX_OVERSHOOT {
-            let product = factors::read(isa, &mut Reader::new(&stored, "the factors"), layout)?;
+            let product =
+                factors::read(isa, &mut Reader::new(&stored, "the factors"), layout, StreamLayout::Split)?;
             return Ok(Some((Transform::Factors(product), stored)));
         }
         planned.spare_bytes /= overshoot;

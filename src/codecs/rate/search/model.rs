@@ -1,6 +1,6 @@
 //! Choosing entropy tables: the best built-in shape, with rows fitted where they pay for their bytes.
 
-use crate::codecs::rate::format::{BuiltIn, Model, RoundingMode, SHAPES};
+use crate::codecs::rate::format::{Binning, BuiltIn, Model, SHAPES};
 use crate::entropy::context_rans::{CONTEXTS, Counts};
 
 /// A context that takes fewer bits than this cannot save enough to be worth fitting.
@@ -14,9 +14,9 @@ const ROW_LIST_BITS: f32 = CONTEXTS as f32 + 4.0;
 impl Model {
     /// The cheapest model, and the bits that it and the counted symbols take. Each count stands for
     /// `thinning` symbols.
-    pub(super) fn fit(mode: RoundingMode, counts: &Counts, thinning: f64) -> (Self, f64) {
+    pub(super) fn fit(binning: Binning, counts: &Counts, thinning: f64) -> (Self, f64) {
         let total = |bits: &[f32; CONTEXTS]| bits.iter().sum::<f32>();
-        let shapes = (0..SHAPES).map(|shape| (shape, counts.bits(&BuiltIn::get(mode, shape).prices)));
+        let shapes = (0..SHAPES).map(|shape| (shape, counts.bits(&BuiltIn::get(binning, shape).prices)));
         let (shape, bits) =
             shapes.min_by(|a, b| total(&a.1).total_cmp(&total(&b.1))).expect("there are shapes");
         let overfit = OVERFIT_BITS * (thinning as f32 - 1.0).max(0.0);
@@ -26,8 +26,11 @@ impl Model {
             let saving = bits[context] - fitted_bits;
             (saving > overfit).then_some(row).inspect(|_| saved += saving)
         });
-        let model =
-            if saved > 0.0 { Self::with_rows(mode, shape, fitted) } else { Self::built_in(mode, shape) };
+        let model = if saved > 0.0 {
+            Self::with_rows(binning, shape, fitted)
+        } else {
+            Self::built_in(binning, shape)
+        };
         (model, f64::from(total(&bits) - saved.max(0.0)))
     }
 }

@@ -16,7 +16,7 @@ use super::step::Choice;
 use super::target::{Measure, SearchConfig, Settings, TensorTarget, UserTarget, budget, framing_len};
 use crate::codec::{ChunkCx, ChunkEncoder, Gather, LazyValues, PlanCx, Values};
 use crate::codecs::rate::format::{Chunk, PIECE, Run, chunk};
-use crate::codecs::rate::kernels::{self, BLOCK, Segment, Tolerances};
+use crate::codecs::rate::kernels::{self, BLOCK, MAX_SHIFT, Segment, Tolerances};
 use crate::element::TypeEx;
 use crate::error::Result;
 use crate::exec::{Buffer, grown};
@@ -123,7 +123,7 @@ impl OnePassEncoder {
         let (isa, start, len) = (cx.isa, cx.range().start, cx.range().len());
         let (count, classifier) = (len.div_ceil(BLOCK), BlockClassifier::new(*rounder));
         let (values, patched) = (grown(values, PIECE * BLOCK)?, grown(patched, len)?);
-        blocks.reserve(len)?;
+        blocks.reserve(len, count * usize::from(MAX_SHIFT))?;
         coder.start(count, self.choice.stream_size)?;
         peaks.resize(count, 0.0);
         patches.clear();
@@ -139,8 +139,8 @@ impl OnePassEncoder {
             let logs = &mut [0; PIECE][..piece.len()];
             measure_batch(isa, given, &self.weights, start + at, (&mut peaks[piece.clone()], logs));
             let joined = kernels::join(isa, &self.tolerances, (&peaks[piece.clone()], logs), &mut segments);
-            let may_overflow = classifier.runs(&segments[..joined], runs);
-            blocks.prepare_piece(isa, (runs, piece), quantiser.mode, quantiser.profile.offsets(start + at));
+            classifier.runs(&segments[..joined], runs);
+            blocks.classify_piece(isa, (runs, piece), quantiser.mode);
             if let Some((later, last)) =
                 all_runs.last_mut().zip(runs.last()).filter(|(a, b)| a.level == b.level)
             {
@@ -149,15 +149,9 @@ impl OnePassEncoder {
             }
             all_runs.extend(runs.iter().rev());
 
-            let (known, places) = (patches.len(), (blocks.coded.start, blocks.coded_planes.start));
-            let overflows = &mut Overflows { peaks: may_overflow.then_some(peaks), positions: patches };
-            let coded = blocks.quantise_piece(
-                isa,
-                &rounder.at(start + at),
-                (first, values.as_chunks().0),
-                places,
-                overflows,
-            );
+            let (known, rounding) = (patches.len(), (*rounder, quantiser.profile.continued()));
+            let overflows = &mut Overflows { peaks, positions: patches };
+            let coded = blocks.quantise_piece(isa, rounding, (start, first, values.as_chunks().0), overflows);
             coder.prepend(isa, quantiser.model.tables(), coded, source.inputs());
             for position in patches[known..].iter().map(|&position| position as usize) {
                 patched[position] = values[position - at];

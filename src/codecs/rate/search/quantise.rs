@@ -1,8 +1,10 @@
 //! Rounding a run of values into its blocks.
 
-use crate::codecs::rate::format::{Blocks, PIECE, RoundingMode};
-use crate::codecs::rate::kernels::{self, BLOCK, BlockClass, Codes, Quantiser};
+use crate::codecs::rate::format::{Blocks, PIECE, RoundingMode, Run};
+use crate::codecs::rate::kernels::{self, BLOCK, BlockClass, Codes, Columns, Quantiser};
+use crate::error::Result;
 use crate::simd::Isa;
+use crate::simd::dispatch::dispatch;
 
 /// How to round a run of values.
 #[derive(Clone, Copy)]
@@ -21,58 +23,63 @@ impl Rounder {
     }
 }
 
+/// A piece's high parts, and the context of each.
+pub(super) type Coded<'a> = (&'a [[i8; BLOCK]], &'a [[u8; BLOCK]]);
+
 impl Blocks {
-    /// Quantises `values`, the first of which is element `start` of its tensor, in pieces from last to first.
+    /// Classifies `values` as `runs` say, and quantises them in pieces from last to first. The first is element
+    /// `start` of its tensor.
     ///
-    /// `visit` gets each piece's high parts and contexts while they are in cache, and the values of the next piece.
+    /// `visit` gets each piece while it is in cache, and the values of the next.
     pub(super) fn quantise(
         &mut self,
         isa: Isa,
-        rounder: Rounder,
-        (start, values): (usize, &[f32]),
+        (rounder, offsets): (Rounder, &[i8]),
+        (runs, start, values): (&[Run], usize, &[f32]),
         mut overflows: Overflows,
-        mut visit: impl FnMut((&[[i8; BLOCK]], &[[u8; BLOCK]]), &[f32]),
-    ) {
+        mut visit: impl FnMut(Coded, &[f32]),
+    ) -> Result<()> {
+        self.classify(isa, (runs, values.len()), rounder.mode)?;
+        self.reserve(values.len(), self.coded_planes.end)?;
         let ((whole, tail), mut padded) = (values.as_chunks::<BLOCK>(), [[0.0; BLOCK]]);
         padded[0][..tail.len()].copy_from_slice(tail);
         let short = (!tail.is_empty()).then_some((whole.len(), &padded[..]));
         let pieces =
             whole.chunks(PIECE).enumerate().map(|(index, blocks)| (index * PIECE, blocks)).chain(short);
-        let mut places = (self.coded.end, self.coded_planes.end);
         for (first, blocks) in pieces.rev() {
-            let classes = &self.classes[first..][..blocks.len()];
-            places.0 -= classes.iter().map(|class| u32::from(!class.is_empty())).sum::<u32>() as usize;
-            places.1 -= classes.iter().map(|class| u32::from(class.shift)).sum::<u32>() as usize;
-            let quantiser = rounder.at(start + first * BLOCK);
-            let coded = self.quantise_piece(isa, &quantiser, (first, blocks), places, &mut overflows);
+            let coded = self.quantise_piece(isa, (rounder, offsets), (start, first, blocks), &mut overflows);
             visit(coded, whole[first.saturating_sub(PIECE)..first].as_flattened());
         }
+        Ok(())
     }
 
-    /// Quantises `blocks`, from the `first` on, into the buffers from these places on. Returns their high parts and contexts.
+    /// Quantises classified `blocks`, from the `first` on, which come just before those so far.
     pub(super) fn quantise_piece(
         &mut self,
         isa: Isa,
-        quantiser: &Quantiser,
-        (first, blocks): (usize, &[[f32; BLOCK]]),
-        (coded, plane): (usize, usize),
+        (rounder, offsets): (Rounder, &[i8]),
+        (start, first, blocks): (usize, usize, &[[f32; BLOCK]]),
         overflows: &mut Overflows,
-    ) -> (&[[i8; BLOCK]], &[[u8; BLOCK]]) {
-        let classes = &self.classes[first..][..blocks.len()];
-        let count = classes.iter().map(|class| u32::from(!class.is_empty())).sum::<u32>() as usize;
-        let contexts = &self.contexts.as_chunks().0[coded..][..count];
-        let high_parts = &mut self.high_parts.as_chunks_mut().0[coded..][..count];
-        let planes = &mut self.planes.as_chunks_mut().0[plane..];
+    ) -> Coded<'_> {
+        let (piece, start) = (first..first + blocks.len(), start + first * BLOCK);
+        let (count, planes) =
+            self.find_contexts(isa, piece.clone(), rounder.mode, Columns::new(offsets, start));
+        self.coded.start -= count;
+        self.coded_planes.start -= planes;
+        let (quantiser, classes) = (&rounder.at(start), &self.classes[piece]);
+        let contexts = &self.contexts.as_chunks().0[..count];
+        let high_parts = &mut self.high_parts.as_chunks_mut().0[self.coded.start..][..count];
+        let planes = &mut self.planes.as_chunks_mut().0[self.coded_planes.start..];
         kernels::quantise(isa, quantiser, blocks, classes, contexts, Codes { high_parts, planes });
-        overflows.take(quantiser, (first, blocks), classes, high_parts);
+        overflows.take(isa, quantiser, (first, blocks), classes, high_parts);
         (high_parts, contexts)
     }
 }
 
 /// Collects the values that are too large for their blocks.
 pub(super) struct Overflows<'a> {
-    /// Of each block, unless it is known that none overflows.
-    pub(super) peaks: Option<&'a [f32]>,
+    /// Of each block.
+    pub(super) peaks: &'a [f32],
     pub(super) positions: &'a mut Vec<u32>,
 }
 
@@ -80,22 +87,39 @@ impl Overflows<'_> {
     /// Looks through blocks from the `first` on, and makes the high part of each overflow zero.
     fn take(
         &mut self,
+        isa: Isa,
         quantiser: &Quantiser,
         (first, blocks): (usize, &[[f32; BLOCK]]),
         classes: &[BlockClass],
         high_parts: &mut [[i8; BLOCK]],
     ) {
-        let Some(peaks) = self.peaks else { return };
+        let peaks = &self.peaks[first..][..blocks.len()];
+        if !dispatch!(isa, any_overflows(quantiser, peaks, classes)) {
+            return;
+        }
         let coded = (first..).zip(blocks).zip(classes).filter(|(_, class)| !class.is_empty());
-        for (((index, values), class), high_parts) in coded.zip(high_parts) {
-            let overflows =
-                |value: f32| quantiser.steps(value).to_bits() > kernels::capacity(class.shift).to_bits();
-            if overflows(peaks[index]) {
-                for i in (0..BLOCK).filter(|&i| overflows(values[i])) {
+        for (((index, values), &class), high_parts) in coded.zip(high_parts) {
+            if overflows(quantiser, self.peaks[index], class) {
+                for i in (0..BLOCK).filter(|&i| overflows(quantiser, values[i], class)) {
                     high_parts[i] = 0;
                     self.positions.push((index * BLOCK + i) as u32);
                 }
             }
         }
     }
+}
+
+#[inline(always)]
+fn overflows(quantiser: &Quantiser, value: f32, class: BlockClass) -> bool {
+    quantiser.steps(value).to_bits() > kernels::capacity(class.shift).to_bits()
+}
+
+/// The compiler vectorises this.
+#[inline(always)]
+fn any_overflows(quantiser: &Quantiser, peaks: &[f32], classes: &[BlockClass]) -> bool {
+    let mut any = 0;
+    for (&peak, &class) in peaks.iter().zip(classes) {
+        any |= u32::from(overflows(quantiser, peak, class));
+    }
+    any != 0
 }

@@ -7,17 +7,21 @@ use super::log::{Log, log_of};
 use super::quantise::{Overflows, Rounder};
 use super::rate_distortion::RateDistortionModel;
 use crate::codec::PlanCx;
-use crate::codecs::rate::format::{Blocks, LEVELS, Model, Profile, RoundingMode, Run};
-use crate::codecs::rate::kernels::{self, BLOCK, BlockClass, Columns, Dequantiser, Segment};
-use crate::entropy::context_rans::Counts;
+use crate::codecs::rate::format::{Binning, Blocks, LEVELS, Model, Profile, RoundingMode, Run};
+use crate::codecs::rate::kernels::{self, BLOCK, BlockClass, Dequantiser, Segment};
+use crate::entropy::context_rans::{Counts, SYMBOLS};
 use crate::error::Result;
 use crate::exec::{Buffer, grown};
+use crate::simd::dispatch::dispatch;
 use crate::simd::random::mix;
 use crate::simd::{Isa, Store};
 use crate::tensor::TensorView;
 
 /// The variance of the bits that a fully active block takes, among blocks of its level.
 const BLOCK_VARIANCE: f64 = 3.0 * BLOCK as f64;
+
+/// The high parts in a block that may pass the last symbol before shifts save more time than they take.
+const MAX_LARGE: f64 = 0.25;
 
 #[derive(Clone, Copy)]
 struct Pick {
@@ -55,6 +59,8 @@ pub(super) struct Sample {
     offsets: Vec<i8>,
     runs: Vec<Run>,
     blocks: Blocks,
+    /// In the places of the high parts.
+    contexts: Buffer<u8>,
     overflows: Vec<u32>,
     /// The weights of the picks that are not empty, as integers.
     coded_weights: Vec<u32>,
@@ -74,6 +80,20 @@ fn strides(
     let histogram = estimate.histogram().chain([(log_of(0.0), stats.not_finite as f64)]);
     let all: f64 = histogram.map(|(log, elements)| elements * importance(level(log))).sum();
     std::array::from_fn(|level| (all / (wanted as f64 * importance(level))).round().max(1.0) as usize)
+}
+
+/// The weighted count of the high parts that only a shift keeps from escaping. The compiler vectorises this.
+#[inline(always)]
+fn count_large(high_parts: &[[i8; BLOCK]], weights: &[u32]) -> u64 {
+    let mut count = 0;
+    for (block, &weight) in high_parts.iter().zip(weights) {
+        let mut large = 0u8;
+        for high in block {
+            large += u8::from(high.unsigned_abs() >= SYMBOLS as u8 - 1);
+        }
+        count += u64::from(weight) * u64::from(large);
+    }
+    count
 }
 
 impl Sample {
@@ -161,23 +181,20 @@ impl Sample {
 
     /// Quantises the sample, for [`Self::cost`] and [`Self::errors`] to look at.
     pub(super) fn quantise(&mut self, isa: Isa, rounder: Rounder) -> Result<()> {
-        let (mode, values) = (rounder.mode, &self.values[..self.len]);
+        let values = &self.values[..self.len];
         let classifier = BlockClassifier::new(rounder);
         self.runs.clear();
         self.runs
             .extend(self.picks.iter().map(|pick| Run { level: classifier.level(&pick.segment), blocks: 1 }));
-        self.blocks.prepare(isa, (&self.runs, self.len), mode, Columns::new(&self.offsets, 0))?;
         self.overflows.clear();
-        let overflows = Overflows { peaks: Some(&self.peaks), positions: &mut self.overflows };
+        let overflows = Overflows { peaks: &self.peaks, positions: &mut self.overflows };
+        let mut contexts = grown(&mut self.contexts, self.picks.len() * BLOCK)?.as_chunks_mut().0;
         // Other draws than the encoder's: a step that depended on those would bias them.
-        self.blocks.quantise(
-            isa,
-            Rounder { key: !rounder.key, ..rounder },
-            (0, values),
-            overflows,
-            |_, _| (),
-        );
-        Ok(())
+        let rounding = (Rounder { key: !rounder.key, ..rounder }, &self.offsets[..]);
+        self.blocks.quantise(isa, rounding, (&self.runs, 0, values), overflows, |(_, piece), _| {
+            let rest = contexts.len() - piece.len();
+            contexts.split_off_mut(rest..).expect("there is room").copy_from_slice(piece);
+        })
     }
 
     pub(super) fn cost(&mut self, isa: Isa, mode: RoundingMode) -> Cost {
@@ -192,14 +209,24 @@ impl Sample {
                 blocks += f64::from(weight);
             }
         }
+        let (high_parts, weights) = (self.blocks.high_parts(), &self.coded_weights);
+        let has_few_large = || {
+            dispatch!(isa, count_large(high_parts, weights)) as f64 * f64::from(unit) <= MAX_LARGE * blocks
+        };
+        let binning = if mode == RoundingMode::DeadZone && has_few_large() {
+            Binning::Unshifted
+        } else {
+            Binning::Shifted(mode)
+        };
         let counts = Counts::new(
             isa,
-            mode.context_shifts(),
-            self.blocks.high_parts(),
+            binning.context_shifts(),
+            (high_parts, &self.contexts.as_chunks().0[self.blocks.coded.clone()]),
             &self.coded_weights,
             unit.into(),
         );
-        let (model, symbol_bits) = Model::fit(mode, &counts, blocks / self.coded_weights.len().max(1) as f64);
+        let (model, symbol_bits) =
+            Model::fit(binning, &counts, blocks / self.coded_weights.len().max(1) as f64);
         let unstored = self
             .blocks
             .classes

@@ -11,7 +11,7 @@ use super::target::{Measure, SearchConfig, SearchTarget, framing_len};
 use crate::codec::PlanCx;
 use crate::codecs::rate::format::{Profile, QuantiserHeader, RoundingMode, Run, header, runs};
 use crate::codecs::rate::kernels::BLOCK;
-use crate::entropy::context_rans::StreamSize;
+use crate::entropy::context_rans::{StreamLayout, StreamSize};
 use crate::error::Result;
 use crate::simd::Isa;
 use crate::tensor::TensorView;
@@ -54,7 +54,7 @@ const OPEN_STRIDES: [f64; 2] = [0.002, 4.0];
 /// The values sampled at 2 bits and above, which give the size to a few parts in a thousand.
 const SAMPLE_LEN: f64 = 65_536.0;
 /// The most segments whose runs are written out to see what they take.
-const PRICED_SEGMENTS: usize = 2048;
+const PRICED_SEGMENTS: usize = 1024;
 
 /// The buffers of a [`StepSearch`], which each thread keeps from one tensor to the next.
 #[derive(Default)]
@@ -194,6 +194,7 @@ impl StepSearch {
             centroid,
             profile: self.profile.clone(),
             model: cost.model,
+            layout: StreamLayout::Split,
         };
         Ok(Choice { quantiser, rounder: Rounder { step, ..rounder }, stream_size, bytes, noise })
     }

@@ -10,7 +10,7 @@ use super::gaps::{self, Listed};
 use super::model::{CLASSES, Classes, PADDING_CONTEXT, Scale};
 use crate::element::TypeEx;
 use crate::entropy::bits::BitReader;
-use crate::entropy::context_rans::{BLOCK, StreamCoder};
+use crate::entropy::context_rans::{BLOCK, StreamCoder, StreamLayout};
 use crate::error::{Result, ensure};
 use crate::exec::{Buffer, grown};
 use crate::simd::dispatch::dispatch;
@@ -61,7 +61,7 @@ pub(crate) struct DecodeMemory {
 /// `visit` is shown each piece of them while it is in cache.
 pub(crate) fn decode<'a>(
     isa: Isa,
-    payload: &[u8],
+    (payload, version): (&[u8], u8),
     (old, type_ex): (&[u8], TypeEx),
     memory: &'a mut DecodeMemory,
     visit: &mut dyn FnMut(Range<usize>),
@@ -71,10 +71,11 @@ pub(crate) fn decode<'a>(
         return Ok(Changes::default());
     }
     let (mut reader, field) = (Reader::new(payload, "the payload"), ExponentField::of(type_ex));
+    let layout = if version >= 2 { StreamLayout::Split } else { StreamLayout::Interleaved };
     with_code!(T = type_ex => {
         let old: &[T] = bytemuck::cast_slice(old);
         let count = memory.read_places(isa, &mut reader, (old, field), visit)?;
-        memory.read_steps::<T>(isa, reader.rest(), field, count)
+        memory.read_steps::<T>(isa, (reader.rest(), layout), field, count)
     })
 }
 
@@ -132,7 +133,7 @@ impl DecodeMemory {
     fn read_steps<T: Code>(
         &mut self,
         isa: Isa,
-        bytes: &[u8],
+        (bytes, layout): (&[u8], StreamLayout),
         field: ExponentField,
         count: usize,
     ) -> Result<Changes<'_>> {
@@ -151,8 +152,12 @@ impl DecodeMemory {
         dispatch!(isa, steps.contexts(by, filled));
         contexts[count..].fill(PADDING_CONTEXT);
         let blocks = (integers.as_chunks_mut().0, contexts.as_chunks().0);
-        let mut bits =
-            BitReader::new(self.stream.read((isa, Prefetcher::default()), &tables, blocks, bytes)?);
+        let mut bits = BitReader::new(self.stream.read(
+            (isa, Prefetcher::default()),
+            (&tables, layout),
+            blocks,
+            bytes,
+        )?);
 
         let (widths, integers) = (&mut contexts[..count], &*integers);
         let filled = &mut *widths;

@@ -137,7 +137,7 @@ impl Memory {
         let bytes = (bits / 8).max(if count >= VECTOR_CHANGES { VECTOR_STREAM_BYTES } else { 0 });
         self.stream.start(blocks, StreamSize { bytes, blocks })?;
         self.stream.prepend(isa, &tables, coded, [&[]; 2]);
-        at += self.stream.finish(isa, &tables, coded, &mut out[at..]);
+        at += self.stream.finish(isa, &tables, &mut out[at..]);
         let mut writer = BitWriter::new(&mut out[at..]);
         for &index in kernels::nonzero(isa, widths, &mut self.marks, &mut self.places)? {
             let (bits, width) = (raw[index as usize].widen(), u32::from(widths[index as usize]));

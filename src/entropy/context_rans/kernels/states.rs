@@ -2,7 +2,7 @@
 
 use super::block::{BLOCK_STATES, MAX_STATES};
 use crate::simd::Isa;
-use crate::simd::isa::{LANES, Narrow};
+use crate::simd::isa::Narrow;
 
 /// The instruction set that can take the steps of these states.
 pub(super) fn isa_for(isa: Isa, states: &[u32]) -> Isa {
@@ -10,46 +10,76 @@ pub(super) fn isa_for(isa: Isa, states: &[u32]) -> Isa {
     if states.len() >= BLOCK_STATES { isa } else { Isa::Scalar }
 }
 
-/// What happens to the states between two blocks.
+/// Moves the states of a block behind the others.
 #[inline(always)]
-pub(super) fn trade_places(states: &mut [u32]) {
-    if let ([now, next], []) = states.as_chunks_mut::<BLOCK_STATES>() {
-        std::mem::swap(now, next);
+pub(super) fn rotate(states: &mut [u32]) {
+    states.rotate_left(BLOCK_STATES.min(states.len()));
+}
+
+/// A block's 32 states, as their high and their low 16 bits. Most of a step then takes one vector, not two.
+#[derive(Clone, Copy)]
+pub(super) struct Set<S: Narrow> {
+    pub(super) high: S::Vector,
+    pub(super) low: S::Vector,
+}
+
+impl<S: Narrow> Set<S> {
+    #[inline(always)]
+    fn load(s: S, states: &[u32]) -> Self {
+        let (mut high, mut low) = ([0u16; BLOCK_STATES], [0u16; BLOCK_STATES]);
+        for (i, state) in states[..BLOCK_STATES].iter().enumerate() {
+            (high[i], low[i]) = ((state >> 16) as u16, *state as u16);
+        }
+        Self { high: s.load(&high), low: s.load(&low) }
+    }
+
+    #[inline(always)]
+    fn store(self, states: &mut [u32]) {
+        let [high, low]: [[u16; BLOCK_STATES]; 2] = bytemuck::cast([self.high, self.low]);
+        for (i, state) in states[..BLOCK_STATES].iter_mut().enumerate() {
+            *state = u32::from(high[i]) << 16 | u32::from(low[i]);
+        }
     }
 }
 
-/// Takes the `saved` states through two stages for each of `blocks`, in registers. There are 64 if `TWO`.
+/// Takes `SETS` sets of `saved` states through three stages for each of `blocks`, in registers.
 ///
-/// Then two blocks take each stage in turn, so that neighbours in the instruction stream
+/// Blocks take each stage in turn, so that neighbours in the instruction stream
 /// never wait for each other. A CPU cannot look far enough ahead to find that order itself.
 #[inline(always)]
-pub(super) fn run<S: Narrow, const TWO: bool, Block, Begun>(
+pub(super) fn run<S: Narrow, const SETS: usize, Block, Begun, Further>(
     s: S,
     saved: &mut [u32],
-    mut blocks: impl Iterator<Item = Block>,
-    mut begin: impl FnMut([S::Vector; 2], Block) -> Begun,
-    mut finish: impl FnMut(Begun) -> [S::Vector; 2],
+    mut blocks: impl ExactSizeIterator<Item = Block>,
+    mut begin: impl FnMut(Set<S>, Block) -> Begun,
+    mut go_on: impl FnMut(Begun) -> Further,
+    mut finish: impl FnMut(Further) -> Set<S>,
 ) {
-    let saved = saved.as_chunks_mut::<LANES>().0;
-    let mut states = [s.load(&saved[0]), s.load(&saved[1])];
-    if !TWO {
-        for block in blocks {
-            states = finish(begin(states, block));
-        }
-    } else {
-        let mut others = [s.load(&saved[2]), s.load(&saved[3])];
-        while let Some(block) = blocks.next() {
-            let begun = begin(states, block);
-            let Some(block) = blocks.next() else {
-                (states, others) = (others, finish(begun));
-                break;
-            };
-            let next = begin(others, block);
-            (states, others) = (finish(begun), finish(next));
-        }
-        s.store(&mut saved[2], others[0]);
-        s.store(&mut saved[3], others[1]);
+    let mut sets = [Set::load(s, saved); SETS];
+    for set in 1..SETS {
+        sets[set] = Set::load(s, &saved[set * BLOCK_STATES..]);
     }
-    s.store(&mut saved[0], states[0]);
-    s.store(&mut saved[1], states[1]);
+    macro_rules! together {
+        ($($block:ident = $set:literal),+) => {{
+            $(let $block = begin(sets[$set % SETS], blocks.next().expect("they were counted"));)+
+            $(let $block = go_on($block);)+
+            $(sets[$set % SETS] = finish($block);)+
+        }};
+    }
+    while SETS > 1 && blocks.len() >= SETS {
+        together!(a = 0, b = 1);
+        if SETS == 4 {
+            together!(c = 2, d = 3);
+        }
+    }
+    for block in blocks {
+        let done = finish(go_on(begin(sets[0], block)));
+        for set in 1..SETS {
+            sets[set - 1] = sets[set];
+        }
+        sets[SETS - 1] = done;
+    }
+    for set in 0..SETS {
+        sets[set].store(&mut saved[set * BLOCK_STATES..]);
+    }
 }

@@ -12,25 +12,20 @@ pub(super) const TOP_BIT: u8 = 0x80;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Tables {
-    pub(super) rows: [Row; CONTEXTS],
-    /// The first slot of each symbol, and then how many it has.
-    starts_and_counts: [[Row; CONTEXTS]; 2],
+    rows: [Row; CONTEXTS],
+    /// By class: the symbol's first slot, and then how many it has.
+    starts_and_counts: [[u8; SYMBOLS * CONTEXTS]; 2],
     /// The rows with [`TOP_BIT`] flipped, each after a row of the slots before the symbols' first.
     flipped_rows: [[Row; 2]; CONTEXTS],
     /// The same by symbol, with [`TOP_BIT`] flipped.
     columns: [[u8; CONTEXTS]; SYMBOLS],
     pub(super) escapes: [u8; CONTEXTS],
     pub(super) shifts: [u8; CONTEXTS],
-    /// Two to the power of each shift.
-    pub(super) scales: [u8; CONTEXTS],
-    /// Of the detail of any integer but zero.
-    widths: [u8; CONTEXTS],
 }
 
 impl Tables {
     pub(crate) fn new(rows: [Row; CONTEXTS], shifts: [u8; CONTEXTS]) -> Self {
         assert!(shifts.iter().all(|&shift| shift <= MAX_SHIFT));
-        let (scales, widths) = (shifts.map(|shift| 1 << shift), shifts.map(|shift| shift + 1));
         let (mut flipped_rows, mut columns) = ([[[0; SYMBOLS]; 2]; CONTEXTS], [[0; CONTEXTS]; SYMBOLS]);
         for (context, row) in rows.iter().enumerate() {
             let flipped = u128::from_le_bytes(*row) ^ u128::from_le_bytes([TOP_BIT; SYMBOLS]);
@@ -39,18 +34,19 @@ impl Tables {
                 column[context] = last ^ TOP_BIT;
             }
         }
-        let starts = flipped_rows.map(|[before, _]| before.map(|before| before.wrapping_add(TOP_BIT + 1)));
-        let counts =
-            flipped_rows.map(|[before, last]| std::array::from_fn(|at| last[at].wrapping_sub(before[at])));
+        let (mut starts, mut counts) = ([[0; CONTEXTS]; SYMBOLS], [[0; CONTEXTS]; SYMBOLS]);
+        for symbol in 0..SYMBOLS {
+            let (before, last) = (columns[(symbol + SYMBOLS - 1) % SYMBOLS], columns[symbol]);
+            starts[symbol] = before.map(|before| before.wrapping_add(TOP_BIT + 1));
+            counts[symbol] = std::array::from_fn(|context| last[context].wrapping_sub(before[context]));
+        }
         Self {
             rows,
-            starts_and_counts: [starts, counts],
+            starts_and_counts: bytemuck::cast([starts, counts]),
             flipped_rows,
             columns,
             escapes: rows.each_ref().map(escape_of),
             shifts,
-            scales,
-            widths,
         }
     }
 
@@ -65,43 +61,31 @@ impl Tables {
     }
 
     #[inline(always)]
-    pub(super) fn detail_width(&self, context: u8, symbol: u8) -> u8 {
-        self.widths[usize::from(context) % CONTEXTS] * u8::from(symbol > 0)
+    pub(super) fn row(&self, context: u8) -> &Row {
+        &self.rows[usize::from(context) % CONTEXTS]
     }
 
+    /// The first slot of a class whose symbol is no larger than its escape, and how many it has.
     #[inline(always)]
-    pub(super) fn detail_widths<S: Narrow>(
-        &self,
-        s: S,
-        contexts: S::Vector,
-        symbols: S::Vector,
-    ) -> S::Vector {
-        s.select_u8(s.greater_i8(symbols, s.splat(0)), s.look_up_bytes(self.widths, contexts), s.splat(0))
+    pub(super) fn slots(&self, class: u8) -> (u32, u32) {
+        let [starts, counts] = &self.starts_and_counts;
+        (starts[usize::from(class)].into(), counts[usize::from(class)].into())
     }
 
-    /// The first slot of a symbol that is no larger than its escape, and how many it has.
-    #[inline(always)]
-    pub(super) fn slots(&self, context: u8, symbol: u8) -> (u32, u32) {
-        let row = &self.rows[usize::from(context) % CONTEXTS];
-        // The last entry is 255, which makes symbol 0 start at 0.
-        let [before, last] = [symbol.wrapping_sub(1), symbol].map(|at| row[usize::from(at) % SYMBOLS]);
-        (before.wrapping_add(1).into(), last.wrapping_sub(before).into())
-    }
-
-    /// As [`Self::slots`], for 64 symbols.
+    /// As [`Self::slots`], for 64 `classes`.
     #[inline(always)]
     pub(super) fn slots_of_each<M: CompressExpand>(
         &self,
         m: M,
-        contexts: &[u8; BLOCK],
-        symbols: <M::Simd as Simd>::Vector,
+        classes: &[u8; BLOCK],
     ) -> [<M::Simd as Simd>::Vector; 2] {
-        let (s, [starts, counts]) =
-            (m.simd(), bytemuck::cast_ref(&self.starts_and_counts) as &[[u8; 256]; 2]);
-        let places = s.or(s.shl(s.load(contexts), 4), symbols);
-        if let (Some(starts), Some(counts)) = (m.look_up_256(starts, places), m.look_up_256(counts, places)) {
+        let (s, [starts, counts]) = (m.simd(), &self.starts_and_counts);
+        let classes = s.load(classes);
+        if let (Some(starts), Some(counts)) = (m.look_up_256(starts, classes), m.look_up_256(counts, classes))
+        {
             return [starts, counts];
         }
+        let (contexts, symbols) = (s.and(classes, s.splat_u8(15)), s.and(s.shr(classes, 4), s.splat_u8(15)));
         let Found { before, last, .. } = self.find::<_, false>(s, contexts, symbols);
         [s.add_u8(before, s.splat_u8(TOP_BIT + 1)), s.sub_u8(last, before)]
     }
@@ -112,11 +96,10 @@ impl Tables {
     pub(super) fn find<S: Narrow, const BY_SLOT: bool>(
         &self,
         s: S,
-        contexts: &[u8; BLOCK],
+        contexts: S::Vector,
         keys: S::Vector,
     ) -> Found<S> {
-        let (shared, contexts) = (shared_context(s, contexts), s.load(contexts));
-        if let Some(context) = shared {
+        if let Some(context) = shared_context(s, contexts) {
             return self.find_in_row::<S, BY_SLOT>(s, context, keys);
         }
         let end = s.splat_u8(u8::MAX ^ TOP_BIT);
@@ -169,8 +152,9 @@ impl Tables {
 
 /// The context of a block that has only one, as all do in a tensor without a column profile.
 #[inline(always)]
-pub(crate) fn shared_context<S: Narrow>(s: S, contexts: &[u8; BLOCK]) -> Option<u8> {
-    (s.find_u8(s.load(contexts), contexts[0]) == u64::MAX).then_some(contexts[0])
+fn shared_context<S: Narrow>(s: S, contexts: S::Vector) -> Option<u8> {
+    let first = s.lanes(contexts)[0] as u8;
+    (s.find_u8(contexts, first) == u64::MAX).then_some(first)
 }
 
 pub(crate) fn escape_of(row: &Row) -> u8 {
@@ -202,7 +186,7 @@ impl<S: Narrow> Found<S> {
     ) -> S::ByteMask {
         let above =
             if BY_SLOT { s.greater_i8(keys, pivots) } else { s.greater_i8(s.splat(0), s.shl(keys, 7 - bit)) };
-        self.symbols = s.or(self.symbols, s.select_u8(above, s.splat_u8(1 << bit), s.splat(0)));
+        self.symbols = s.select_u8(above, s.add_u8(self.symbols, s.splat_u8(1 << bit)), self.symbols);
         self.before = s.select_u8(above, pivots, self.before);
         self.last = s.select_u8(above, self.last, pivots);
         above

@@ -7,28 +7,24 @@ use bytemuck::{cast, pod_read_unaligned};
 use pulp::core_arch::x86;
 
 use super::{
-    BYTES, ByteOps, CARRY_SUMS, COMPRESS_BYTES, CompressExpand, EVEN_THEN_ODD, PULL_WORDS, PUSH_WORDS,
-    quarter_sources,
+    BYTES, ByteOps, CARRY_SUMS, COMPRESS_BYTES, CompressExpand, EVEN_THEN_ODD, PULL_U16, PULL_WORDS,
+    PUSH_WORDS, quarter_sources,
 };
-use crate::simd::isa::{Avx2, Simd};
-
-type Pair = [__m256i; 2];
-
-/// Builds two registers from an expression in the register's index.
-macro_rules! pair {
-    (|$index:ident| $register:expr) => {
-        [pair!(@ $index = 0, $register), pair!(@ $index = 1, $register)]
-    };
-    (@ $index:ident = $value:literal, $register:expr) => {{
-        let $index = $value;
-        $register
-    }};
-}
+use crate::simd::isa::avx2::{Pair, pair};
+use crate::simd::isa::{Avx2, Narrow, Simd};
 
 impl Avx2 {
     #[inline(always)]
     fn lane_bits(self, mask: __m256i) -> usize {
         self.avx._mm256_movemask_ps(cast(mask)) as usize
+    }
+
+    /// The bits of each eight 16-bit lanes of a mask.
+    #[inline(always)]
+    fn word_bits(self, mask: Pair) -> [usize; 4] {
+        let bits = self.avx2._mm256_movemask_epi8(self.avx2._mm256_packs_epi16(mask[0], mask[1]));
+        let [a, c, b, d] = bits.to_le_bytes();
+        [a.into(), b.into(), c.into(), d.into()]
     }
 
     /// The low halves of both registers, and the high halves.
@@ -74,6 +70,36 @@ impl CompressExpand for Avx2 {
         let sources = quarter_sources(from, keep);
         let sources = pair!(|i| self.avx._mm256_set_m128i(cast(*sources[2 * i + 1]), cast(*sources[2 * i])));
         pair!(|i| self.avx2._mm256_shuffle_epi8(sources[i], order[i]))
+    }
+
+    #[inline(always)]
+    fn push_u16(self, a: Pair, mask: Pair, to: &mut [u8; BYTES]) -> usize {
+        let (bits, mut written) = (self.word_bits(mask), 0);
+        for i in [1, 0] {
+            let order = cast([PUSH_WORDS.0[bits[2 * i]], PUSH_WORDS.0[bits[2 * i + 1]]]);
+            let packed: [[u8; 16]; 2] = cast(self.avx2._mm256_shuffle_epi8(a[i], order));
+            for half in [1, 0] {
+                to[BYTES - 16 - written..][..16].copy_from_slice(&packed[half]);
+                written += 2 * bits[2 * i + half].count_ones() as usize;
+            }
+        }
+        written
+    }
+
+    #[inline(always)]
+    fn pull_u16(self, a: Pair, mask: Pair, from: &[u8; BYTES]) -> (Pair, usize) {
+        let (bits, mut taken) = (self.word_bits(mask), 0);
+        let words = pair!(|i| {
+            let mut next = [[0u8; 16]; 2];
+            for half in [0, 1] {
+                next[half].copy_from_slice(&from[taken..][..16]);
+                taken += 2 * bits[2 * i + half].count_ones() as usize;
+            }
+            let order =
+                self.avx._mm256_set_m128i(cast(PULL_U16.0[bits[2 * i + 1]]), cast(PULL_U16.0[bits[2 * i]]));
+            self.avx2._mm256_shuffle_epi8(self.avx._mm256_set_m128i(cast(next[1]), cast(next[0])), order)
+        });
+        (self.select(mask, words, a), taken)
     }
 }
 
@@ -170,6 +196,16 @@ impl ByteOps for Avx2 {
     #[inline(always)]
     fn div_f32(self, a: Pair, b: Pair) -> Pair {
         pair!(|i| cast(self.avx._mm256_div_ps(cast(a[i]), cast(b[i]))))
+    }
+
+    #[inline(always)]
+    fn u32_to_f32(self, a: Pair) -> Pair {
+        // Each half is exact as a mantissa, so only their sum rounds.
+        const LOW_UNIT: f32 = (1 << 23) as f32;
+        const HIGH_UNIT: f32 = 65536.0 * LOW_UNIT;
+        let high = self.alternate_u16(self.shr(a, 16), self.splat_f32(HIGH_UNIT));
+        let low = self.alternate_u16(a, self.splat_f32(LOW_UNIT));
+        self.add_f32(self.sub_f32(high, self.splat_f32(HIGH_UNIT + LOW_UNIT)), low)
     }
 
     #[inline(always)]

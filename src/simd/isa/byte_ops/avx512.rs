@@ -1,14 +1,14 @@
 //! Coding operations on AVX-512.
 
 use std::arch::x86_64::{
-    __m512i, _mm512_i32gather_epi32, _mm512_mask_compress_epi8, _mm512_mask_expand_epi8,
-    _mm512_permutex2var_epi8, _mm512_permutexvar_epi8,
+    __m512i, _mm512_i32gather_epi32, _mm512_mask_compress_epi8, _mm512_mask_compress_epi16,
+    _mm512_mask_expand_epi8, _mm512_mask_expand_epi16, _mm512_permutex2var_epi8, _mm512_permutexvar_epi8,
 };
 
 use bytemuck::cast;
 
 use super::avx2::sum_pairs;
-use super::{BYTES, ByteOps, CompressExpand, EVEN_THEN_ODD};
+use super::{BYTES, ByteOps, CompressExpand, EVEN_THEN_ODD, Shuffles};
 use crate::simd::isa::{Avx512, Simd};
 
 type Register = __m512i;
@@ -21,6 +21,16 @@ static TO_THE_BACK: [[u16; 16]; 17] = {
         index += 1;
     }
     orders
+};
+
+/// For each count of leading 16-bit lanes, the permute that puts them at the back.
+static ROTATIONS: Shuffles<64, 33> = {
+    let (mut orders, mut index) = ([[0; 64]; 33], 0);
+    while index < 33 * 32 {
+        orders[index / 32][2 * (index % 32)] = (index / 32 + index % 32) as u8;
+        index += 1;
+    }
+    Shuffles(orders)
 };
 
 /// The proof of AVX-512 with VBMI and VBMI2, which its first CPUs lack.
@@ -68,6 +78,21 @@ impl CompressExpand for Vbmi2 {
     fn expand_u8(self, from: &[u8; BYTES], keep: u64, spread: Register) -> Register {
         // SAFETY: the token proves VBMI2.
         unsafe { _mm512_mask_expand_epi8(spread, keep, cast(*from)) }
+    }
+
+    #[inline(always)]
+    fn push_u16(self, a: Register, mask: u32, to: &mut [u8; BYTES]) -> usize {
+        // SAFETY: the token proves VBMI2.
+        let front = unsafe { _mm512_mask_compress_epi16(a, mask, a) };
+        let count = mask.count_ones() as usize;
+        *to = cast(self.0.avx512bw._mm512_permutexvar_epi16(cast(ROTATIONS.0[count]), front));
+        2 * count
+    }
+
+    #[inline(always)]
+    fn pull_u16(self, a: Register, mask: u32, from: &[u8; BYTES]) -> (Register, usize) {
+        // SAFETY: the token proves VBMI2.
+        (unsafe { _mm512_mask_expand_epi16(a, mask, cast(*from)) }, 2 * mask.count_ones() as usize)
     }
 
     #[inline(always)]
@@ -162,6 +187,11 @@ impl ByteOps for Avx512 {
     #[inline(always)]
     fn div_f32(self, a: Register, b: Register) -> Register {
         cast(self.avx512f._mm512_div_ps(cast(a), cast(b)))
+    }
+
+    #[inline(always)]
+    fn u32_to_f32(self, a: Register) -> Register {
+        cast(self.avx512f._mm512_cvtepu32_ps(a))
     }
 
     #[inline(always)]

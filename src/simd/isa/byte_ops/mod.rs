@@ -42,6 +42,7 @@ pub(crate) trait ByteOps: Simd {
     fn zip_quarters(self, even: Self::Vector, odd: Self::Vector) -> [Self::Vector; 2];
 
     fn div_f32(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn u32_to_f32(self, a: Self::Vector) -> Self::Vector;
     /// Shifts a 16-bit word from the front of `words` into each selected lane, and counts the bytes taken.
     fn pull_words(self, a: Self::Vector, mask: Self::Mask, words: &[u8; 32]) -> (Self::Vector, usize);
     /// Undoes [`Self::pull_words`], writing to the back of `words`, whose rest is left undefined.
@@ -77,6 +78,10 @@ pub(crate) trait CompressExpand: Copy {
     fn compress_u8(self, from: &[u8; BYTES], keep: u64, to: &mut [u8; BYTES]);
     /// Undoes [`Self::compress_u8`], with 0 in the other places. `spread` is `keep`, spread.
     fn expand_u8(self, from: &[u8; BYTES], keep: u64, spread: Vector<Self>) -> Vector<Self>;
+    /// Moves the selected 16-bit lanes to the back of `to`, whose rest is left undefined, and counts their bytes.
+    fn push_u16(self, a: Vector<Self>, mask: WordMask<Self>, to: &mut [u8; BYTES]) -> usize;
+    /// Replaces the selected 16-bit lanes with words from the front of `from`, and counts their bytes.
+    fn pull_u16(self, a: Vector<Self>, mask: WordMask<Self>, from: &[u8; BYTES]) -> (Vector<Self>, usize);
 
     /// `table[index]`, if this CPU can do that in a few instructions.
     #[inline(always)]
@@ -99,10 +104,11 @@ pub(crate) trait CompressExpand: Copy {
 }
 
 type Vector<M> = <<M as CompressExpand>::Simd as Simd>::Vector;
+type WordMask<M> = <<M as CompressExpand>::Simd as Narrow>::WordMask;
 
-/// A byte shuffle for each mask of eight lanes. An index of 128 or more gives 0.
+/// Byte shuffles, by default one for each mask of eight lanes. An index of 128 or more gives 0.
 #[repr(align(64))]
-struct Shuffles<const LEN: usize>([[u8; LEN]; 256]);
+struct Shuffles<const LEN: usize, const COUNT: usize = 256>([[u8; LEN]; COUNT]);
 
 /// Builds [`Shuffles`] from a statement about the `$nth`th set bit, `$lane`, of a mask with `$count` set.
 macro_rules! shuffles {
@@ -129,6 +135,12 @@ static COMPRESS_BYTES: Shuffles<8> = shuffles!(|row, lane, nth, _| row[nth] = la
 static PUSH_WORDS: Shuffles<16> = shuffles!(|row, lane, nth, count| {
     row[2 * (8 - count + nth)] = 2 * lane as u8;
     row[2 * (8 - count + nth) + 1] = 2 * lane as u8 + 1;
+});
+
+/// Leading 16-bit words move to the selected 16-bit lanes.
+static PULL_U16: Shuffles<16> = shuffles!(|row, lane, nth, _| {
+    row[2 * lane] = 2 * nth as u8;
+    row[2 * lane + 1] = 2 * nth as u8 + 1;
 });
 
 /// Leading 16-bit words move to the selected 32-bit lanes.

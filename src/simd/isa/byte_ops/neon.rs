@@ -5,7 +5,8 @@ use std::arch::aarch64::{uint8x8_t, uint8x16_t, uint16x8_t, uint32x4_t};
 use bytemuck::{cast, pod_read_unaligned};
 
 use super::{
-    BYTES, ByteOps, CARRY_SUMS, COMPRESS_BYTES, CompressExpand, PULL_WORDS, PUSH_WORDS, quarter_sources,
+    BYTES, ByteOps, CARRY_SUMS, COMPRESS_BYTES, CompressExpand, PULL_U16, PULL_WORDS, PUSH_WORDS,
+    quarter_sources,
 };
 use crate::simd::isa::neon::quad;
 use crate::simd::isa::{Neon, Simd};
@@ -24,12 +25,42 @@ fn lane_bits(simd: Neon, mask: Quad) -> [usize; 2] {
     [simd.neon.vaddvq_u32(low) as usize & 0xFF, simd.neon.vaddvq_u32(high) as usize & 0xFF]
 }
 
+/// The bits of a mask of eight 16-bit lanes.
+#[inline(always)]
+fn word_bits(simd: Neon, mask: uint32x4_t) -> usize {
+    simd.neon.vaddvq_u16(simd.neon.vandq_u16(cast(mask), cast([1u16, 2, 4, 8, 16, 32, 64, 128]))) as usize
+        & 0xFF
+}
+
 impl CompressExpand for Neon {
     type Simd = Self;
 
     #[inline(always)]
     fn simd(self) -> Self {
         self
+    }
+
+    #[inline(always)]
+    fn push_u16(self, a: Quad, mask: Quad, to: &mut [u8; BYTES]) -> usize {
+        let mut written = 0;
+        for i in [3, 2, 1, 0] {
+            let bits = word_bits(self, mask[i]);
+            let packed = self.neon.vqtbl1q_u8(cast(a[i]), cast(PUSH_WORDS.0[bits]));
+            to[BYTES - 16 - written..][..16].copy_from_slice(bytemuck::bytes_of(&packed));
+            written += 2 * bits.count_ones() as usize;
+        }
+        written
+    }
+
+    #[inline(always)]
+    fn pull_u16(self, a: Quad, mask: Quad, from: &[u8; BYTES]) -> (Quad, usize) {
+        let mut taken = 0;
+        let words = quad!(|i| {
+            let (bits, next) = (word_bits(self, mask[i]), pod_read_unaligned(&from[taken..][..16]));
+            taken += 2 * bits.count_ones() as usize;
+            cast(self.neon.vqtbl1q_u8(next, cast(PULL_U16.0[bits])))
+        });
+        (self.select(mask, words, a), taken)
     }
 
     #[inline(always)]
@@ -140,6 +171,11 @@ impl ByteOps for Neon {
     #[inline(always)]
     fn div_f32(self, a: Quad, b: Quad) -> Quad {
         quad!(|i| cast(self.neon.vdivq_f32(cast(a[i]), cast(b[i]))))
+    }
+
+    #[inline(always)]
+    fn u32_to_f32(self, a: Quad) -> Quad {
+        quad!(|i| cast(self.neon.vcvtq_f32_u32(a[i])))
     }
 
     #[inline(always)]

@@ -12,6 +12,7 @@ use super::{ByteOps, LANES};
 /// Operations named `_u8` or `_i8` read a vector as 64 bytes, and those named `_u16` as 32 pairs of them.
 pub(crate) trait Narrow: ByteOps {
     type ByteMask: Copy;
+    type WordMask: Copy;
 
     fn greater_i8(self, a: Self::Vector, b: Self::Vector) -> Self::ByteMask;
     fn select_u8(self, mask: Self::ByteMask, yes: Self::Vector, no: Self::Vector) -> Self::Vector;
@@ -23,18 +24,20 @@ pub(crate) trait Narrow: ByteOps {
     fn mul_u16(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// The high byte of each pair, moved down.
     fn high_of_u16(self, a: Self::Vector) -> Self::Vector;
-    /// Of 32-bit lanes, shifting in zeros. Every lane of `counts` is below 32.
-    fn shift_down_each(self, a: Self::Vector, counts: Self::Vector) -> Self::Vector;
+    /// The high 16 bits of each product.
+    fn mul_high_u16(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn add_u16(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn sub_u16(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// All ones where the top bit is set, and 0 elsewhere.
+    fn spread_sign_u16(self, a: Self::Vector) -> Self::Vector;
+    fn at_least_u16(self, a: Self::Vector, b: Self::Vector) -> Self::WordMask;
+    fn select_u16(self, mask: Self::WordMask, yes: Self::Vector, no: Self::Vector) -> Self::Vector;
+    /// The even pairs of `even`, and the odd ones of `odd`.
+    fn alternate_u16(self, even: Self::Vector, odd: Self::Vector) -> Self::Vector;
 
     /// The low byte of each pair.
     #[inline(always)]
     fn low_of_u16(self, a: Self::Vector) -> Self::Vector {
         self.and(a, self.splat(0x00FF_00FF))
-    }
-
-    /// The low byte of each pair from `low`, and its high byte from `high`.
-    #[inline(always)]
-    fn blend_u16(self, low: Self::Vector, high: Self::Vector) -> Self::Vector {
-        self.or(self.low_of_u16(low), self.and(high, self.splat(0xFF00_FF00)))
     }
 }

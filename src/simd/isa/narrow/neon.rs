@@ -12,6 +12,7 @@ type Quad = [uint32x4_t; 4];
 
 impl Narrow for Neon {
     type ByteMask = Quad;
+    type WordMask = Quad;
 
     #[inline(always)]
     fn greater_i8(self, a: Quad, b: Quad) -> Quad {
@@ -56,8 +57,41 @@ impl Narrow for Neon {
     }
 
     #[inline(always)]
-    fn shift_down_each(self, a: Quad, counts: Quad) -> Quad {
-        // A negative count shifts right.
-        self.shl_each(a, self.sub(self.splat(0), counts))
+    fn mul_high_u16(self, a: Quad, b: Quad) -> Quad {
+        quad!(|i| {
+            let (a, b) = (cast(a[i]), cast(b[i]));
+            let low = self.neon.vmull_u16(self.neon.vget_low_u16(a), self.neon.vget_low_u16(b));
+            cast(self.neon.vuzp2q_u16(cast(low), cast(self.neon.vmull_high_u16(a, b))))
+        })
+    }
+
+    #[inline(always)]
+    fn add_u16(self, a: Quad, b: Quad) -> Quad {
+        quad!(|i| cast(self.neon.vaddq_u16(cast(a[i]), cast(b[i]))))
+    }
+
+    #[inline(always)]
+    fn sub_u16(self, a: Quad, b: Quad) -> Quad {
+        quad!(|i| cast(self.neon.vsubq_u16(cast(a[i]), cast(b[i]))))
+    }
+
+    #[inline(always)]
+    fn spread_sign_u16(self, a: Quad) -> Quad {
+        quad!(|i| cast(self.neon.vshrq_n_s16::<15>(cast(a[i]))))
+    }
+
+    #[inline(always)]
+    fn at_least_u16(self, a: Quad, b: Quad) -> Quad {
+        quad!(|i| cast(self.neon.vcgeq_u16(cast(a[i]), cast(b[i]))))
+    }
+
+    #[inline(always)]
+    fn select_u16(self, mask: Quad, yes: Quad, no: Quad) -> Quad {
+        self.select(mask, yes, no)
+    }
+
+    #[inline(always)]
+    fn alternate_u16(self, even: Quad, odd: Quad) -> Quad {
+        self.select(self.splat(0xFFFF_0000), odd, even)
     }
 }
