@@ -16,7 +16,7 @@ pub(crate) fn prefetch(isa: Isa, bytes: &[u8]) {
 pub(crate) struct Prefetcher {
     next: usize,
     end: usize,
-    /// The distance between the addresses that are fetched, two in each step.
+    /// How far a step moves on. It fetches two lines.
     pace: usize,
 }
 
@@ -24,7 +24,7 @@ impl Prefetcher {
     /// `bytes`, spread over so many steps.
     pub(crate) fn over(bytes: &[u8], steps: usize) -> Self {
         let (next, end) = (bytes.as_ptr().addr(), bytes.as_ptr_range().end.addr());
-        Self { next, end, pace: (bytes.len() / (2 * steps + 1) + 1).min(BYTES) }
+        Self { next, end, pace: (bytes.len() / (steps + 1) + 1).min(2 * BYTES) }
     }
 
     /// As [`Self::over`], for as many bytes as `bytes` has from where it ends.
@@ -35,7 +35,7 @@ impl Prefetcher {
 
     /// What is left after so many steps.
     pub(crate) fn skip(self, steps: usize) -> Self {
-        Self { next: self.next.saturating_add(2 * self.pace * steps), ..self }
+        Self { next: self.next.saturating_add(self.pace * steps), ..self }
     }
 
     pub(crate) fn starts_at(&self, bytes: &[u8]) -> bool {
@@ -65,7 +65,7 @@ impl<const COUNT: usize> Steps<COUNT> {
         for (index, Prefetcher { next, end, pace }) in prefetchers.iter_mut().enumerate() {
             if next < end {
                 (steps.next[index], steps.paces[index]) = (*next, *pace);
-                *next = next.saturating_add(2 * *pace * count);
+                *next = next.saturating_add(*pace * count);
             }
         }
         steps
@@ -79,10 +79,10 @@ impl<const COUNT: usize> Steps<COUNT> {
     }
 }
 
-/// Returns the address after those two.
+/// Returns the next step's address.
 #[inline(always)]
 fn fetch_two(s: impl Simd, address: usize, pace: usize) -> usize {
     s.prefetch(std::ptr::without_provenance(address));
-    s.prefetch(std::ptr::without_provenance(address.wrapping_add(pace)));
-    address.wrapping_add(2 * pace)
+    s.prefetch(std::ptr::without_provenance(address.wrapping_add(BYTES)));
+    address.wrapping_add(pace)
 }

@@ -105,6 +105,37 @@ pub(crate) fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
     })
 }
 
+/// Calls `visit` with the word and the bit of each one in `bitmap`. A word's bits come in order, and words from
+/// first to last, unless `BACKWARD`.
+#[inline(always)]
+pub(crate) fn for_each_set<const BACKWARD: bool>(bitmap: &[u64], mut visit: impl FnMut(usize, usize)) {
+    let count = bitmap.len().div_ceil(64);
+    for batch in (0..count).map(|step| if BACKWARD { count - 1 - step } else { step }) {
+        // Few are set, and one loop over them all is mispredicted less than a test of each word.
+        let (first, mut flags) = (64 * batch, [0u8; 64]);
+        let words = &bitmap[first..bitmap.len().min(first + 64)];
+        for (flag, &word) in flags.iter_mut().zip(words) {
+            *flag = u8::from(word != 0);
+        }
+        let mut occupied = 0;
+        for flags in flags.as_chunks().0.iter().rev() {
+            // The product gathers eight flags into its top byte.
+            occupied = occupied << 8 | u64::from_le_bytes(*flags).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+        }
+        occupied = if BACKWARD { occupied.reverse_bits() } else { occupied };
+        // Most words have one, so the next word need not wait to learn whether this one has more.
+        while occupied != 0 {
+            let index = occupied.trailing_zeros() as usize ^ if BACKWARD { 63 } else { 0 };
+            occupied &= occupied - 1;
+            let mut left = words[index];
+            while left != 0 {
+                visit(first + index, left.trailing_zeros() as usize);
+                left &= left - 1;
+            }
+        }
+    }
+}
+
 /// Copies the selected ones of the padded `bytes` to `kept`, which has a group to spare, and counts them.
 pub(crate) fn compress(isa: Isa, bytes: &[u8], bitmap: &[u64], kept: &mut [u8]) -> usize {
     let groups = &bytes.as_chunks().0[..bitmap.len()];

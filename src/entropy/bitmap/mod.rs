@@ -2,7 +2,7 @@
 
 pub(crate) mod kernels;
 
-pub(crate) use kernels::{compress, count_zeros, expand, fill, find, set_bits};
+pub(crate) use kernels::{compress, count_zeros, expand, fill, find, for_each_set, set_bits};
 
 use super::bits::{self, BitReader, BitWriter};
 use crate::error::{Result, ensure};

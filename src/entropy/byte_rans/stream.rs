@@ -30,14 +30,6 @@ fn pieces(len: usize) -> impl DoubleEndedIterator<Item = Range<usize>> {
     body.chain(std::iter::once(tail..len))
 }
 
-/// Calls `visit` with the index of each set bit, in order. Few are set, so whole words are skipped first.
-fn for_each_set(bitmap: &[u64], mut visit: impl FnMut(usize)) {
-    let occupied = bitmap.iter().rev().fold(0u64, |occupied, &word| occupied << 1 | u64::from(word != 0));
-    for index in bitmap::set_bits(occupied) {
-        bitmap::set_bits(bitmap[index]).for_each(|bit| visit(64 * index + bit));
-    }
-}
-
 /// Writes a stream to the front of `out` and returns its length, or `None` if it does not fit.
 pub(crate) fn encode(
     isa: Isa,
@@ -54,9 +46,9 @@ pub(crate) fn encode(
     for piece in pieces(symbols.len()).rev().map(|range| &symbols[range]) {
         let (escaped, end) = (&mut [0; MAX_PIECE / 64][..piece.len().div_ceil(64)], literals_start);
         words_start = kernels::encode(isa, &table.entries, piece, states, &mut words[..words_start], escaped);
-        for_each_set(escaped, |index| {
+        bitmap::for_each_set::<false>(escaped, |word, bit| {
             literals_start -= 1;
-            literals[literals_start] = piece[index];
+            literals[literals_start] = piece[64 * word + bit];
         });
         literals[literals_start..end].reverse();
     }
@@ -87,8 +79,8 @@ pub(crate) fn decode(isa: Isa, table: &DecodeTable, reader: &mut Reader, symbols
         let escaped = &mut [0; MAX_PIECE / 64][..piece.len().div_ceil(64)];
         bitmap::find(isa, piece, table.escape, escaped);
         let mut whole = words.used() <= reader.rest().len();
-        for_each_set(escaped, |index| match literals.split_off_first() {
-            Some(&literal) => piece[index] = literal,
+        bitmap::for_each_set::<false>(escaped, |word, bit| match literals.split_off_first() {
+            Some(&literal) => piece[64 * word + bit] = literal,
             None => whole = false,
         });
         ensure!(whole, Corrupt, "an entropy stream ends before its last symbol");

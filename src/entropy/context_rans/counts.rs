@@ -1,9 +1,9 @@
 //! How often each symbol occurs in each context, and what that would cost.
 
-use super::excess::for_each_set;
 use super::kernels::{self, BLOCK, Blocks, CONTEXTS, Row, SYMBOLS, escape_of, symbol_of};
 use super::row::{SLOTS, excess_order, row_of, stored_bits, symbol_bits};
 use crate::entropy::bits::number_bits;
+use crate::entropy::bitmap::for_each_set;
 use crate::simd::Isa;
 
 const LAST: u8 = SYMBOLS as u8 - 1;

@@ -130,28 +130,18 @@ impl<'a> JointWriter<'a> {
         &mut self,
         (scales, len): (&[GroupScale], usize),
         exponents: &[u8],
-        [below, quotients]: [&mut [u8]; 2],
+        below: &mut [u8],
         prefetch: &mut [Prefetcher; 2],
     ) {
-        let (escapes, count) = &mut self.escapes;
-        let buffers = [below, quotients, &mut escapes[*count..]];
-        *count +=
-            joint::encode(self.isa, self.code.job(scales, len), exponents, buffers, self.parts, prefetch);
+        let ((quotients, kept), (escapes, escaped)) = (&mut self.quotients, &mut self.escapes);
+        let (job, buffers) = (self.code.job(scales, len), [below, &mut quotients[*kept..], &mut escapes[*escaped..]]);
+        let counts = joint::encode(self.isa, job, exponents, buffers, self.parts, prefetch);
+        (*kept, *escaped) = (*kept + counts[0], *escaped + counts[1]);
     }
 
     /// The second half, which follows the field below in a tile. Counts the bytes.
-    pub(crate) fn write_tile(
-        &mut self,
-        len: usize,
-        quotients: &[u8],
-        out: &mut [u8],
-        prefetch: &mut [Prefetcher; 2],
-    ) -> usize {
-        let (kept, count) = &mut self.quotients;
-        let outputs = [out, &mut kept[*count..]];
-        let [written, added] = joint::pack(self.isa, (self.parts, len), quotients, outputs, prefetch);
-        *count += added;
-        written
+    pub(crate) fn write_tile(&self, len: usize, out: &mut [u8]) -> usize {
+        self.parts.write(len, out)
     }
 
     /// Writes what follows the tiles and counts its bytes, if they fit.

@@ -12,7 +12,7 @@ use crate::codecs::exact::format::patterns::{self, Pattern};
 use crate::codecs::exact::format::rows::Rows;
 use crate::codecs::exact::format::scheme::Scheme;
 use crate::codecs::exact::format::tile::{TILE_LEN, ThreadMemory, TileBuffers};
-use crate::codecs::exact::kernels::joint;
+use crate::codecs::exact::kernels::joint::Parts;
 use crate::entropy::byte_rans::{self, EncodeTable};
 use crate::entropy::{Bitmap, PADDING, PrefixCode};
 use crate::error::Result;
@@ -142,7 +142,7 @@ impl ChunkEncoder for Encoder {
         let (field_layout, tile) = (self.scheme().field_layout, len.min(TILE_LEN));
         let last_tile = field_layout.field_count() * tile
             + 2 * Bitmap::room(tile)
-            + PrefixCode::room(tile).max(joint::packed_room(tile))
+            + PrefixCode::room(tile).max(Parts::room(tile))
             + Rows::SCALES_ROOM;
         len * field_layout.width() + last_tile + 2 * PADDING
     }

@@ -6,7 +6,7 @@ use crate::codecs::exact::format::patched;
 use crate::codecs::exact::format::scheme::FieldCoder;
 use crate::codecs::exact::format::tile::{Mode, TileBuffers, TileHeader, Zeros};
 use crate::codecs::exact::kernels::exponents::Direction;
-use crate::entropy::{Bitmap, bit_planes, bitmap};
+use crate::entropy::{Bitmap, PrefixCode, bit_planes, bitmap};
 use crate::simd::byte_split::{self, MAX_FIELDS};
 use crate::simd::{Isa, Prefetcher};
 
@@ -67,7 +67,7 @@ impl<'a> TileWriter<'a> {
 
         // Memory is kept busy throughout: with the next tile, and with the place of its raw fields.
         let (joint, bits) = (self.plan.scheme.joint_code(), self.plan.coded_bits[..=top].iter().sum::<f32>());
-        let steps = len / 64 + self.plan.scheme.prefetch_steps(len);
+        let steps = len / 64 + if joint.is_some() { len / 64 } else { PrefixCode::steps(len) };
         let later = &out[self.direct * len..];
         let later = &later[..later.len().min(bits as usize * len / 8)];
         self.prefetchers = [Prefetcher::over(later, steps), Prefetcher::after(elements, steps)];
@@ -132,16 +132,9 @@ impl<'a> TileWriter<'a> {
             if let (Some(joint), Some(scales)) = (&mut self.joint, &scales)
                 && !is_constant(isa, &self.buffers.fields[top][..count])
             {
-                let TileBuffers { fields, spares: [quotients, _] } = &mut self.buffers;
-                let (lower, exponents) = fields.split_at_mut(top);
+                let (lower, exponents) = self.buffers.fields.split_at_mut(top);
                 let below = if self.direct == top { &mut out[at - len..at] } else { &mut *lower[top - 1] };
-                joint.split(
-                    (&scales.of_groups(kept), count),
-                    exponents[0],
-                    [below, quotients],
-                    &mut self.prefetchers,
-                );
-                self.buffers.adopt_spare(top);
+                joint.split((&scales.of_groups(kept), count), exponents[0], below, &mut self.prefetchers);
                 is_joint = true;
             }
             for field in self.direct..top + usize::from(!is_joint) {
@@ -155,7 +148,7 @@ impl<'a> TileWriter<'a> {
             if let Some(joint) = self.joint.as_mut().filter(|_| is_joint) {
                 header.set_mode(top, Mode::Coded);
                 at +=
-                    joint.write_tile(count, self.buffers.fields[top], &mut out[at..], &mut self.prefetchers);
+                    joint.write_tile(count, &mut out[at..]);
             }
         }
         let stays_raw = |&field: &usize| {

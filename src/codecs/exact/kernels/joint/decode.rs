@@ -1,7 +1,7 @@
 //! From the parts of codes to exponents.
 
 use super::{
-    Escaped, HAS_FOURTH, HAS_QUOTIENT, Job, MAX_GROUPS, Parts, SYMBOLS, group_count, padding, replace,
+    HAS_FOURTH, HAS_QUOTIENT, Job, MAX_GROUPS, Parts, SYMBOLS, for_each_escape, group_count, padding, replace,
 };
 use crate::entropy::bit_planes::kernels::Group;
 use crate::entropy::unary::group_at;
@@ -12,7 +12,7 @@ use crate::simd::{Isa, Prefetcher, Steps};
 /// The most that the third bits of a tile take, and the fourth.
 const PLANE_LEN: usize = MAX_GROUPS * 8;
 
-/// Decodes the `exponents`, and restores `below`. `bits` starts with what [`pack`] wrote, and zeros follow it.
+/// Decodes the `exponents`, and restores `below`. `bits` starts with what [`Parts::write`] wrote, and zeros follow it.
 /// `quotients` has one below 16 for each element, and a group to spare. Counts how many bytes it took of `bits`,
 /// `quotients` and `escapes`, which may be more than there are.
 pub(crate) fn decode(
@@ -42,7 +42,7 @@ pub(crate) fn decode(
         decode_vector(m, job, inputs, outputs, found, prefetch)
     });
     let mut count = 0;
-    escaped.for_each(isa, job.len, |index| {
+    for_each_escape(isa, escaped, job.len, |index| {
         exponents[index] = escapes.get(count).map_or(0, |&exponent| exponent);
         count += 1;
     });
@@ -61,8 +61,9 @@ fn decode_scalar(
     job: Job,
     Inputs { below, planes, quotients }: Inputs,
     [exponents, restored]: [&mut [u8]; 2],
-    escaped: &mut Escaped,
+    escaped: &mut [u64; MAX_GROUPS],
 ) -> [usize; 2] {
+    escaped.fill(0);
     let bit = |position: usize| planes[position / 8] >> (position % 8) & 1;
     let (mut position, mut taken) = (job.len.next_multiple_of(8), 0);
     for (index, exponent) in exponents[..job.len].iter_mut().enumerate() {
@@ -76,7 +77,7 @@ fn decode_scalar(
         let symbol = table.symbols[usize::from(place) % SYMBOLS];
         restored[index] = below[index] & !(3 << job.shift) | symbol >> 6 << job.shift;
         *exponent = scale.first().wrapping_add(symbol & 15);
-        escaped.mark(index, symbol & 15 == 0);
+        escaped[index / BYTES] |= u64::from(symbol & 15 == 0) << (index % BYTES);
     }
     [position, taken]
 }
@@ -87,7 +88,7 @@ fn decode_vector<M: CompressExpand>(
     job: Job,
     Inputs { below, planes, quotients }: Inputs,
     [exponents, restored]: [&mut [Group]; 2],
-    escaped: &mut Escaped,
+    escaped: &mut [u64; MAX_GROUPS],
     prefetch: &mut [Prefetcher; 2],
 ) -> [usize; 2] {
     let (s, moves, count) = (m.simd(), BitMoves::new(m), group_count(job.len));
@@ -123,7 +124,7 @@ fn decode_vector<M: CompressExpand>(
         let (pairs, octaves) = (s.shr(symbols, 6 - job.shift), s.and(symbols, s.splat_u8(15)));
         s.store(&mut restored[index], replace(s, s.load(&below[index]), s.splat_u8(3 << job.shift), pairs));
         s.store(&mut exponents[index], s.add_u8(octaves, s.splat_u8(scales[index].first())));
-        escaped.set(index, s.find_u8(octaves, 0));
+        escaped[index] = s.find_u8(octaves, 0);
     }
     let unused = |have: u64| (have & padding(job.len)).count_ones() as usize;
     [position - unused(have_fourths), taken as usize - unused(have_quotients)]

@@ -6,10 +6,11 @@ mod decode;
 mod encode;
 
 pub(crate) use decode::decode;
-pub(crate) use encode::{encode, pack, packed_room};
+pub(crate) use encode::encode;
 
-use crate::entropy::bitmap::{self, set_bits};
+use crate::entropy::bitmap::for_each_set;
 use crate::simd::Isa;
+use crate::simd::dispatch::dispatch;
 use crate::simd::isa::{BYTES, Simd};
 
 pub(crate) const MAX_GROUPS: usize = 128;
@@ -111,54 +112,41 @@ fn padding(len: usize) -> u64 {
     !(u64::MAX >> (len.wrapping_neg() % BYTES))
 }
 
-/// For each group, the bits of its codes that do not take the place of others, and which codes are how long.
+/// The bits of a tile's codes that do not take the place of others.
 pub(crate) struct Parts {
     thirds: [u64; MAX_GROUPS],
-    fourths: [u64; MAX_GROUPS],
-    have_fourths: [u64; MAX_GROUPS],
-    have_quotients: [u64; MAX_GROUPS],
-    escaped: Escaped,
+    fourths: [u8; 8 * (MAX_GROUPS + 1)],
+    fourth_count: usize,
+    /// A bit for each element whose exponent is an escape.
+    escaped: [u64; MAX_GROUPS],
 }
 
-/// The elements of a tile whose exponents are escapes. They are too few for a branch in each group to be foreseen.
-struct Escaped {
-    words: [u64; MAX_GROUPS],
-    /// 1 where the word is not 0.
-    any: [u8; MAX_GROUPS],
-}
-
-impl Escaped {
-    #[inline(always)]
-    fn set(&mut self, group: usize, word: u64) {
-        (self.words[group], self.any[group]) = (word, u8::from(word != 0));
+impl Parts {
+    /// The most that [`Self::write`] takes.
+    pub(crate) const fn room(len: usize) -> usize {
+        2 * len.div_ceil(8)
     }
 
-    /// As [`Self::set`], for one element after another.
-    fn mark(&mut self, index: usize, is_escape: bool) {
-        let earlier = if index.is_multiple_of(BYTES) { 0 } else { self.words[index / BYTES] };
-        self.set(index / BYTES, earlier | u64::from(is_escape) << (index % BYTES));
-    }
-
-    /// Visits those among the first `len` elements.
-    fn for_each(&mut self, isa: Isa, len: usize, mut visit: impl FnMut(usize)) {
-        let (count, mut groups) = (group_count(len), [0; MAX_GROUPS / 64]);
-        let last = count.saturating_sub(1);
-        self.set(last, self.words[last] & !padding(len));
-        bitmap::kernels::find(isa, &self.any[..count], 1, &mut groups[..count.div_ceil(64)]);
-        let mut groups: u128 = bytemuck::cast(groups);
-        while groups != 0 {
-            let group = groups.trailing_zeros() as usize;
-            set_bits(self.words[group]).for_each(|place| visit(group * BYTES + place));
-            groups &= groups - 1;
-        }
+    /// Writes the third and fourth bits of the `len` codes that [`encode()`] made, and counts their bytes.
+    pub(crate) fn write(&self, len: usize, out: &mut [u8]) -> usize {
+        let (thirds, fourths) = (len.div_ceil(8), self.fourth_count.div_ceil(8));
+        out[..thirds].copy_from_slice(&bytemuck::cast_slice(&self.thirds)[..thirds]);
+        out[thirds..][..fourths].copy_from_slice(&self.fourths[..fourths]);
+        thirds + fourths
     }
 }
 
 impl Default for Parts {
     fn default() -> Self {
-        let escaped = Escaped { words: [0; _], any: [0; _] };
-        Self { thirds: [0; _], fourths: [0; _], have_fourths: [0; _], have_quotients: [0; _], escaped }
+        Self { thirds: [0; _], fourths: [0; _], fourth_count: 0, escaped: [0; _] }
     }
+}
+
+/// Visits those of the first `len` elements that are `escaped`.
+fn for_each_escape(isa: Isa, escaped: &mut [u64; MAX_GROUPS], len: usize, mut visit: impl FnMut(usize)) {
+    let escaped = &mut escaped[..group_count(len)];
+    escaped.last_mut().into_iter().for_each(|last| *last &= !padding(len));
+    dispatch!(isa, for_each_set::<false>(escaped, #[inline(always)] |group, place| visit(group * BYTES + place)));
 }
 
 /// `below` with the bits of `mask` taken from `bits`.
@@ -191,17 +179,9 @@ pub(crate) fn kernel_cases(cases: &mut crate::simd::kernel_case::KernelCases) {
             below.copy_from_slice(&input.bytes[..quarter]);
             let exponents: Vec<u8> =
                 input.bytes[quarter..2 * quarter].iter().map(|&byte| small(byte)).collect();
-            let mut quotients = vec![0; quarter];
-            let escaped = encode(
-                isa,
-                job,
-                &exponents,
-                [below, &mut quotients, escapes],
-                &mut parts,
-                &mut Default::default(),
-            );
-            let [written, count] =
-                pack(isa, (&parts, job.len), &quotients, [bits, kept], &mut Default::default());
+            let [count, escaped] =
+                encode(isa, job, &exponents, [below, kept, escapes], &mut parts, &mut Default::default());
+            let written = parts.write(job.len, bits);
             clear_padding([(below, job.len), (escapes, escaped)]);
             clear_padding([(bits, written), (kept, count)]);
             out.word = (written << 40 | count << 20 | escaped) as u64;
