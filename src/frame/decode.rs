@@ -4,7 +4,7 @@ use super::body::{Body, Checksums};
 use crate::codec::{ChunkCx, ChunkDecoder, Chunks, DecodeCx, decode_elements};
 use crate::error::Result;
 use crate::exec::Context;
-use crate::simd::{Prefetcher, Store};
+use crate::simd::{Prefetcher, Store, prefetch_pages};
 
 /// Leaves untouched pages so: a short, bad frame must not make its whole declared size resident.
 pub(crate) fn clear(out: &mut [u8]) {
@@ -41,6 +41,7 @@ impl<'a> Frame<'a> {
         let may_fetch = cx.threads() == 1 || store == Store::Cached;
         self.for_each_chunk(parts, Checksums::Verify, cx, |out, payload, cx| {
             (cx.store, cx.upcoming) = (store, Prefetcher::over(if may_fetch { out } else { &[] }, 0));
+            prefetch_pages(cx.isa, out);
             decode_elements(&*self.decoder, payload, out, cx)
         })
     }

@@ -12,7 +12,7 @@ use crate::codec::{
 use crate::codecs::byte_stage::{self, Stage};
 use crate::error::{Result, ensure};
 use crate::exec::{Buffer, Context, grown, lock};
-use crate::simd::{Isa, OutBytes};
+use crate::simd::{Isa, OutBytes, Prefetcher};
 use crate::tensor::TensorView;
 
 /// What a frame adds to each chunk's payload.
@@ -103,12 +103,12 @@ impl FrameWriter<'_> {
             let len = self.side_info.len();
             if let Some(record) = out.skip(start).first(len + RECORD_OVERHEAD) {
                 record[PREFIX_LEN..][..len].copy_from_slice(self.side_info);
-                record::seal(record, len, 0)?;
+                record::seal(record, len, 0, (cx.isa, Prefetcher::default()))?;
                 side_checksum = bytemuck::pod_read_unaligned(&record[PREFIX_LEN + len..]);
             }
             start += len + RECORD_OVERHEAD;
         }
-        let count = self.fields.chunks.count();
+        let (count, is_alone) = (self.fields.chunks.count(), cx.threads() == 1);
         let output = Output::new(out.skip(start), cx.isa);
         let encoded_len = AtomicUsize::new(self.side_info.len());
         self.fields.chunks.zip(input, domain, output.turns(count), cx, |turn, values, cx| {
@@ -126,7 +126,9 @@ impl FrameWriter<'_> {
                         encoded_len.fetch_add(len, Relaxed);
                         Ok(len)
                     })?;
-                    record::seal(record, len, record::chunk_salt(side_checksum, index))
+                    // With more threads, the next chunk is another's.
+                    let upcoming = if is_alone { cx.upcoming } else { Prefetcher::default() };
+                    record::seal(record, len, record::chunk_salt(side_checksum, index), (cx.isa, upcoming))
                 })
             })
         })?;

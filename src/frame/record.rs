@@ -1,7 +1,12 @@
 //! Records: a `u32` length, that many bytes, and their checksum.
 
+use std::hash::Hasher;
+
+use twox_hash::xxhash3_64::{RawHasher, SecretBuffer};
+
 use crate::codec::RECORD_OVERHEAD;
 use crate::error::{Result, ensure, error};
+use crate::simd::{Isa, Prefetcher};
 use crate::wire::Reader;
 
 /// The bytes in front of a record's payload.
@@ -12,6 +17,20 @@ pub(crate) fn checksum(bytes: &[u8]) -> u64 {
     if cfg!(fuzzing) { 0 } else { twox_hash::XxHash3_64::oneshot(bytes) }
 }
 
+/// The same, while it fetches half as many `upcoming` bytes, since memory would otherwise be idle.
+fn checksum_fetching(bytes: &[u8], (isa, mut upcoming): (Isa, Prefetcher)) -> u64 {
+    const PIECE_LEN: usize = 4096;
+    if cfg!(fuzzing) || upcoming.is_done() {
+        return checksum(bytes);
+    }
+    let mut hasher = RawHasher::new(SecretBuffer::default());
+    for piece in bytes.chunks(PIECE_LEN) {
+        upcoming.fetch(isa, PIECE_LEN / 2);
+        hasher.write(piece);
+    }
+    hasher.finish()
+}
+
 /// Whether a stored checksum is the computed one; always so under `cfg(fuzzing)`.
 pub(crate) fn checksums_match(stored: u64, computed: u64) -> bool {
     cfg!(fuzzing) || stored == computed
@@ -20,12 +39,12 @@ pub(crate) fn checksums_match(stored: u64, computed: u64) -> bool {
 /// Completes the record whose `len` bytes of payload are in place, and returns the record's length.
 ///
 /// The checksum has `salt` added, which ties a chunk to its place and to its frame's side information.
-pub(super) fn seal(record: &mut [u8], len: usize, salt: u64) -> Result<usize> {
+pub(super) fn seal(record: &mut [u8], len: usize, salt: u64, upcoming: (Isa, Prefetcher)) -> Result<usize> {
     let prefix = u32::try_from(len)
         .map_err(|_| error!(Limit, "a record of {len} bytes is above the limit of 4 GiB"))?;
     record[..PREFIX_LEN].copy_from_slice(&prefix.to_le_bytes());
     let (payload, rest) = record[PREFIX_LEN..].split_at_mut(len);
-    rest[..8].copy_from_slice(&checksum(payload).wrapping_add(salt).to_le_bytes());
+    rest[..8].copy_from_slice(&checksum_fetching(payload, upcoming).wrapping_add(salt).to_le_bytes());
     Ok(len + RECORD_OVERHEAD)
 }
 

@@ -33,7 +33,7 @@ pub use dispatch::SimdLevel;
 pub(crate) use float_mode::with_standard_floats;
 pub use out_bytes::OutBytes;
 pub(crate) use pages::zeroed_bytes;
-pub(crate) use prefetch::{Prefetcher, Steps, prefetch};
+pub(crate) use prefetch::{Prefetcher, Steps, prefetch, prefetch_pages};
 pub(crate) use store::{Batch, Store};
 
 /// Clears the sign of an `f32`. What is left orders magnitudes as integers, with NaN above infinity.

@@ -11,6 +11,15 @@ pub(crate) fn prefetch(isa: Isa, bytes: &[u8]) {
     });
 }
 
+/// Asks for a line of each page of `bytes`. In a virtual machine, finding a page takes several trips to memory,
+/// and this lets those overlap.
+pub(crate) fn prefetch_pages(isa: Isa, bytes: &[u8]) {
+    const PAGE_LEN: usize = 4096;
+    dispatch!(isa, (), |s| for page in bytes.chunks(PAGE_LEN).skip(1) {
+        s.prefetch(page.as_ptr());
+    });
+}
+
 /// Bytes that a kernel asks for a few lines at a time. They are never read, so they need not be valid.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Prefetcher {
@@ -36,6 +45,19 @@ impl Prefetcher {
     /// What is left after so many steps.
     pub(crate) fn skip(self, steps: usize) -> Self {
         Self { next: self.next.saturating_add(self.pace * steps), ..self }
+    }
+
+    /// Asks for up to `len` more bytes at once.
+    pub(crate) fn fetch(&mut self, isa: Isa, len: usize) {
+        let lines = self.next..self.end.min(self.next.saturating_add(len));
+        self.next = self.next.max(lines.end);
+        dispatch!(isa, (), |s| for address in lines.step_by(BYTES) {
+            s.prefetch(std::ptr::without_provenance(address));
+        });
+    }
+
+    pub(crate) fn is_done(&self) -> bool {
+        self.next >= self.end
     }
 
     pub(crate) fn starts_at(&self, bytes: &[u8]) -> bool {

@@ -107,7 +107,7 @@ impl Writer<'_> {
                             add_new(piece);
                         })
                     })?;
-                    record::seal(record, len, record::chunk_salt(0, cx.index()))
+                    record::seal(record, len, record::chunk_salt(0, cx.index()), (cx.isa, cx.upcoming))
                 })
             })
         })?;

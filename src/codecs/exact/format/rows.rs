@@ -14,7 +14,7 @@ const MAX_ROWS_IN_TILE: usize = TILE_LEN / MIN_ROW_LEN + 1;
 /// Row scales count quarters of an octave, modulo the 256 octaves of a field.
 const SCALE_BITS: u32 = 10;
 /// The stored scale of a column whose magnitudes are typical of their rows.
-const AVERAGE_COLUMN: i32 = 126;
+const AVERAGE_COLUMN: u8 = 126;
 /// Writing past the groups of a row is quicker than stopping at its last.
 const FILLED_AT_ONCE: usize = 16;
 
@@ -38,10 +38,12 @@ impl Rows {
     }
 
     /// `offsets` are in quarters of an octave, and within 126 of 0.
-    pub(crate) fn with_columns(offsets: impl ExactSizeIterator<Item = i32>) -> Self {
-        let len = offsets.len();
-        let columns = offsets.map(|offset| (AVERAGE_COLUMN + offset) as u8).chain([0; PADDING]);
-        Self { len, columns: Some(columns.collect()) }
+    pub(crate) fn with_columns(offsets: &[i8]) -> Self {
+        let mut columns = vec![0; offsets.len() + PADDING];
+        for (scale, offset) in columns.iter_mut().zip(offsets) {
+            *scale = AVERAGE_COLUMN.wrapping_add_signed(*offset);
+        }
+        Self { len: offsets.len(), columns: Some(columns) }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -57,7 +59,7 @@ impl Rows {
         writer.put_number((self.len - MIN_ROW_LEN) as u32, 9);
         writer.put(self.columns.is_some().into(), 1);
         if let Some(offsets) = self.column_offsets() {
-            let folded = offsets.map(fold_sign);
+            let folded = offsets.map(|offset| fold_sign(offset.into()));
             let order = order_for(folded.clone().sum::<u32>() as usize, self.len);
             writer.put(order, 3);
             folded.for_each(|number| writer.put_number(number, order));
@@ -73,10 +75,10 @@ impl Rows {
         let (order, mut offsets) = (reader.get(3), Vec::new());
         for _ in 0..len {
             let offset = unfold_sign(reader.get_number(order));
-            ensure!(offset.abs() <= AVERAGE_COLUMN, Corrupt, "a column's scale is out of range");
-            offsets.push(offset);
+            ensure!(offset.abs() <= AVERAGE_COLUMN.into(), Corrupt, "a column's scale is out of range");
+            offsets.push(offset as i8);
         }
-        Ok(Self::with_columns(offsets.into_iter()))
+        Ok(Self::with_columns(&offsets))
     }
 
     fn run(&self, start: usize, len: usize) -> Run<'_> {
@@ -84,8 +86,8 @@ impl Rows {
     }
 
     /// How far each column's scale is from the average, in quarters of an octave.
-    pub(crate) fn column_offsets(&self) -> Option<impl ExactSizeIterator<Item = i32> + Clone> {
-        Some(self.columns.as_ref()?[..self.len].iter().map(|&scale| i32::from(scale) - AVERAGE_COLUMN))
+    pub(crate) fn column_offsets(&self) -> Option<impl ExactSizeIterator<Item = i8> + Clone> {
+        Some(self.columns.as_ref()?[..self.len].iter().map(|&scale| scale.wrapping_sub(AVERAGE_COLUMN) as i8))
     }
 
     /// Scales of 0 for the rows of `len` elements from the `start`th on. A `joint` code tells quarters of an
@@ -115,7 +117,7 @@ impl Rows {
         exponents::sum_rows(isa, self.run(start, len), exponents, sums);
 
         // A joint code takes off only the whole octaves of a column, so the row makes up the rest.
-        let rest = if joint && self.columns.is_some() { AVERAGE_COLUMN % 4 } else { 0 };
+        let rest = if joint && self.columns.is_some() { i32::from(AVERAGE_COLUMN % 4) } else { 0 };
         // Rounding down puts the commonest three exponents of a bell curve near a quarter each, which is
         // what a prefix code likes. A row of zeros repeats its neighbour's scale, which costs least.
         let mean = |row: &RowSum| (row.count > 0).then(|| row.sum.div_euclid(row.count as i32) + rest);

@@ -187,30 +187,31 @@ fn scales(totals: &ColumnTotals, taken: usize, row_count: usize) -> Option<Rows>
     let (variance, per_column) = (totals.variance(), totals.count() / totals.sums.len() as f32);
     let explained = variance * variance / (variance + EXPONENT_VARIANCE / per_column.max(1.0));
     let saved_bits = BITS_PER_VARIANCE * explained * per_column * row_count as f32 / taken as f32;
-    let shrunk =
-        |(sum, count): (f32, f32)| (sum / (count + EXPONENT_VARIANCE / variance) + 128.5) as i32 - 128;
+    let noise = EXPONENT_VARIANCE / variance;
+    let shrunk = |(sum, count): (f32, f32)| (sum / (count + noise) + ROUNDER).to_bits() as i8;
     (saved_bits > BITS_PER_COLUMN && explained > MIN_EXPLAINED)
-        .then(|| Rows::with_columns(totals.columns().map(shrunk)))
+        .then(|| Rows::with_columns(&Vec::from_iter(totals.columns().map(shrunk))))
 }
 
 /// `rows`, of a tensor of `len`, with its columns' scales rounded to whole octaves, as a joint code takes
 /// them. They are left out if they then no longer pay.
 pub(super) fn in_octaves(rows: &Rows, len: usize) -> Rows {
-    let rounded = |offset: i32| (offset.abs() + 1) / 4 * 4 * offset.signum();
+    // Halves go toward 0.
+    let rounded = |offset: i8| offset.wrapping_add(1 + i8::from(offset < 0)) & !3;
     let worthwhile = rows.column_offsets().filter(|offsets| {
-        let explained = offsets
-            .clone()
-            .map(|offset| offset.pow(2) - (offset - rounded(offset)).pow(2))
-            .map(i64::from)
-            .sum::<i64>();
-        let explained = explained as f32 / rows.len() as f32 - MIN_EXPLAINED;
+        let left = squares(offsets.clone().map(|offset| offset - rounded(offset)));
+        let explained = (squares(offsets.clone()) - left) / rows.len() as f32 - MIN_EXPLAINED;
         BITS_PER_VARIANCE * explained * (len / rows.len()) as f32 > BITS_PER_COLUMN
     });
-    worthwhile.map_or(Rows::plain(rows.len()), |offsets| Rows::with_columns(offsets.map(rounded)))
+    worthwhile.map_or(Rows::plain(rows.len()), |offsets| Rows::with_columns(&Vec::from_iter(offsets.map(rounded))))
 }
 
 /// Whether the columns alone explain more than a joint code could gain.
 pub(super) fn differ_widely(rows: &Rows) -> bool {
-    let squares = |offsets| Iterator::map(offsets, |offset: i32| i64::from(offset * offset)).sum::<i64>();
-    rows.column_offsets().is_some_and(|offsets| squares(offsets) as f32 > LOW_VARIANCE * rows.len() as f32)
+    rows.column_offsets().is_some_and(|offsets| squares(offsets) > LOW_VARIANCE * rows.len() as f32)
+}
+
+/// Of a row's offsets, which are too few and too small for the sum to wrap.
+fn squares(offsets: impl Iterator<Item = i8>) -> f32 {
+    offsets.map(|offset| u32::from(u16::from(offset.unsigned_abs()).pow(2))).sum::<u32>() as f32
 }

@@ -17,6 +17,7 @@ use crate::entropy::byte_rans::{self, EncodeTable};
 use crate::entropy::{Bitmap, PADDING, PrefixCode};
 use crate::error::Result;
 use crate::exec::grown;
+use crate::simd::Prefetcher;
 use crate::simd::byte_split::{FieldLayout, MAX_FIELDS};
 use crate::tensor::TensorView;
 use crate::wire::write_varint;
@@ -154,6 +155,10 @@ impl ChunkEncoder for Encoder {
         let coded = cx.scratch(|memory: &mut ThreadMemory, cx| {
             self.try_encode(elements, (&mut out[1..], &mut expected), memory, cx)
         })?;
+        if cx.range().end < cx.layout().len() {
+            // The last tile has fetched the next chunk's first.
+            cx.upcoming = Prefetcher::after(elements, 0).skip(TILE_LEN * self.scheme().field_layout.width() / 128);
+        }
         let mut len = coded.map_or(elements.len(), |len| 1 + len);
         let would_pay = |reach| repeats::would_pay(elements, len, cx.layout(), reach);
         let reach =

@@ -2,14 +2,17 @@
 
 use crate::codecs::exact::format::transform::{self, MAX_PALETTE};
 use crate::element::TypeEx;
-use crate::entropy::Histogram;
 use crate::entropy::bits::first_word;
+use crate::entropy::{Bitmap, Histogram};
 
 /// The elements that the quickest looks take.
 const LOOKED_AT: usize = 128;
-/// The least that Zstandard adds to what it shrinks, and what its table takes for each symbol.
-const ZSTD_BYTES: usize = 12;
-const TABLE_BITS: usize = 2;
+/// The least that Zstandard adds to a chunk, and to each plane that it shrinks.
+const CHUNK_BYTES: usize = 20;
+const PLANE_BYTES: usize = 12;
+/// What its table takes for each symbol, once it has told which are present.
+const TABLE_BITS: f64 = 2.0;
+const MATCHES_LOSS: f64 = 1.5;
 
 pub(super) enum Evidence {
     None,
@@ -63,19 +66,24 @@ pub(super) fn planes_len(bytes: &[u8], width: usize, spare: &mut [u8]) -> usize 
         symbols.iter_mut().zip(own).for_each(|(symbol, &byte)| *symbol = byte);
         zstd_len(symbols)
     };
-    (0..width).map(each).sum()
+    CHUNK_BYTES + (0..width).map(each).sum::<usize>()
 }
 
 /// A little less than the elements take with a palette, if one suits them.
 pub(super) fn palette_len(bytes: &[u8], width: usize, spare: &mut [u8]) -> Option<usize> {
-    index(bytes, width, spare).map(|(count, indices)| count * width + zstd_len(indices))
+    index(bytes, width, spare).map(|(count, indices)| CHUNK_BYTES + count * width + zstd_len(indices))
 }
 
 fn zstd_len(symbols: &[u8]) -> usize {
     let mut histogram = Histogram::default();
     histogram.add(symbols);
-    let present = histogram.0.iter().filter(|&&count| count > 0).count();
-    symbols.len().min(ZSTD_BYTES + (histogram.entropy_bits() as usize + TABLE_BITS * present) / 8)
+    let present = histogram.0.iter().filter(|&&count| count > 0).count() as f64;
+    let span = histogram.0.iter().rposition(|&count| count > 0).map_or(1.0, |last| last as f64 + 1.0);
+    let table_bits = span * Bitmap::cost_bits(present / span) + TABLE_BITS * present;
+    // Only matches take it below a bit a symbol, and they fall short of the entropy.
+    let entropy = histogram.entropy_bits();
+    let bits = entropy.max((MATCHES_LOSS * entropy).min(symbols.len() as f64));
+    symbols.len().min(PLANE_BYTES + (bits + table_bits) as usize / 8)
 }
 
 /// The length of a palette and the indices, if one holds the elements, and not just because they are nearly all one value.

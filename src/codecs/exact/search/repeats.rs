@@ -14,7 +14,6 @@ use crate::tensor::Layout;
 pub(super) const PATTERNS: [Pattern; 2] = [Pattern::Repeats, Pattern::PlanesRepeat];
 
 const RUNS: usize = 2;
-const SEARCHED_ROWS: usize = 4;
 /// With fewer repeated rows than one in so many, Zstandard loses more on the others than it gains.
 const ROWS_PER_REPEATED: usize = 48;
 /// A match must stand for so many coded bytes, which chance does not give.
@@ -32,7 +31,7 @@ const OFFSET_MASK: u32 = (1 << 19) - 1;
 /// Where a repeat is looked for.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Reach {
-    /// In a matrix, only where rows put it: within a few rows, or a whole number of rows away.
+    /// In a matrix, a whole number of rows away.
     Rows,
     Anywhere,
 }
@@ -48,13 +47,12 @@ pub(super) fn would_pay(elements: &[u8], coded_len: usize, layout: &Layout, reac
         let offsets = (places.start * width..places.end * width, step * width);
         has_matches(elements, offsets, (wanted, match_len), &mut seen)
     };
-    let row = planner::row_len(layout);
-    let span = row.filter(|_| reach == Reach::Rows).map_or(len, |row| len.min(SEARCHED_ROWS * row));
-    let run_len = (span / RUNS).isqrt().max(1);
-    let (starts, runs) = (span.saturating_sub(run_len), RUNS.min(span.saturating_sub(run_len)));
-    stratified(0..runs, runs, starts).any(|start| has_matches(start..start + run_len, 1, 1))
-        || has_matches(0..span, run_len, 1)
-        || row.is_some_and(|row| has_matches(0..len, row, len / row / ROWS_PER_REPEATED + 1))
+    let run_len = (len / RUNS).isqrt().max(1);
+    let (starts, runs) = (len.saturating_sub(run_len), RUNS.min(len.saturating_sub(run_len)));
+    reach == Reach::Anywhere
+        && (stratified(0..runs, runs, starts).any(|start| has_matches(start..start + run_len, 1, 1))
+            || has_matches(0..len, run_len, 1))
+        || planner::row_len(layout).is_some_and(|row| has_matches(0..len, row, len / row / ROWS_PER_REPEATED + 1))
 }
 
 /// Whether the `len` bytes at so many of the `offsets`, which lie `step` apart, equal those at another that was `seen`.
