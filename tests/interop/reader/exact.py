@@ -36,10 +36,13 @@ def read_sections(bits, size):
     return sections
 
 
-def read_coder(bits, may_be_joint):
+def read_coder(bits, joint_sign_bit):
+    """`joint_sign_bit` is given where a joint code is allowed."""
     coder = bits.take(2)
-    assert coder != 3 or may_be_joint
-    return (read_prefix_stages, RansModel, JointCode)[coder - 1](bits) if coder else None
+    if coder == 3:
+        assert joint_sign_bit
+        return JointCode(bits, joint_sign_bit)
+    return (read_prefix_stages, RansModel)[coder - 1](bits) if coder else None
 
 
 def read_field(source, mode, count, coder):
@@ -121,6 +124,8 @@ def read_tile(source, kind, coders, sections, start, count):
         if section:
             scales = 0 if joint else read_row_scales(Bits(source), section, start, count, joint)
             fields[-1, kept] += ((scales + column_scales(section, start, count)) >> 2)[kept].astype("u1")
+        if joint and coders[-1].flips_signs:
+            fields[-2, kept & (column_scales(section, start, count) % 2 == 1)] ^= SIGN_BITS[kind]
     if negative is not None:
         fields[-2, negative] = SIGN_BITS[kind]
     return join(fields, kind)
@@ -159,8 +164,8 @@ def decoder(frame, side):
     if side.left:
         bits = Bits(side)
         sections = read_sections(bits, frame.size)
-        may_be_joint = frame.version > 1 and frame.kind in SIGN_BITS and len(sections) > 0
-        coders = [read_coder(bits, may_be_joint and i == field_count - 1) for i in range(field_count)]
+        sign_bit = frame.version > 1 and len(sections) > 0 and SIGN_BITS.get(frame.kind)
+        coders = [read_coder(bits, i == field_count - 1 and sign_bit) for i in range(field_count)]
     elif frame.kind in SIGN_BITS:
         sections, coders[-1] = [Section(0, 128, None)], DEFAULT_STAGES
     if frame.version > 1:

@@ -23,9 +23,11 @@ def read_quotients(source, count):
 
 
 class JointCode:
-    def __init__(self, bits):
+    def __init__(self, bits, sign_bit):
         self.shift = bits.take(3)
-        assert self.shift < 7
+        self.flips_signs = self.shift == 7
+        if self.flips_signs:
+            self.shift = sign_bit.bit_length() - 2
         self.short, self.long, self.orders = map(
             np.array, zip(*(read_table(bits) for _ in range(4)), strict=True)
         )

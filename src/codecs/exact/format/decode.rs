@@ -8,7 +8,7 @@ use crate::codec::{ChunkCx, ChunkDecoder, DecodeCx, Domain, ValuesMut};
 use crate::codecs::exact::kernels::exponents::Direction;
 use crate::codecs::exact::kernels::joint::GroupScale;
 use crate::entropy::byte_rans::{self, DecodeTable};
-use crate::entropy::{Bitmap, bit_planes, bitmap};
+use crate::entropy::{Bitmap, PrefixCode, bit_planes, bitmap};
 use crate::error::{Result, ensure, error};
 use crate::exec::grown;
 use crate::simd::byte_split::{self, MAX_FIELDS};
@@ -85,7 +85,7 @@ impl Decoder {
             prefetchers: [
                 Prefetcher::after(
                     payload,
-                    self.scheme.prefetch_steps(range.len()) + out.len() / byte_split::BYTES_PER_STEP,
+                    prefetch_steps(&self.scheme, range.len()) + out.len() / byte_split::BYTES_PER_STEP,
                 ),
                 Prefetcher::default(),
             ],
@@ -121,6 +121,11 @@ impl ChunkDecoder for Decoder {
     }
 }
 
+/// About how many steps decoding the top field of `len` elements takes of each prefetcher.
+fn prefetch_steps(scheme: &Scheme, len: usize) -> usize {
+    if scheme.joint_code().is_some() { len / 32 } else { PrefixCode::steps(len) }
+}
+
 struct TileReader<'a> {
     scheme: &'a Scheme,
     has_patches: bool,
@@ -154,7 +159,7 @@ impl<'a> TileReader<'a> {
         let (joint, rows) =
             (self.scheme.joint_code(), self.scheme.sections.find(start).filter(|_| count > 0));
         // Decoding the fields hides the wait for the memory that they are then joined into.
-        let steps = self.scheme.prefetch_steps(len);
+        let steps = prefetch_steps(self.scheme, len);
         self.prefetchers[1] = Prefetcher::over(if batch.store() == Store::Cached { out } else { &[] }, steps);
         // A field that needs no work is read where it lies.
         let mut in_place = [None; MAX_FIELDS];
@@ -187,6 +192,16 @@ impl<'a> TileReader<'a> {
             if rows.predict(isa, (start, len), scales.as_ref(), Direction::Add, (fields[top], spares[0])) {
                 zeros.iter().for_each(|zeros| bitmap::fill(isa, zeros.all.words(), 0, spares[0]));
                 self.buffers.adopt_spare(top);
+            }
+            if let Some(sign) = self.scheme.flipped_sign() {
+                let TileBuffers { fields, spares } = &mut self.buffers;
+                if let Some(bytes) = in_place[top - 1].take() {
+                    fields[top - 1][..len].copy_from_slice(bytes);
+                }
+                if rows.flip_signs(isa, (start, len), sign, (fields[top - 1], spares[0])) {
+                    zeros.iter().for_each(|zeros| bitmap::fill(isa, zeros.all.words(), 0, spares[0]));
+                    self.buffers.adopt_spare(top - 1);
+                }
             }
         }
         if let (Some(Zeros { negative: Some(negative), .. }), Some(sign)) = (&zeros, field_layout.sign_bit())

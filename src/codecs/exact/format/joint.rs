@@ -15,7 +15,8 @@ use crate::wire::{Reader, varint_len, write_varint};
 
 pub(crate) const SHORT_COUNTS: std::ops::Range<u8> = 0..4;
 pub(crate) const LONG_COUNTS: std::ops::Range<u8> = 4..8;
-const MAX_SHIFT: u32 = 6;
+/// Stored in place of the shift of a code that flips signs.
+const FLIPS_SIGNS: u32 = 7;
 const MAX_KEY: u8 = 31;
 
 /// A [`Table`] as it is stored.
@@ -66,6 +67,8 @@ impl StoredTable {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct JointCode {
     shift: u32,
+    /// Whether signs are inverted in the columns whose scale is odd. The sign is then the higher of the two bits.
+    flips_signs: bool,
     stored: [StoredTable; PHASES],
     tables: [Table; PHASES],
 }
@@ -75,21 +78,27 @@ impl JointCode {
     pub(crate) const MAX_STORED_LEN: usize = 3 + PHASES * SYMBOLS * 11 / 8;
 
     /// `shift` is where the two bits lie in their field.
-    pub(crate) fn new(shift: u32, stored: [StoredTable; PHASES]) -> Self {
-        Self { shift, stored, tables: stored.each_ref().map(StoredTable::table) }
+    pub(crate) fn new(shift: u32, flips_signs: bool, stored: [StoredTable; PHASES]) -> Self {
+        Self { shift, flips_signs, stored, tables: stored.each_ref().map(StoredTable::table) }
+    }
+
+    /// The sign's bit in its field, if this code flips it.
+    pub(crate) fn flipped_sign(&self) -> Option<u8> {
+        self.flips_signs.then(|| 2 << self.shift)
     }
 
     pub(crate) fn write(&self, writer: &mut BitWriter) {
-        writer.put(self.shift, 3);
+        writer.put(if self.flips_signs { FLIPS_SIGNS } else { self.shift }, 3);
         self.stored.iter().for_each(|table| table.write(writer));
     }
 
-    pub(crate) fn read(reader: &mut BitReader) -> Result<Self> {
-        let shift = reader.get(3);
-        ensure!(shift <= MAX_SHIFT, Corrupt, "a joint code takes bits from outside their field");
+    pub(crate) fn read(reader: &mut BitReader, sign_bit: u8) -> Result<Self> {
+        let (shift, flips_signs) = match reader.get(3) {
+            FLIPS_SIGNS => (sign_bit.ilog2() - 1, true),
+            shift => (shift, false),
+        };
         let mut table = || StoredTable::read(reader);
-        let stored = [table()?, table()?, table()?, table()?];
-        Ok(Self::new(shift, stored))
+        Ok(Self::new(shift, flips_signs, [table()?, table()?, table()?, table()?]))
     }
 
     fn job<'a>(&'a self, scales: &'a [GroupScale], len: usize) -> Job<'a> {

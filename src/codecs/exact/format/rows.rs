@@ -167,6 +167,12 @@ impl Rows {
         exponents::predict(isa, run, &quarters[..run.row_count()], direction, from, to);
         true
     }
+
+    /// Inverts the `sign` bit of the padded `from` in the columns whose scale is odd. Says whether it wrote `to`.
+    pub(crate) fn flip_signs(&self, isa: Isa, (start, len): (usize, usize), sign: u8, (from, to): (&[u8], &mut [u8])) -> bool {
+        exponents::flip_signs(isa, self.run(start, len), sign, from, to);
+        self.columns.is_some()
+    }
 }
 
 /// The scales of the rows that one tile touches.

@@ -76,13 +76,12 @@ impl Scheme {
         self.coders.iter().any(|coder| matches!(coder, FieldCoder::Rans(_) | FieldCoder::Joint(_)))
     }
 
-    /// About how many steps coding the top field of `len` elements takes of each prefetcher.
-    pub(crate) fn prefetch_steps(&self, len: usize) -> usize {
-        if self.joint_code().is_some() { len / 32 } else { PrefixCode::steps(len) }
-    }
-
     pub(crate) fn joint_code(&self) -> Option<&JointCode> {
         if let Some(FieldCoder::Joint(code)) = self.coders.last() { Some(code) } else { None }
+    }
+
+    pub(crate) fn flipped_sign(&self) -> Option<u8> {
+        self.joint_code()?.flipped_sign()
     }
 
     /// Replaces the contents of `out`.
@@ -120,14 +119,13 @@ impl Scheme {
         }
         let mut reader = BitReader::new(side_info);
         let sections = Sections::read(&mut reader, cx.layout().len())?;
-        let may_be_joint =
-            cx.payload_version() > 1 && field_layout.has_exponent() && sections.find(0).is_some();
-        let coders = (0..field_layout.field_count()).map(|field| match reader.get(2) {
-            0 => Ok(FieldCoder::None),
-            1 => Ok(FieldCoder::PrefixCode(PrefixCode::read(&mut reader))),
-            2 => Model::read(&mut reader).map(FieldCoder::Rans),
-            _ if may_be_joint && field + 1 == field_layout.field_count() => {
-                JointCode::read(&mut reader).map(|code| FieldCoder::Joint(Box::new(code)))
+        let joint_sign = field_layout.sign_bit().filter(|_| cx.payload_version() > 1 && sections.find(0).is_some());
+        let coders = (0..field_layout.field_count()).map(|field| match (reader.get(2), joint_sign) {
+            (0, _) => Ok(FieldCoder::None),
+            (1, _) => Ok(FieldCoder::PrefixCode(PrefixCode::read(&mut reader))),
+            (2, _) => Model::read(&mut reader).map(FieldCoder::Rans),
+            (_, Some(sign_bit)) if field + 1 == field_layout.field_count() => {
+                JointCode::read(&mut reader, sign_bit).map(|code| FieldCoder::Joint(Box::new(code)))
             }
             _ => Err(error!(Corrupt, "the side information names an unknown coder")),
         });

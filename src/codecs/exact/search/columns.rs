@@ -11,6 +11,7 @@ use crate::codecs::exact::kernels::exponents::{self, RowSum, Run};
 use crate::codecs::sampling::stratified;
 use crate::error::Result;
 use crate::exec::lock;
+use crate::simd::dispatch::dispatch;
 use crate::tensor::TensorView;
 
 /// So many rows leave noise that costs an element about 0.02 bit, and twice as many half of that.
@@ -91,24 +92,26 @@ impl ColumnTotals {
         }
     }
 
+    #[inline(always)]
     fn columns(&self) -> impl ExactSizeIterator<Item = (f32, f32)> {
         self.sums.iter().zip(&self.counts).map(|(&sum, &count)| (f32::from(sum), f32::from(count)))
     }
 
+    #[inline(always)]
     fn count(&self) -> f32 {
         self.counts.iter().map(|&count| i32::from(count)).sum::<i32>() as f32
     }
 
     /// Of the columns' scales, without the sample's noise.
+    #[inline(always)]
     fn variance(&self) -> f32 {
         // Whole numbers may be summed in any order, which lets the compiler take vectors.
-        let excess =
-            |(sum, count): (f32, f32)| sum * sum / count.max(1.0) - EXPONENT_VARIANCE * count.min(1.0);
-        let excess: i64 = self
-            .columns()
-            .map(|column| i64::from((excess(column) + ROUNDER).to_bits() as i32 - ROUNDER.to_bits() as i32))
-            .sum();
-        (excess as f32 / self.count().max(1.0)).max(0.0)
+        let mut total = 0;
+        for (sum, count) in self.columns() {
+            let excess = sum * sum / count.max(1.0) - EXPONENT_VARIANCE * count.min(1.0);
+            total += i64::from((excess + ROUNDER).to_bits() as i32 - ROUNDER.to_bits() as i32);
+        }
+        (total as f32 / self.count().max(1.0)).max(0.0)
     }
 
     fn add(&mut self, other: &Self) {
@@ -133,8 +136,8 @@ pub(super) fn fit(
         for (index, (matrix, step)) in matrices.iter().zip(&mut steps).enumerate() {
             let taken = matrix.sampled_rows(least_rows);
             if !is_first {
-                let (totals, seen) = (lock(&totals[index]), taken / FIRST_LOOK_STEP * matrix.row_len);
-                *step = match totals.variance() {
+                let (totals, seen) = (&*lock(&totals[index]), taken / FIRST_LOOK_STEP * matrix.row_len);
+                *step = match dispatch!(isa, totals.variance()) {
                     // Small values that count as zeros hide how much columns differ.
                     _ if !hasty || taken < FEW_ROWS || totals.count() < LEAST_COUNTED * seen as f32 => {
                         Some(1)
@@ -176,21 +179,27 @@ pub(super) fn fit(
     let fitted = matrices.iter().zip(&totals).zip(steps).map(|((matrix, totals), step)| {
         let taken = step.map_or(0, |step| matrix.sampled_rows(least_rows).div_ceil(step));
         let plain = Rows::plain(if matrix.row_len <= TILE_LEN { matrix.row_len } else { Rows::FLAT_LEN });
-        (taken > 0).then(|| scales(&lock(totals), taken, matrix.row_count())).flatten().unwrap_or(plain)
+        let totals = &*lock(totals);
+        (taken > 0).then(|| dispatch!(isa, scales(totals, taken, matrix.row_count()))).flatten().unwrap_or(plain)
     });
     Ok(fitted.collect())
 }
 
 /// `taken` of `row_count` rows went into the totals.
+#[inline(always)]
 fn scales(totals: &ColumnTotals, taken: usize, row_count: usize) -> Option<Rows> {
     // Part of the spread of the columns' means is the sample's noise, so each shrinks toward 0 by that part.
     let (variance, per_column) = (totals.variance(), totals.count() / totals.sums.len() as f32);
     let explained = variance * variance / (variance + EXPONENT_VARIANCE / per_column.max(1.0));
     let saved_bits = BITS_PER_VARIANCE * explained * per_column * row_count as f32 / taken as f32;
-    let noise = EXPONENT_VARIANCE / variance;
-    let shrunk = |(sum, count): (f32, f32)| (sum / (count + noise) + ROUNDER).to_bits() as i8;
-    (saved_bits > BITS_PER_COLUMN && explained > MIN_EXPLAINED)
-        .then(|| Rows::with_columns(&Vec::from_iter(totals.columns().map(shrunk))))
+    if saved_bits <= BITS_PER_COLUMN || explained <= MIN_EXPLAINED {
+        return None;
+    }
+    let (mut offsets, noise) = (vec![0; totals.sums.len()], EXPONENT_VARIANCE / variance);
+    for (offset, (sum, count)) in offsets.iter_mut().zip(totals.columns()) {
+        *offset = (sum / (count + noise) + ROUNDER).to_bits() as i8;
+    }
+    Some(Rows::with_columns(&offsets))
 }
 
 /// `rows`, of a tensor of `len`, with its columns' scales rounded to whole octaves, as a joint code takes

@@ -46,6 +46,11 @@ impl EncoderPlan {
         let (scheme, coded_bits) = (Scheme::standard(field_layout), [STANDARD_EXPONENT_BITS; MAX_FIELDS]);
         Self { scheme, omits_zeros: field_layout.has_exponent(), coded_bits }
     }
+
+    /// How many of the lowest fields nothing is predicted for.
+    pub(super) fn unchanged_fields(&self) -> usize {
+        self.scheme.field_layout.field_count() - 1 - usize::from(self.scheme.flipped_sign().is_some())
+    }
 }
 
 pub(crate) struct Encoder {

@@ -29,14 +29,14 @@ pub(super) struct Fitted {
 }
 
 /// The code that suits `sample`, whose three bits start at `shift`. It joins two bits of mantissa to the
-/// exponent, or the sign and one if that gains more.
-pub(super) fn fit(sample: &JointSample, shift: u32) -> Option<Fitted> {
+/// exponent, or the sign and one if that gains more or the sample's signs were `flipped`.
+pub(super) fn fit(sample: &JointSample, shift: u32, flipped: bool) -> Option<Fitted> {
     let counts: Weights<JOINT_ENTRIES> = from_fn(|phase| from_fn(|entry| sample[phase][entry] as f32));
     let total = Some(sum(counts.as_flattened())).filter(|&total| total > 0.0)?;
     let weights = smoothed(&counts, total);
     let signs = pool(&weights);
     let negative: f32 = signs.as_chunks::<8>().0.iter().map(|octave| octave[4..].iter().sum::<f32>()).sum();
-    let skipped = usize::from((negative / sum(&signs) - 0.5).abs() > MIN_SIGN_BIAS);
+    let skipped = usize::from(flipped || (negative / sum(&signs) - 0.5).abs() > MIN_SIGN_BIAS);
     let stored = weights.each_ref().map(|weights| fit_table(symbols(weights, skipped)));
 
     let mut bits = total;
@@ -46,7 +46,7 @@ pub(super) fn fit(sample: &JointSample, shift: u32) -> Option<Fitted> {
         bits += sum(&spent) + 8.0 * counts[..ESCAPES].iter().sum::<f32>();
     }
     let shift = shift + skipped as u32;
-    Some(Fitted { code: JointCode::new(shift, stored), shift, bits: f64::from(bits / total) })
+    Some(Fitted { code: JointCode::new(shift, flipped, stored), shift, bits: f64::from(bits / total) })
 }
 
 /// The weights of the symbols that leave out the sign, or with `skipped` at 1 the second bit of mantissa.

@@ -9,6 +9,7 @@ mod periods;
 mod planner;
 mod repeats;
 mod sample;
+mod signs;
 mod tile;
 
 pub(super) use planner::{Effort, max_side_info_len, plan};

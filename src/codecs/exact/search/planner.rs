@@ -4,7 +4,7 @@ use super::columns::{self, Matrix};
 use super::encode::{Encoder, EncoderPlan};
 use super::repeats::Reach;
 use super::sample::{JointSample, Sample, SampleConfig, Sampler, joint_shift};
-use super::{joint, patterns, periods};
+use super::{joint, patterns, periods, signs};
 use crate::codec::{PlanCx, RECORD_OVERHEAD};
 use crate::codecs::exact::format::joint::JointCode;
 use crate::codecs::exact::format::rows::Rows;
@@ -43,6 +43,7 @@ const JOINT_ROW_BITS: f64 = 3.0;
 const MIN_FAST_JOINT_LEN: usize = 1 << 16;
 /// In such a tensor of floats, it counts one element in so many.
 const FLOATS_PER_COUNTED: usize = 256;
+const MIN_JOINT_SAMPLE_LEN: usize = 1 << 12;
 /// What a joint code must save over a prefix code, which is quicker, and may lose to rANS, which is slower.
 const FAST_JOINT_MARGIN_BITS: f64 = 0.03;
 
@@ -149,16 +150,19 @@ impl Planner<'_> {
         let (total, fast) = (self.layout.len(), self.effort == Effort::Fast);
         let top_only = fast && self.field_layout.has_exponent();
         let partly = top_only && total >= MIN_FAST_JOINT_LEN;
-        let len = if fast {
-            let step = if partly { FLOATS_PER_COUNTED } else { ELEMENTS_PER_SAMPLED };
-            (total / step).clamp(FAST_SAMPLE_LENS.0, FAST_SAMPLE_LENS.1)
-        } else {
-            SMALL_SAMPLE_LEN
+        let len = match (fast, partly) {
+            (true, true) => (total / FLOATS_PER_COUNTED).clamp(MIN_JOINT_SAMPLE_LEN, FAST_SAMPLE_LENS.1),
+            (true, false) => (total / ELEMENTS_PER_SAMPLED).clamp(FAST_SAMPLE_LENS.0, FAST_SAMPLE_LENS.1),
+            (false, _) => SMALL_SAMPLE_LEN,
         };
         let may_be_joint = (!fast
             || partly && !sections.find(0).is_some_and(|(rows, _)| columns::differ_widely(rows)))
             && matches!(self.field_layout, FieldLayout::Float(2 | 4) | FieldLayout::Half);
         let joint_sections = may_be_joint.then(|| sections.map(|rows| columns::in_octaves(rows, total)));
+        // In wider elements, flipped signs save too small a share to be worth their pass.
+        let matrix = joint_sections.as_ref().and_then(|sections| sections.find(0)).filter(|_| row_len(self.layout).is_some() && self.field_layout.width() == 2);
+        let flipped = matrix.and_then(|(rows, _)| signs::flipped(&mut self.sampler, rows, total));
+        let (flips_signs, joint_sections) = (flipped.is_some(), flipped.map(Sections::whole).or(joint_sections));
         let config = SampleConfig {
             len,
             sections: &sections,
@@ -166,6 +170,7 @@ impl Planner<'_> {
             top_only,
             partly,
             joint: joint_sections.as_ref(),
+            flips_signs,
         };
         let Sample { mut fields, residuals, joint, seen, kept } = self.sampler.sample(config);
         if kept == 0 {
@@ -196,7 +201,7 @@ impl Planner<'_> {
         // Where rows and columns explain much, as in gradients, the quicker code is already smaller than one
         // for whole elements could be.
         let top_bits = f64::from(coded_bits[top]) + row_bits;
-        let is_open = !fast
+        let is_open = !fast || flips_signs
             || symbol_count >= MIN_FAST_JOINT_LEN
                 && top_bits
                     > exponent_bits
@@ -215,7 +220,7 @@ impl Planner<'_> {
             let trusts_signs = !fast || matches!(coders[top - 1], FieldCoder::None);
             let sign_bits = if trusts_signs { 0.0 } else { sign_gain(&fields[top - 1], self.field_layout) };
             let to_beat = top_bits + f64::from(coded_bits[top - 1]) + sign_bits + margin;
-            let fitted = self.fit_joint(&rows, &joint, &fields[top - 1], share);
+            let fitted = self.fit_joint(&rows, (&joint, flips_signs), &fields[top - 1], share);
             if let Some((code, [below, own])) = fitted.filter(|(_, bits)| bits[0] + bits[1] < to_beat) {
                 (coders[top - 1], coders[top], sections) =
                     (FieldCoder::None, FieldCoder::Joint(Box::new(code)), rows);
@@ -238,12 +243,12 @@ impl Planner<'_> {
     fn fit_joint(
         &self,
         sections: &Sections,
-        sample: &JointSample,
+        (sample, flipped): (&JointSample, bool),
         below: &Histogram,
         share: f64,
     ) -> Option<(JointCode, [f64; 2])> {
         let total = self.layout.len();
-        let joint::Fitted { code, shift, bits } = joint::fit(sample, joint_shift(self.field_layout))?;
+        let joint::Fitted { code, shift, bits } = joint::fit(sample, joint_shift(self.field_layout), flipped)?;
         let stored =
             (JOINT_TABLE_BITS / total as f64 + JOINT_ROW_BITS / sections.find(0)?.0.len() as f64) / share;
         let below_bits = (varying_bits(present(below)) | 3 << shift).count_ones();

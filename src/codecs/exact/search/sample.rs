@@ -38,6 +38,8 @@ pub(super) struct SampleConfig<'a> {
     pub(super) partly: bool,
     /// The sections of a joint code, if there may be one.
     pub(super) joint: Option<&'a Sections>,
+    /// Whether it would flip signs.
+    pub(super) flips_signs: bool,
 }
 
 pub(super) struct Sample {
@@ -129,6 +131,13 @@ impl<'a> Sampler<'a> {
         self.buffers.fields[self.field_layout.field_count() - 1]
     }
 
+    /// Whether each of `len` floats from the `start`th on is negative. `len` is a tile's at most.
+    pub(super) fn signs(&mut self, start: usize, len: usize) -> impl Iterator<Item = bool> {
+        self.load(start, len);
+        let (below, sign) = (self.field_layout.field_count() - 2, self.field_layout.sign_bit().unwrap_or(0));
+        self.buffers.fields[below][..len].iter().map(move |byte| byte & sign != 0)
+    }
+
     pub(super) fn sample(&mut self, config: SampleConfig) -> Sample {
         let total = self.input.layout().len();
         let mut sample = Sample {
@@ -154,7 +163,7 @@ impl<'a> Sampler<'a> {
                     first..len.min(first + counted)
                 };
                 if let Some((rows, place)) = config.joint.and_then(|sections| sections.find(start)) {
-                    self.count_jointly(rows, (place, len), part(len), &mut sample.joint);
+                    self.count_jointly((rows, config.flips_signs), (place, len), part(len), &mut sample.joint);
                 }
                 // Every run gives its share, which is larger where most elements are zeros.
                 let sparsity = (sample.seen + len) / (sample.kept + len);
@@ -171,14 +180,14 @@ impl<'a> Sampler<'a> {
     /// Counts a `part` of the `len` loaded elements, which lie at `place` in `rows`. The part starts a group.
     fn count_jointly(
         &mut self,
-        rows: &Rows,
+        (rows, flips_signs): (&Rows, bool),
         (place, len): (usize, usize),
         part: Range<usize>,
         counts: &mut JointSample,
     ) {
         let (isa, top, shift) =
             (self.isa, self.field_layout.field_count() - 1, joint_shift(self.field_layout));
-        let TileBuffers { fields, spares: [spare, _] } = &mut self.buffers;
+        let TileBuffers { fields, spares: [spare, flipped] } = &mut self.buffers;
         let (scales, zeros) = rows.measure(isa, (place, len), true, fields[top]);
         if zeros == len && bitmap::count_zeros(isa, &fields[0][..len]) == len {
             return;
@@ -186,10 +195,12 @@ impl<'a> Sampler<'a> {
         let scales = scales.of_groups(None);
         let has_columns = rows.predict(isa, (place, len), None, Direction::Subtract, (fields[top], spare));
         let residuals = if has_columns { &**spare } else { &*fields[top] };
+        let is_flipped = flips_signs && rows.flip_signs(isa, (place, len), 4 << shift, (fields[top - 1], flipped));
+        let below = if is_flipped { &**flipped } else { &*fields[top - 1] };
         for first in part.clone().step_by(64) {
             // Copies, or the compiler would not vectorise.
             let group = |bytes: &[u8]| -> [u8; 64] { bytes[first..].as_chunks().0[0] };
-            let (lowest, below, scale) = (group(fields[0]), group(fields[top - 1]), scales[first / 64]);
+            let (lowest, below, scale) = (group(fields[0]), group(below), scales[first / 64]);
             let (exponents, residuals, mut entries) = (group(fields[top]), group(residuals), [0; 64]);
             for (index, entry) in entries.iter_mut().enumerate() {
                 let octave = residuals[index].wrapping_sub(scale.first());

@@ -44,7 +44,7 @@ impl<'a> TileWriter<'a> {
         (streams, joint): ([(&'a mut [u8], usize); MAX_FIELDS], Option<JointWriter<'a>>),
         expected: &'a mut usize,
     ) -> Self {
-        let lower = &plan.coded_bits[..plan.scheme.field_layout.field_count() - 1];
+        let lower = &plan.coded_bits[..plan.unchanged_fields()];
         let direct = lower.iter().take_while(|&&bits| bits == 8.0).count();
         Self {
             plan,
@@ -67,18 +67,21 @@ impl<'a> TileWriter<'a> {
 
         // Memory is kept busy throughout: with the next tile, and with the place of its raw fields.
         let (joint, bits) = (self.plan.scheme.joint_code(), self.plan.coded_bits[..=top].iter().sum::<f32>());
-        let steps = len / 64 + if joint.is_some() { len / 64 } else { PrefixCode::steps(len) };
+        // Narrow elements are too few bytes to need fetching while they are split.
+        let is_wide = field_layout.width() > 2;
+        let steps = usize::from(is_wide) * len / 64 + if joint.is_some() { len / 64 } else { PrefixCode::steps(len) };
         let later = &out[self.direct * len..];
         let later = &later[..later.len().min(bits as usize * len / 8)];
         self.prefetchers = [Prefetcher::over(later, steps), Prefetcher::after(elements, steps)];
 
+        let mut idle = Default::default();
         let mut targets = self.buffers.fields.each_mut().map(|field| &mut **field);
         targets
             .iter_mut()
             .zip(out.chunks_exact_mut(len))
             .take(self.direct)
             .for_each(|(target, place)| *target = place);
-        byte_split::split(isa, field_layout, elements, &mut targets, &mut self.prefetchers);
+        byte_split::split(isa, field_layout, elements, &mut targets, if is_wide { &mut self.prefetchers } else { &mut idle });
 
         let enough = len / ELEMENTS_PER_ZERO + 1;
         let rows = self.plan.scheme.sections.find(start);
@@ -125,6 +128,12 @@ impl<'a> TileWriter<'a> {
                 {
                     self.buffers.adopt_spare(top);
                 }
+                let TileBuffers { fields, spares } = &mut self.buffers;
+                if let Some(sign) = self.plan.scheme.flipped_sign()
+                    && rows.flip_signs(isa, (start, len), sign, (fields[top - 1], spares[0]))
+                {
+                    self.buffers.adopt_spare(top - 1);
+                }
             }
             if let Some(kept) = kept {
                 (self.direct..=top).for_each(|field| self.buffers.keep(isa, field, kept));
@@ -154,7 +163,7 @@ impl<'a> TileWriter<'a> {
         let stays_raw = |&field: &usize| {
             header.mode(field) == Mode::Raw && matches!(self.plan.scheme.coders[field], FieldCoder::None)
         };
-        self.direct = if may_have_zeros { 0 } else { (0..top).take_while(stays_raw).count() };
+        self.direct = if may_have_zeros { 0 } else { (0..self.plan.unchanged_fields()).take_while(stays_raw).count() };
         header_bytes.copy_from_slice(&header.0.to_le_bytes()[..header_bytes.len()]);
         header_bytes.len() + at
     }
