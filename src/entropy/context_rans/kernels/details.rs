@@ -3,7 +3,7 @@
 use super::block::{BLOCK, Blocks, CONTEXTS, MAX_SHIFT, SYMBOLS};
 use super::tables::{Tables, symbol_of};
 use super::upcoming::Upcoming;
-use crate::entropy::bits::WordWriter;
+use crate::entropy::bits::{WordWriter, word_at};
 use crate::simd::dispatch::{dispatch, dispatch_compress_expand};
 use crate::simd::isa::{BitMoves, ByteOps, CompressExpand, Narrow, Simd};
 use crate::simd::{Isa, Prefetcher, Steps, with_constant};
@@ -17,10 +17,7 @@ pub(crate) const DETAIL_SLACK: usize = 16;
 /// The 64 bits at `position`, of which `width` are then passed.
 #[inline(always)]
 fn take(bytes: &[u8], position: &mut usize, width: u32) -> u64 {
-    let (words, used) =
-        (bytes[*position / 8..].first_chunk::<9>().expect("the caller leaves slack"), *position % 8);
-    let bits = u64::from_le_bytes(*words.first_chunk().expect("eight of nine")) >> used
-        | u64::from(words[8]) << 56 << (8 - used);
+    let bits = word_at(&bytes[*position / 8..], *position % 8);
     *position += width as usize;
     bits
 }

@@ -4,6 +4,7 @@ use super::{
     HAS_FOURTH, HAS_QUOTIENT, Job, MAX_GROUPS, Parts, SYMBOLS, for_each_escape, group_count, padding, replace,
 };
 use crate::entropy::bit_planes::kernels::Group;
+use crate::entropy::bits::word_at;
 use crate::entropy::unary::group_at;
 use crate::simd::dispatch::dispatch_compress_expand;
 use crate::simd::isa::{BYTES, BitMoves, ByteOps, CompressExpand, Narrow, Simd};
@@ -104,8 +105,8 @@ fn decode_vector<M: CompressExpand>(
         let pairs = s.and(s.shr(s.load(&below[index]), job.shift % 8), s.splat_u8(3));
         let heads = s.or(pairs, s.and(thirds, s.splat_u8(4)));
         have_fourths = s.top_bits_u8(s.look_up_bytes(table.places, heads));
-        let ahead = u128::from_le_bytes(planes[position / 8 % (2 * PLANE_LEN)..].as_chunks().0[0]);
-        let fourths = s.spread_bits_u8(moves.deposit((ahead >> (position % 8)) as u64, have_fourths));
+        let ahead = word_at(&planes[position / 8 % (2 * PLANE_LEN)..], position % 8);
+        let fourths = s.spread_bits_u8(moves.deposit(ahead, have_fourths));
         position += have_fourths.count_ones() as usize;
         let heads = s.or(heads, s.and(fourths, s.splat_u8(8)));
         s.store(&mut exponents[index], s.look_up_bytes(table.places, heads));
