@@ -136,7 +136,8 @@ impl<'a> WordWriter<'a> {
 /// The 64 bits from bit `used`, below 8, of the first of nine or more `bytes`.
 #[inline(always)]
 pub(crate) fn word_at(bytes: &[u8], used: usize) -> u64 {
-    let [first, second] = [0, 1].map(|at| u64::from_le_bytes(*bytes[at..9].first_chunk().expect("eight of nine")));
+    let [first, second] =
+        [0, 1].map(|at| u64::from_le_bytes(*bytes[at..9].first_chunk().expect("eight of nine")));
     first >> used | second << (8 - used)
 }
 

@@ -2,8 +2,8 @@
 
 use super::kernels::{self, BLOCK, Blocks, CONTEXTS, Row, SYMBOLS, escape_of, symbol_of};
 use super::row::{SLOTS, excess_order, row_of, stored_bits, symbol_bits};
-use crate::entropy::bits::number_bits;
 use crate::entropy::bitmap::for_each_set;
+use crate::entropy::bits::number_bits;
 use crate::simd::Isa;
 
 const LAST: u8 = SYMBOLS as u8 - 1;

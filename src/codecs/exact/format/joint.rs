@@ -30,6 +30,12 @@ pub(crate) struct StoredTable {
     pub(crate) keys: [u8; SYMBOLS],
 }
 
+impl Default for StoredTable {
+    fn default() -> Self {
+        Self { short: SHORT_COUNTS.start, long: LONG_COUNTS.start, keys: [0; _] }
+    }
+}
+
 impl StoredTable {
     pub(crate) fn table(&self) -> Table {
         // A counting sort.
@@ -143,7 +149,8 @@ impl<'a> JointWriter<'a> {
         prefetch: &mut [Prefetcher; 2],
     ) {
         let ((quotients, kept), (escapes, escaped)) = (&mut self.quotients, &mut self.escapes);
-        let (job, buffers) = (self.code.job(scales, len), [below, &mut quotients[*kept..], &mut escapes[*escaped..]]);
+        let (job, buffers) =
+            (self.code.job(scales, len), [below, &mut quotients[*kept..], &mut escapes[*escaped..]]);
         let counts = joint::encode(self.isa, job, exponents, buffers, self.parts, prefetch);
         (*kept, *escaped) = (*kept + counts[0], *escaped + counts[1]);
     }

@@ -169,7 +169,13 @@ impl Rows {
     }
 
     /// Inverts the `sign` bit of the padded `from` in the columns whose scale is odd. Says whether it wrote `to`.
-    pub(crate) fn flip_signs(&self, isa: Isa, (start, len): (usize, usize), sign: u8, (from, to): (&[u8], &mut [u8])) -> bool {
+    pub(crate) fn flip_signs(
+        &self,
+        isa: Isa,
+        (start, len): (usize, usize),
+        sign: u8,
+        (from, to): (&[u8], &mut [u8]),
+    ) -> bool {
         exponents::flip_signs(isa, self.run(start, len), sign, from, to);
         self.columns.is_some()
     }

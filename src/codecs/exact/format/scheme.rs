@@ -119,7 +119,8 @@ impl Scheme {
         }
         let mut reader = BitReader::new(side_info);
         let sections = Sections::read(&mut reader, cx.layout().len())?;
-        let joint_sign = field_layout.sign_bit().filter(|_| cx.payload_version() > 1 && sections.find(0).is_some());
+        let joint_sign =
+            field_layout.sign_bit().filter(|_| cx.payload_version() > 1 && sections.find(0).is_some());
         let coders = (0..field_layout.field_count()).map(|field| match (reader.get(2), joint_sign) {
             (0, _) => Ok(FieldCoder::None),
             (1, _) => Ok(FieldCoder::PrefixCode(PrefixCode::read(&mut reader))),

@@ -182,7 +182,9 @@ pub(crate) fn flip_signs(isa: Isa, run: Run, sign: u8, from: &[u8], to: &mut [u8
         },
         |s| for (range, columns) in rows {
             let (from, to) = (groups(&from[range.start..], range.len()), &mut to[range.start..]);
-            for ((to, from), columns) in to.as_chunks_mut::<BYTES>().0.iter_mut().zip(from).zip(groups(columns, range.len())) {
+            for ((to, from), columns) in
+                to.as_chunks_mut::<BYTES>().0.iter_mut().zip(from).zip(groups(columns, range.len()))
+            {
                 let flips = s.and(s.shl(s.load(columns), sign.trailing_zeros() % 8), s.splat_u8(sign));
                 s.store(to, s.xor(s.load(from), flips));
             }

@@ -180,7 +180,10 @@ pub(super) fn fit(
         let taken = step.map_or(0, |step| matrix.sampled_rows(least_rows).div_ceil(step));
         let plain = Rows::plain(if matrix.row_len <= TILE_LEN { matrix.row_len } else { Rows::FLAT_LEN });
         let totals = &*lock(totals);
-        (taken > 0).then(|| dispatch!(isa, scales(totals, taken, matrix.row_count()))).flatten().unwrap_or(plain)
+        (taken > 0)
+            .then(|| dispatch!(isa, scales(totals, taken, matrix.row_count())))
+            .flatten()
+            .unwrap_or(plain)
     });
     Ok(fitted.collect())
 }
@@ -212,7 +215,8 @@ pub(super) fn in_octaves(rows: &Rows, len: usize) -> Rows {
         let explained = (squares(offsets.clone()) - left) / rows.len() as f32 - MIN_EXPLAINED;
         BITS_PER_VARIANCE * explained * (len / rows.len()) as f32 > BITS_PER_COLUMN
     });
-    worthwhile.map_or(Rows::plain(rows.len()), |offsets| Rows::with_columns(&Vec::from_iter(offsets.map(rounded))))
+    worthwhile
+        .map_or(Rows::plain(rows.len()), |offsets| Rows::with_columns(&Vec::from_iter(offsets.map(rounded))))
 }
 
 /// Whether the columns alone explain more than a joint code could gain.

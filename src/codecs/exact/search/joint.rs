@@ -18,7 +18,10 @@ const MIN_SIGN_BIAS: f32 = 0.045;
 /// The symbols of the escape's octave, each of which a byte follows.
 const ESCAPES: usize = 4;
 
-type Weights<const LEN: usize> = [[f32; LEN]; PHASES];
+const SIGNED_OCTAVES: usize = JOINT_ENTRIES / 4;
+
+/// By phase, then by octave above the sign, then by two bits of mantissa.
+type Weights = [[[f32; 4]; SIGNED_OCTAVES]; PHASES];
 
 pub(super) struct Fitted {
     pub(super) code: JointCode,
@@ -31,86 +34,98 @@ pub(super) struct Fitted {
 /// The code that suits `sample`, whose three bits start at `shift`. It joins two bits of mantissa to the
 /// exponent, or the sign and one if that gains more or the sample's signs were `flipped`.
 pub(super) fn fit(sample: &JointSample, shift: u32, flipped: bool) -> Option<Fitted> {
-    let counts: Weights<JOINT_ENTRIES> = from_fn(|phase| from_fn(|entry| sample[phase][entry] as f32));
-    let total = Some(sum(counts.as_flattened())).filter(|&total| total > 0.0)?;
-    let weights = smoothed(&counts, total);
-    let signs = pool(&weights);
-    let negative: f32 = signs.as_chunks::<8>().0.iter().map(|octave| octave[4..].iter().sum::<f32>()).sum();
-    let skipped = usize::from(flipped || (negative / sum(&signs) - 0.5).abs() > MIN_SIGN_BIAS);
-    let stored = weights.each_ref().map(|weights| fit_table(symbols(weights, skipped)));
-
-    let mut bits = total;
-    for (stored, counts) in stored.iter().zip(&counts) {
-        let counts = symbols(counts, skipped);
-        let spent: [f32; SYMBOLS] = from_fn(|symbol| f32::from(stored.keys[symbol]) * counts[symbol]);
-        bits += sum(&spent) + 8.0 * counts[..ESCAPES].iter().sum::<f32>();
+    let mut counts: Weights = [[[0.0; 4]; _]; _];
+    for (counts, sample) in counts.iter_mut().zip(sample) {
+        counts
+            .as_flattened_mut()
+            .iter_mut()
+            .zip(sample)
+            .for_each(|(count, &seen)| *count = seen as i32 as f32);
     }
-    let shift = shift + skipped as u32;
+    let sizes = counts.each_ref().map(|counts| sum(counts.iter().copied()));
+    let total = Some(sizes.iter().sum::<f32>()).filter(|&total| total > 0.0)?;
+    let weights = smoothed(&counts, sizes, total);
+    let [positive, negative] =
+        [0, 1].map(|sign| sum(weights.as_flattened()[sign..].iter().step_by(2).copied()));
+    let has_sign = flipped || (negative / (positive + negative) - 0.5).abs() > MIN_SIGN_BIAS;
+    let (mut stored, mut bits) = ([StoredTable::default(); PHASES], total);
+    for ((stored, weights), counts) in stored.iter_mut().zip(&weights).zip(&counts) {
+        *stored = fit_table(symbols(weights, has_sign));
+        let counts = symbols(counts, has_sign);
+        let octaves = stored.keys.as_chunks::<4>().0.iter().zip(counts.as_chunks::<4>().0);
+        bits += sum(octaves.map(|(keys, counts)| from_fn(|pair| f32::from(keys[pair]) * counts[pair])))
+            + 8.0 * counts[..ESCAPES].iter().sum::<f32>();
+    }
+    let shift = shift + u32::from(has_sign);
     Some(Fitted { code: JointCode::new(shift, flipped, stored), shift, bits: f64::from(bits / total) })
 }
 
-/// The weights of the symbols that leave out the sign, or with `skipped` at 1 the second bit of mantissa.
-fn symbols(entries: &[f32; JOINT_ENTRIES], skipped: usize) -> [f32; SYMBOLS] {
-    match skipped {
-        0 => from_fn(|symbol| {
-            entries[symbol >> 2 << 3 | symbol & 3] + entries[symbol >> 2 << 3 | 4 | symbol & 3]
-        }),
-        _ => from_fn(|symbol| entries[2 * symbol] + entries[2 * symbol + 1]),
+/// The weights of the symbols that leave out the sign, or else the second bit of mantissa.
+#[inline(never)]
+fn symbols(entries: &[[f32; 4]], has_sign: bool) -> [f32; SYMBOLS] {
+    let mut symbols = [[0.0; 4]; SYMBOLS / 4];
+    for (symbols, &[[a, b, c, d], [e, f, g, h]]) in symbols.iter_mut().zip(entries.as_chunks().0) {
+        *symbols = if has_sign { [a + b, c + d, e + f, g + h] } else { [a + e, b + f, c + g, d + h] };
     }
+    bytemuck::cast(symbols)
 }
 
-fn pool(weights: &Weights<JOINT_ENTRIES>) -> [f32; JOINT_ENTRIES] {
-    from_fn(|entry| weights.iter().map(|weights| weights[entry]).sum())
+/// In an order that lets the compiler take vectors.
+fn sum(values: impl Iterator<Item = [f32; 4]>) -> f32 {
+    values.fold([0.0; 4], add).iter().sum()
 }
 
-/// Of a multiple of eight `values`, in an order that lets the compiler take vectors.
-fn sum(values: &[f32]) -> f32 {
-    let eights = values.as_chunks::<8>().0.iter();
-    eights.fold([0.0; 8], |sums, eight| from_fn(|lane| sums[lane] + eight[lane])).iter().sum()
+fn add(a: [f32; 4], b: [f32; 4]) -> [f32; 4] {
+    from_fn(|lane| a[lane] + b[lane])
 }
 
 /// What a far larger sample would count. A small one is mostly noise beside the bell curve that weights follow, so
 /// it shrinks toward that curve by as much as its own noise explains the difference.
-fn smoothed(counts: &Weights<JOINT_ENTRIES>, total: f32) -> Weights<JOINT_ENTRIES> {
-    let (bell, pooled, sizes) = (bell_curve(), pool(counts), counts.each_ref().map(|counts| sum(counts)));
-    let expected = pool(&from_fn(|phase| from_fn(|entry| sizes[phase] * bell[phase][entry])));
-    // Tails and signs differ from tensor to tensor, and all phases together can tell by how much.
-    let ratios: [f32; JOINT_ENTRIES / 4] = from_fn(|signed_octave| {
-        let [seen, expected] =
-            [&pooled, &expected].map(|it| it[4 * signed_octave..][..4].iter().sum::<f32>());
-        (seen + OCTAVE_WEIGHT) / (expected + OCTAVE_WEIGHT)
-    });
-    let (mut misfit, mut noise) = (0.0, 0.0);
-    let prior: Weights<JOINT_ENTRIES> =
-        from_fn(|phase| from_fn(|entry| bell[phase][entry] * ratios[entry / 4]));
-    for ((prior, counts), size) in prior.iter().zip(counts).zip(sizes) {
-        let scaled = |entry: usize, square: f32| square / (size * prior[entry] + 1.0);
-        misfit += sum(&from_fn::<_, JOINT_ENTRIES, _>(|i| scaled(i, (counts[i] - size * prior[i]).powi(2))));
-        noise += sum(&from_fn::<_, JOINT_ENTRIES, _>(|i| scaled(i, size * prior[i])));
+///
+/// Its loops take an octave at a time. Longer ones get unrolled into code that takes longer to fetch than to run.
+fn smoothed(counts: &Weights, sizes: [f32; PHASES], total: f32) -> Weights {
+    let (mut prior, mut pooled) = (*bell_curve(), [[0.0; 4]; SIGNED_OCTAVES]);
+    let (mut misfit, mut noise) = ([0.0; 4], [0.0; 4]);
+    for (octave, pooled) in pooled.iter_mut().enumerate() {
+        *pooled = counts.iter().map(|counts| counts[octave]).fold([0.0; 4], add);
+        // Tails and signs differ from tensor to tensor, and all phases together can tell by how much.
+        let expected =
+            sum(prior.iter().zip(sizes).map(|(prior, size)| prior[octave].map(|share| size * share)));
+        let ratio = (pooled.iter().sum::<f32>() + OCTAVE_WEIGHT) / (expected + OCTAVE_WEIGHT);
+        for ((prior, counts), size) in prior.iter_mut().zip(counts).zip(sizes) {
+            prior[octave] = prior[octave].map(|share| share * ratio);
+            let (seen, expected) = (counts[octave], prior[octave].map(|share| size * share));
+            let scales = expected.map(|expected| 1.0 / (expected + 1.0));
+            misfit = add(misfit, from_fn(|pair| (seen[pair] - expected[pair]).powi(2) * scales[pair]));
+            noise = add(noise, from_fn(|pair| expected[pair] * scales[pair]));
+        }
     }
+    let [misfit, noise] = [misfit, noise].map(|lanes| lanes.iter().sum::<f32>());
     let trust = noise / (misfit - noise).max(noise / MAX_PRIOR_WEIGHT);
-    from_fn(|phase| {
-        let weight = trust * (sizes[phase] + POOLED_WEIGHT);
-        from_fn(|entry| {
-            counts[phase][entry] + weight * prior[phase][entry] + POOLED_WEIGHT / total * pooled[entry]
-        })
-    })
+    let (weights, pooled_weight) = (sizes.map(|size| trust * (size + POOLED_WEIGHT)), POOLED_WEIGHT / total);
+    for (octave, pooled) in pooled.iter().enumerate() {
+        for ((prior, counts), weight) in prior.iter_mut().zip(counts).zip(weights) {
+            let added = from_fn(|pair| weight * prior[octave][pair] + pooled_weight * pooled[pair]);
+            prior[octave] = add(counts[octave], added);
+        }
+    }
+    prior
 }
 
 /// The share of each entry among normal deviates.
-fn bell_curve() -> &'static Weights<JOINT_ENTRIES> {
+fn bell_curve() -> &'static Weights {
     /// How far the mean exponent of normal deviates lies below their deviation, in octaves.
     const MEAN_EXPONENT: f64 = 1.4163;
-    static CURVE: OnceLock<Weights<JOINT_ENTRIES>> = OnceLock::new();
+    static CURVE: OnceLock<Weights> = OnceLock::new();
     CURVE.get_or_init(|| {
         from_fn(|phase| {
             let deviation = f64::from(SCALE_OCTAVE) + (phase as f64 + 0.5) / 4.0 + MEAN_EXPONENT;
-            from_fn(|entry| {
+            bytemuck::cast(from_fn::<_, JOINT_ENTRIES, _>(|entry| {
                 let width = ((entry / 8) as f64 - 2.0 - deviation).exp2();
                 let density = |part: f64| (-0.5 * (width * ((4 + entry % 4) as f64 + part)).powi(2)).exp();
                 let simpson = (density(0.0) + 4.0 * density(0.5) + density(1.0)) / 6.0;
                 (width * simpson / std::f64::consts::TAU.sqrt()) as f32
-            })
+            }))
         })
     })
 }
@@ -125,8 +140,7 @@ fn fit_table(weights: [f32; SYMBOLS]) -> StoredTable {
     let mut later = [0.0; SYMBOLS + 1];
     (0..SYMBOLS).rev().for_each(|place| later[place] = later[place + 1] + weights[order[place]]);
 
-    let mut best =
-        (StoredTable { short: SHORT_COUNTS.start, long: LONG_COUNTS.start, keys: [0; _] }, f32::MAX);
+    let mut best = (StoredTable::default(), f32::MAX);
     for (short, long) in SHORT_COUNTS.flat_map(|short| LONG_COUNTS.map(move |long| (short, long))) {
         let quotients = later[usize::from(16 - short - long)..].iter().step_by(long.into()).sum::<f32>();
         if later[usize::from(short)] + quotients < best.1 {

@@ -160,9 +160,13 @@ impl Planner<'_> {
             && matches!(self.field_layout, FieldLayout::Float(2 | 4) | FieldLayout::Half);
         let joint_sections = may_be_joint.then(|| sections.map(|rows| columns::in_octaves(rows, total)));
         // In wider elements, flipped signs save too small a share to be worth their pass.
-        let matrix = joint_sections.as_ref().and_then(|sections| sections.find(0)).filter(|_| row_len(self.layout).is_some() && self.field_layout.width() == 2);
+        let matrix = joint_sections
+            .as_ref()
+            .and_then(|sections| sections.find(0))
+            .filter(|_| row_len(self.layout).is_some() && self.field_layout.width() == 2);
         let flipped = matrix.and_then(|(rows, _)| signs::flipped(&mut self.sampler, rows, total));
-        let (flips_signs, joint_sections) = (flipped.is_some(), flipped.map(Sections::whole).or(joint_sections));
+        let (flips_signs, joint_sections) =
+            (flipped.is_some(), flipped.map(Sections::whole).or(joint_sections));
         let config = SampleConfig {
             len,
             sections: &sections,
@@ -201,7 +205,8 @@ impl Planner<'_> {
         // Where rows and columns explain much, as in gradients, the quicker code is already smaller than one
         // for whole elements could be.
         let top_bits = f64::from(coded_bits[top]) + row_bits;
-        let is_open = !fast || flips_signs
+        let is_open = !fast
+            || flips_signs
             || symbol_count >= MIN_FAST_JOINT_LEN
                 && top_bits
                     > exponent_bits
@@ -248,7 +253,8 @@ impl Planner<'_> {
         share: f64,
     ) -> Option<(JointCode, [f64; 2])> {
         let total = self.layout.len();
-        let joint::Fitted { code, shift, bits } = joint::fit(sample, joint_shift(self.field_layout), flipped)?;
+        let joint::Fitted { code, shift, bits } =
+            joint::fit(sample, joint_shift(self.field_layout), flipped)?;
         let stored =
             (JOINT_TABLE_BITS / total as f64 + JOINT_ROW_BITS / sections.find(0)?.0.len() as f64) / share;
         let below_bits = (varying_bits(present(below)) | 3 << shift).count_ones();

@@ -52,7 +52,8 @@ pub(super) fn would_pay(elements: &[u8], coded_len: usize, layout: &Layout, reac
     reach == Reach::Anywhere
         && (stratified(0..runs, runs, starts).any(|start| has_matches(start..start + run_len, 1, 1))
             || has_matches(0..len, run_len, 1))
-        || planner::row_len(layout).is_some_and(|row| has_matches(0..len, row, len / row / ROWS_PER_REPEATED + 1))
+        || planner::row_len(layout)
+            .is_some_and(|row| has_matches(0..len, row, len / row / ROWS_PER_REPEATED + 1))
 }
 
 /// Whether the `len` bytes at so many of the `offsets`, which lie `step` apart, equal those at another that was `seen`.

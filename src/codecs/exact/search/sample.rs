@@ -163,7 +163,12 @@ impl<'a> Sampler<'a> {
                     first..len.min(first + counted)
                 };
                 if let Some((rows, place)) = config.joint.and_then(|sections| sections.find(start)) {
-                    self.count_jointly((rows, config.flips_signs), (place, len), part(len), &mut sample.joint);
+                    self.count_jointly(
+                        (rows, config.flips_signs),
+                        (place, len),
+                        part(len),
+                        &mut sample.joint,
+                    );
                 }
                 // Every run gives its share, which is larger where most elements are zeros.
                 let sparsity = (sample.seen + len) / (sample.kept + len);
@@ -195,7 +200,8 @@ impl<'a> Sampler<'a> {
         let scales = scales.of_groups(None);
         let has_columns = rows.predict(isa, (place, len), None, Direction::Subtract, (fields[top], spare));
         let residuals = if has_columns { &**spare } else { &*fields[top] };
-        let is_flipped = flips_signs && rows.flip_signs(isa, (place, len), 4 << shift, (fields[top - 1], flipped));
+        let is_flipped =
+            flips_signs && rows.flip_signs(isa, (place, len), 4 << shift, (fields[top - 1], flipped));
         let below = if is_flipped { &**flipped } else { &*fields[top - 1] };
         for first in part.clone().step_by(64) {
             // Copies, or the compiler would not vectorise.

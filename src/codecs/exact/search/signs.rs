@@ -21,12 +21,17 @@ pub(super) fn flipped(sampler: &mut Sampler, rows: &Rows, total: usize) -> Optio
     if taken < *SAMPLED_ROWS.start() || len > TILE_LEN {
         return None;
     }
-    let (mut negatives, starts) = (vec![0u8; len], stratified(0..taken, taken, row_count).map(|row| row * len));
+    let (mut negatives, starts) =
+        (vec![0u8; len], stratified(0..taken, taken, row_count).map(|row| row * len));
     for start in sampler.fetching(starts.collect(), len) {
-        negatives.iter_mut().zip(sampler.signs(start, len)).for_each(|(count, sign)| *count += u8::from(sign));
+        negatives
+            .iter_mut()
+            .zip(sampler.signs(start, len))
+            .for_each(|(count, sign)| *count += u8::from(sign));
     }
     let means = negatives.iter().map(|&count| 1.0 - 2.0 * f32::from(count) / taken as f32);
-    let [as_they_are, flipped] = [means.clone().sum::<f32>(), means.map(f32::abs).sum()].map(|sum| (sum / len as f32).powi(2));
+    let [as_they_are, flipped] =
+        [means.clone().sum::<f32>(), means.map(f32::abs).sum()].map(|sum| (sum / len as f32).powi(2));
     let by_chance = std::f32::consts::FRAC_2_PI / taken as f32;
     (BITS_PER_SQUARE * (flipped - by_chance - as_they_are) > MIN_GAIN_BITS).then(|| {
         let mut offsets = rows.column_offsets().map_or_else(|| vec![0; len], Vec::from_iter);

@@ -69,7 +69,8 @@ impl<'a> TileWriter<'a> {
         let (joint, bits) = (self.plan.scheme.joint_code(), self.plan.coded_bits[..=top].iter().sum::<f32>());
         // Narrow elements are too few bytes to need fetching while they are split.
         let is_wide = field_layout.width() > 2;
-        let steps = usize::from(is_wide) * len / 64 + if joint.is_some() { len / 64 } else { PrefixCode::steps(len) };
+        let steps =
+            usize::from(is_wide) * len / 64 + if joint.is_some() { len / 64 } else { PrefixCode::steps(len) };
         let later = &out[self.direct * len..];
         let later = &later[..later.len().min(bits as usize * len / 8)];
         self.prefetchers = [Prefetcher::over(later, steps), Prefetcher::after(elements, steps)];
@@ -81,7 +82,13 @@ impl<'a> TileWriter<'a> {
             .zip(out.chunks_exact_mut(len))
             .take(self.direct)
             .for_each(|(target, place)| *target = place);
-        byte_split::split(isa, field_layout, elements, &mut targets, if is_wide { &mut self.prefetchers } else { &mut idle });
+        byte_split::split(
+            isa,
+            field_layout,
+            elements,
+            &mut targets,
+            if is_wide { &mut self.prefetchers } else { &mut idle },
+        );
 
         let enough = len / ELEMENTS_PER_ZERO + 1;
         let rows = self.plan.scheme.sections.find(start);
@@ -156,14 +163,14 @@ impl<'a> TileWriter<'a> {
             }
             if let Some(joint) = self.joint.as_mut().filter(|_| is_joint) {
                 header.set_mode(top, Mode::Coded);
-                at +=
-                    joint.write_tile(count, &mut out[at..]);
+                at += joint.write_tile(count, &mut out[at..]);
             }
         }
         let stays_raw = |&field: &usize| {
             header.mode(field) == Mode::Raw && matches!(self.plan.scheme.coders[field], FieldCoder::None)
         };
-        self.direct = if may_have_zeros { 0 } else { (0..self.plan.unchanged_fields()).take_while(stays_raw).count() };
+        self.direct =
+            if may_have_zeros { 0 } else { (0..self.plan.unchanged_fields()).take_while(stays_raw).count() };
         header_bytes.copy_from_slice(&header.0.to_le_bytes()[..header_bytes.len()]);
         header_bytes.len() + at
     }

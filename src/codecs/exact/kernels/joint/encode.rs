@@ -19,9 +19,17 @@ pub(crate) fn encode(
     prefetch: &mut [Prefetcher; 2],
 ) -> [usize; 2] {
     let (filled, mut escaped) = (&mut *parts, 0);
-    let count = dispatch_compress_expand!(isa, encode_scalar(job, exponents, [below, quotients], filled), |m| {
-        encode_vector(m, job, exponents.as_chunks().0, (below.as_chunks_mut().0, quotients), filled, prefetch)
-    });
+    let count =
+        dispatch_compress_expand!(isa, encode_scalar(job, exponents, [below, quotients], filled), |m| {
+            encode_vector(
+                m,
+                job,
+                exponents.as_chunks().0,
+                (below.as_chunks_mut().0, quotients),
+                filled,
+                prefetch,
+            )
+        });
     for_each_escape(isa, &mut parts.escaped, job.len, |index| {
         escapes[escaped] = exponents[index];
         escaped += 1;
@@ -69,7 +77,10 @@ fn encode_vector<M: CompressExpand>(
             let symbols = s.or(octaves, s.and(s.shr(old, job.shift % 8), s.splat_u8(3)));
             let codes = m.look_up_64(&job.tables[scales[$index].phase()].codes, symbols);
             escaped[$index] = s.find_u8(octaves, 0);
-            s.store(&mut below[$index], replace(s, old, s.splat_u8(3 << job.shift), s.shr(codes, 6 - job.shift)));
+            s.store(
+                &mut below[$index],
+                replace(s, old, s.splat_u8(3 << job.shift), s.shr(codes, 6 - job.shift)),
+            );
             thirds[$index] = s.top_bits_u8(s.shl(codes, 2));
             codes
         }};
@@ -81,7 +92,8 @@ fn encode_vector<M: CompressExpand>(
             m.compress_u8(&bytemuck::cast(lows), have_quotients, group_at_mut(quotients, count));
             count += have_quotients.count_ones();
             let have_fourths = s.byte_mask_bits(s.greater_i8(s.splat_u8(SHORT), lows)) & $present;
-            fourths.put(moves.extract(s.top_bits_u8(s.shl($codes, 3)), have_fourths), have_fourths.count_ones());
+            fourths
+                .put(moves.extract(s.top_bits_u8(s.shl($codes, 3)), have_fourths), have_fourths.count_ones());
         };
     }
     // Loads can be made to wait for the addresses of earlier stores, so they run a group ahead of those that vary.

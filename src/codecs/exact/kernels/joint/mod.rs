@@ -146,7 +146,14 @@ impl Default for Parts {
 fn for_each_escape(isa: Isa, escaped: &mut [u64; MAX_GROUPS], len: usize, mut visit: impl FnMut(usize)) {
     let escaped = &mut escaped[..group_count(len)];
     escaped.last_mut().into_iter().for_each(|last| *last &= !padding(len));
-    dispatch!(isa, for_each_set::<false>(escaped, #[inline(always)] |group, place| visit(group * BYTES + place)));
+    dispatch!(
+        isa,
+        for_each_set::<false>(
+            escaped,
+            #[inline(always)]
+            |group, place| visit(group * BYTES + place)
+        )
+    );
 }
 
 /// `below` with the bits of `mask` taken from `bits`.
