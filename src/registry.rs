@@ -152,7 +152,7 @@ impl Registry {
         let out = output_bytes(&header, out)?;
         cx.call(|cx| {
             let frame = Frame::open(self.body(&header, frame, cx)?, cx)?;
-            frame.decode(out, Store::for_output(out.len()), cx).inspect_err(|_| clear(out))
+            frame.decode(out, Store::for_tensor(out.len()), cx).inspect_err(|_| clear(out))
         })
     }
 

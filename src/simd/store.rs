@@ -24,6 +24,11 @@ impl Store {
         if bytes >= 8 << 20 { Self::Streamed } else { Self::Cached }
     }
 
+    /// For a tensor that is decoded on its own. It is mostly one of a model's many, which share the last cache.
+    pub(crate) fn for_tensor(bytes: usize) -> Self {
+        Self::for_output(bytes.saturating_mul(4))
+    }
+
     /// How far ahead a decoder should fetch as it reads `len` bytes. A payload has been in cache since it
     /// was hashed, so for a large output it fetches the next one, and reads then overlap its writes.
     #[inline(always)]

@@ -272,7 +272,7 @@ fn a_cast_that_would_save_nothing_loses_nothing() {
     assert_eq!(floats(&REGISTRY.decompress(&frame, &mut cx).unwrap()), [2.0, 0.0]);
 }
 
-/// Outputs of 8 MiB and more are written past the cache, by a path of their own.
+/// Outputs of 2 MiB and more are written past the cache, by a path of their own.
 #[test]
 fn large_outputs_decode_alike_at_any_alignment() {
     let values = gaussian(2, (2 << 20) + 77, 1e-3);

@@ -44,6 +44,8 @@ pub enum Values {
     Pruned,
     /// Normal and small, with the eight bits of a `bf16` but for one in 300.
     Narrow,
+    /// Normal about a mean for each column, with a few zeros of either sign.
+    Embedding,
 }
 
 use TypeEx::*;
@@ -104,6 +106,8 @@ const MODES: &[(&str, TypeEx, &[usize], Values)] = &[
     ("EXACT:mode=small", Float, &[30, 700], Weights),
     ("EXACT:mode=small", Float16, &[60, 500], Pruned),
     ("EXACT", Float16, &[30, 301], Narrow),
+    ("EXACT:mode=small", Float16, &[300, 65], Embedding),
+    ("EXACT:mode=small", Bfloat16, &[300, 128], Embedding),
     ("RATE:bits=4", Float, &[128, 100], Gradient),
     ("RATE:bits=12", Float, MATRIX, Large),
     ("RATE:bits=3", Float, &[100, 90], Palette),
@@ -225,6 +229,8 @@ impl Case {
             Weights => normal * (1.0 + (index / columns % 8) as f32 / 8.0),
             Narrow if index % 300 == 0 => 0.02 * normal,
             Narrow => f32::from_bits((0.02 * normal).to_bits() & 0xFFFF_0000),
+            Embedding if index % 500 == 0 => 0.0 * normal,
+            Embedding => normal + 2.0 * normals[index % columns],
             Pruned if index * 7919 % 1001 < 250 => 0.0,
             Pruned => (1.0 + normal) * if (index % columns).is_multiple_of(8) { 4.0 } else { 1.0 },
         };

@@ -164,7 +164,7 @@ impl Planner<'_> {
             .as_ref()
             .and_then(|sections| sections.find(0))
             .filter(|_| row_len(self.layout).is_some() && self.field_layout.width() == 2);
-        let flipped = matrix.and_then(|(rows, _)| signs::flipped(&mut self.sampler, rows, total));
+        let flipped = matrix.and_then(|(rows, _)| signs::flipped(&mut self.sampler, rows, total, fast));
         let (flips_signs, joint_sections) =
             (flipped.is_some(), flipped.map(Sections::whole).or(joint_sections));
         let config = SampleConfig {

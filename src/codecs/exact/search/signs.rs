@@ -5,8 +5,8 @@ use crate::codecs::exact::format::rows::Rows;
 use crate::codecs::exact::format::tile::TILE_LEN;
 use crate::codecs::sampling::stratified;
 
-/// One row in so many is looked at, and none if that gives fewer than the first of [`SAMPLED_ROWS`].
-const ROWS_PER_SAMPLED: usize = 128;
+/// One row in so many is looked at, or in a hasty search the second, and none if that gives too few.
+const ROWS_PER_SAMPLED: [usize; 2] = [8, 128];
 const SAMPLED_ROWS: std::ops::RangeInclusive<usize> = 32..=255;
 /// The bits that a sign saves, over the square of its mean.
 const BITS_PER_SQUARE: f32 = 0.72;
@@ -15,9 +15,9 @@ const MIN_GAIN_BITS: f32 = 0.03;
 
 /// `rows`, whose scales are whole octaves, with an odd one for each column that is mostly negative, if that pays.
 /// They are those of the whole tensor, which has `total` elements.
-pub(super) fn flipped(sampler: &mut Sampler, rows: &Rows, total: usize) -> Option<Rows> {
+pub(super) fn flipped(sampler: &mut Sampler, rows: &Rows, total: usize, hasty: bool) -> Option<Rows> {
     let (len, row_count) = (rows.len(), total / rows.len());
-    let taken = (row_count / ROWS_PER_SAMPLED).min(*SAMPLED_ROWS.end());
+    let taken = (row_count / ROWS_PER_SAMPLED[usize::from(hasty)]).min(*SAMPLED_ROWS.end());
     if taken < *SAMPLED_ROWS.start() || len > TILE_LEN {
         return None;
     }
