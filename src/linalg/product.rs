@@ -162,6 +162,7 @@ impl Product {
         let sign = s.splat(if matches!(base, Base::Minus(_)) { !MAGNITUDE } else { 0 });
         for (tile, out) in out.chunks_mut(TILE * columns).enumerate() {
             let (weights, base) = (self.weights(row + tile * TILE), base.skip(tile * TILE * columns));
+            let next_out = out.as_ptr_range().end;
             let mut rows = out.chunks_mut(columns).map(<[f32]>::as_chunks_mut::<LANES>);
             let [a, b, c, d] = std::array::from_fn(|_| rows.next().unwrap_or_default());
             let outs = a.0.iter_mut().zip(b.0).zip(c.0).zip(d.0);
@@ -170,7 +171,14 @@ impl Product {
                 if let Base::Plus(base) | Base::Minus(base) = base {
                     for (i, sum) in sums.iter_mut().enumerate() {
                         let base = &base[i * columns + run * LANES..][..LANES].as_chunks::<LANES>().0[0];
-                        *sum = s.add_f32(s.load_ahead(base), s.xor(*sum, sign));
+                        *sum = s.add_f32(s.load(base), s.xor(*sum, sign));
+                    }
+                }
+                // The next tile is one stretch of memory, though this one's rows are four.
+                if let Base::Minus(base) = base {
+                    for line in TILE * run..TILE * (run + 1) {
+                        s.prefetch(base.as_ptr().wrapping_add(TILE * columns + line * LANES).cast());
+                        s.prefetch(next_out.wrapping_add(line * LANES).cast());
                     }
                 }
                 writer.put(a, sums[0]);

@@ -113,6 +113,7 @@ const MODES: &[(&str, TypeEx, &[usize], Values)] = &[
     ("RATE:bits=3", Float, &[100, 90], Palette),
     ("RATE:bits=0.1", Float, &[520, 1024], FewRows),
     ("RATE:bits=2", Float, &[300, 256], Gradient),
+    ("RATE:bits=1.3", Float, &[300, 256], Gradient),
     ("RATE:bits=1", Float, MATRIX, Spoiled),
     ("RATE:bits=1", Float, &[1, 70], FewRows),
     ("RATE:bits=1,rounding=stochastic", Float, &[128, 100], Gradient),
