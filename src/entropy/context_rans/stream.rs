@@ -47,7 +47,10 @@ impl StreamSize {
         let is_long = self.bytes >= SHORTEST_VECTOR_STREAM && self.blocks >= BLOCKS_PER_STATE * BLOCK_STATES;
         let least =
             if is_long { BLOCK_STATES } else { (self.bytes / BYTES_PER_STATE).clamp(1, BLOCK_STATES) };
-        1 << (self.bytes / BYTES_PER_FURTHER_STATE).clamp(least, MAX_STATES).ilog2()
+        1 << (self.bytes / BYTES_PER_FURTHER_STATE)
+            .min(self.blocks / BLOCKS_PER_STATE)
+            .clamp(least, MAX_STATES)
+            .ilog2()
     }
 
     /// About how many bytes the stream takes beyond the bits of its integers.

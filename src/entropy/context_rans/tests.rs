@@ -32,10 +32,15 @@ fn fit(integers: &[[i8; BLOCK]], contexts: &[[u8; BLOCK]]) -> ([Row; CONTEXTS], 
     (rows, counts.fixed_bits + f64::from(counts.bits(&Prices::new(&rows)).iter().sum::<f32>()))
 }
 
+/// With blocks enough for the bytes alone to decide the number of states.
+fn guess(bytes: usize) -> StreamSize {
+    StreamSize { bytes, blocks: bytes / 8 }
+}
+
 fn write(isa: Isa, tables: &Tables, input: (&[[i8; BLOCK]], &[[u8; BLOCK]]), expected: usize) -> Vec<u8> {
     let mut out = vec![0xA5; max_len(input.0.len())];
     let mut coder = StreamCoder::default();
-    coder.start(input.0.len(), StreamSize { bytes: expected, blocks: input.0.len() }).unwrap();
+    coder.start(input.0.len(), guess(expected)).unwrap();
     for piece in input.0.chunks(37).zip(input.1.chunks(37)).rev() {
         coder.prepend(isa, tables, piece, [&[]; 2]);
     }
@@ -77,7 +82,7 @@ fn counts_predict_the_length() {
         let (rows, bits) = fit(&integers, &contexts);
         let expected = bits as usize / 8;
         let len = write(Isa::Scalar, &Tables::new(rows, SHIFTS), (&integers, &contexts), expected).len();
-        let miss = len as f64 - bits / 8.0 - StreamSize { bytes: expected, blocks }.overhead();
+        let miss = len as f64 - bits / 8.0 - guess(expected).overhead();
         assert!(miss.abs() < 4.0 + 0.002 * len as f64, "{miss} bytes off {len}");
     }
 }
