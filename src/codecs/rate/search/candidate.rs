@@ -209,6 +209,12 @@ impl Candidate {
         self.choice
     }
 
+    /// The same, but for what a transform left.
+    pub(super) fn into_rest(self, cx: &mut PlanCx) -> Option<Rest> {
+        self.search.recycle(cx);
+        self.rest
+    }
+
     /// The bias to start the next step's search with.
     pub(super) fn bias(&self, target: TensorTarget) -> f32 {
         let TensorTarget::Limit(measure, _) = target else { return 0.0 };

@@ -52,6 +52,10 @@ impl Rest {
         &self.values[..self.len]
     }
 
+    pub(super) fn values_mut(&mut self) -> &mut [f32] {
+        &mut self.values[..self.len]
+    }
+
     /// Appends a tensor's header.
     pub(super) fn write_header(&self, quantiser: &QuantiserHeader, out: &mut Vec<u8>) {
         if let Transform::Factors(_) = self.transform {

@@ -48,12 +48,14 @@ impl Selection<'_> {
         let distinct = palette::distinct(input, sample, best.capacity(target), cx)?;
         let exact = distinct.as_ref().and_then(|entries| palette::fitting(entries, best.capacity(target)));
         if let (Some(budget), RoundingMode::DeadZone) = (target.budget(), config.mode) {
-            let mut entries =
-                distinct.and_then(|entries| palette::merged(&entries, budget, best.choice.noise));
-            if entries.is_none() && two_levels::BITS.contains(&config.bits) {
-                entries = two_levels::find(input, &probe, best.choice.noise, cx)?;
-            }
-            best = with_palette(best, entries, cx)?;
+            let noise = best.choice.noise;
+            best = match distinct.and_then(|entries| palette::merged(&entries, budget, noise)) {
+                None if two_levels::BITS.contains(&config.bits) => {
+                    let rival = two_levels::plan(input, &probe, (budget, noise), config, cx)?;
+                    best.or(rival, target, cx)
+                }
+                entries => with_palette(best, entries, cx)?,
+            };
         }
         with_palette(best, exact, cx)
     }

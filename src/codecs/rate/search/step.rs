@@ -237,7 +237,9 @@ impl StepSearch {
             let near = if count == 1 { FIRST_NEAR_TOLERANCES } else { NEAR_TOLERANCES };
             let is_near = (amount - (limit - tolerance / 2.0)).abs() < near * tolerance && tolerance > 8.0;
             let slopes = if has_feedback { TRUSTED_SLOPES.start..MAX_SLOPE } else { TRUSTED_SLOPES };
-            if measure == Measure::Bytes && is_near && slopes.contains(&slope) {
+            // Values of one magnitude have no slope, but a jump.
+            let is_smooth = || slopes.contains(&slope) && self.sample().common_magnitude().is_none();
+            if measure == Measure::Bytes && is_near && is_smooth() {
                 let step = (log_step + (target - seen) / slope).clamp(finest, coarsest).exp2() as f32;
                 return Ok(Trial { step, bytes: limit - tolerance / 2.0, ..trial });
             }
