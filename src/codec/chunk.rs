@@ -26,7 +26,7 @@ pub struct ChunkCx<'a> {
     pub(crate) isa: Isa,
     /// How a decoder should write its output, or a fused encoder its residual.
     pub(crate) store: Store,
-    /// What the caller reads or writes next, for an entropy decoder to fetch while it needs no memory itself.
+    /// What is read or written next, to be fetched during work that needs no memory: entropy decoding, or an encoder's checksum.
     pub(crate) upcoming: Prefetcher,
     chunks: Chunks<'a>,
     index: usize,

@@ -42,9 +42,14 @@ impl Prefetcher {
         Self { next: over.end, end: over.end.saturating_add(bytes.len()), ..over }
     }
 
+    /// What is left after `len` bytes.
+    pub(crate) fn skip_bytes(self, len: usize) -> Self {
+        Self { next: self.next.saturating_add(len), ..self }
+    }
+
     /// What is left after so many steps.
     pub(crate) fn skip(self, steps: usize) -> Self {
-        Self { next: self.next.saturating_add(self.pace * steps), ..self }
+        self.skip_bytes(self.pace * steps)
     }
 
     /// Asks for up to `len` more bytes at once.

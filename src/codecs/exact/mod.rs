@@ -26,7 +26,7 @@ impl Exact {
             "Every bit back: exponents predicted and entropy-coded, zeros left out",
         )
         .with_parameter(Parameter::choice("mode", &["fast", "small"], help).with_default("fast"));
-        Self(info.with_payload_version(2).with_example("EXACT").with_example("EXACT:mode=small"))
+        Self(info.with_payload_version(3).with_example("EXACT").with_example("EXACT:mode=small"))
     }
 }
 

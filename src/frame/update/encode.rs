@@ -15,7 +15,7 @@ use crate::frame::header::{self, Against, Content, Fields};
 use crate::frame::output::Output;
 use crate::frame::record::{self, PREFIX_LEN};
 use crate::frame::{Chain, CompressionDescriptor};
-use crate::simd::{OutBytes, Store};
+use crate::simd::{OutBytes, Prefetcher, Store};
 use crate::tensor::{Layout, Tensor, TensorView};
 
 /// What a frame of steps calls its codec. The payload version is that of the steps.
@@ -107,7 +107,12 @@ impl Writer<'_> {
                             add_new(piece);
                         })
                     })?;
-                    record::seal(record, len, record::chunk_salt(0, cx.index()), (cx.isa, cx.upcoming))
+                    record::seal(
+                        record,
+                        len,
+                        record::chunk_salt(0, cx.index()),
+                        (cx.isa, Prefetcher::default()),
+                    )
                 })
             })
         })?;

@@ -166,6 +166,7 @@ def decoder(frame, side):
         sections = read_sections(bits, frame.size)
         sign_bit = frame.version > 1 and len(sections) > 0 and SIGN_BITS.get(frame.kind)
         coders = [read_coder(bits, i == field_count - 1 and sign_bit) for i in range(field_count)]
+        assert frame.version >= 3 or not getattr(coders[-1], "flips_signs", False)
     elif frame.kind in SIGN_BITS:
         sections, coders[-1] = [Section(0, 128, None)], DEFAULT_STAGES
     if frame.version > 1:

@@ -23,7 +23,7 @@ CODECS = {
 }
 # The latest payload version of each codec that has several.
 VERSIONS = dict.fromkeys(["FLOAT16", "BFLOAT16", "FLOAT8", "INT8", "UINT8", "INT16", "MXFP4", "MXFP8"], 2)
-VERSIONS.update(EXACT=2, RATE=3)
+VERSIONS.update(EXACT=3, RATE=3)
 
 
 def read_block(source, salt):

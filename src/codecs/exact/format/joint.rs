@@ -98,11 +98,12 @@ impl JointCode {
         self.stored.iter().for_each(|table| table.write(writer));
     }
 
-    pub(crate) fn read(reader: &mut BitReader, sign_bit: u8) -> Result<Self> {
+    pub(crate) fn read(reader: &mut BitReader, sign_bit: u8, version: u8) -> Result<Self> {
         let (shift, flips_signs) = match reader.get(3) {
             FLIPS_SIGNS => (sign_bit.ilog2() - 1, true),
             shift => (shift, false),
         };
+        ensure!(!flips_signs || version >= 3, Corrupt, "a joint code takes bits from outside their field");
         let mut table = || StoredTable::read(reader);
         Ok(Self::new(shift, flips_signs, [table()?, table()?, table()?, table()?]))
     }

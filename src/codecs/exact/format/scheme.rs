@@ -126,7 +126,8 @@ impl Scheme {
             (1, _) => Ok(FieldCoder::PrefixCode(PrefixCode::read(&mut reader))),
             (2, _) => Model::read(&mut reader).map(FieldCoder::Rans),
             (_, Some(sign_bit)) if field + 1 == field_layout.field_count() => {
-                JointCode::read(&mut reader, sign_bit).map(|code| FieldCoder::Joint(Box::new(code)))
+                JointCode::read(&mut reader, sign_bit, cx.payload_version())
+                    .map(|code| FieldCoder::Joint(Box::new(code)))
             }
             _ => Err(error!(Corrupt, "the side information names an unknown coder")),
         });

@@ -163,7 +163,7 @@ impl ChunkEncoder for Encoder {
         if cx.range().end < cx.layout().len() {
             // The last tile has fetched the next chunk's first.
             cx.upcoming =
-                Prefetcher::after(elements, 0).skip(TILE_LEN * self.scheme().field_layout.width() / 128);
+                Prefetcher::after(elements, 0).skip_bytes(TILE_LEN * self.scheme().field_layout.width());
         }
         let mut len = coded.map_or(elements.len(), |len| 1 + len);
         let would_pay = |reach| repeats::would_pay(elements, len, cx.layout(), reach);

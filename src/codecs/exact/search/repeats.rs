@@ -1,7 +1,7 @@
-//! Noticing that a chunk repeats itself, at any distance, from a few hundred of its elements.
+//! Noticing that a chunk repeats itself, from a few hundred of its elements.
 //!
-//! Two runs of consecutive places are hashed, and then places a run's length apart. Whatever the distance,
-//! a copy of a run holds one of those. The starts of rows are hashed too, which finds equal rows.
+//! The starts of rows are hashed, which finds equal rows. A search for any distance also hashes two runs of
+//! consecutive places, and then places a run's length apart, one of which a copy of a run must hold.
 
 use std::ops::Range;
 

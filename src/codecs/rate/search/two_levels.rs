@@ -54,9 +54,12 @@ pub(super) fn plan(
     let mut rest = Rest::new(input, Transform::palette(entries), cx)?;
     let blocks = input.layout().len().div_ceil(BLOCK);
     let period = blocks / blocks.div_ceil(MAX_PERIOD);
-    // The runs start anywhere, so that no place is left out step after step.
-    let (first, mut left_out) = ((config.key % period as u64) as usize, 0);
+    // The values pick where the runs start, so that no place is left out step after step.
+    let hash = twox_hash::XxHash3_64::oneshot(bytemuck::cast_slice(probe));
+    let (first, mut left_out) = ((hash % period as u64) as usize, 0);
     for _ in 0..MAX_ATTEMPTS {
+        let blocks = rest.values_mut().chunks_mut(BLOCK).zip(first..);
+        blocks.filter(|(_, place)| place % period < left_out).for_each(|(block, _)| block.fill(0.0));
         let candidate = Candidate::indexed(input, rest, config, cx)?;
         let excess = 1.0 - (budget - candidate.search.size_margin(budget)) / candidate.bytes();
         if excess <= 0.0 {
@@ -67,8 +70,6 @@ pub(super) fn plan(
         if left_out >= period || noise + energy * left_out as f64 / period as f64 >= most {
             break;
         }
-        let blocks = rest.values_mut().chunks_mut(BLOCK).zip(first..);
-        blocks.filter(|(_, place)| place % period < left_out).for_each(|(block, _)| block.fill(0.0));
     }
     rest.recycle(cx);
     Ok(None)
