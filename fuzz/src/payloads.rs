@@ -2,7 +2,9 @@
 //!
 //! A marker parts the payloads, so that inserting or removing bytes breaks no length field.
 
-use gradpack::{CompressionDescriptor, Layout, Registry, TypeEx};
+use std::io::Cursor;
+
+use gradpack::{ArchiveReader, CompressionDescriptor, Layout, Registry, TypeEx};
 
 use crate::input::{Input, put_shape, put_u24};
 use crate::{is_chosen, samples};
@@ -10,6 +12,7 @@ use crate::{is_chosen, samples};
 const MARKER: &[u8; 4] = b"\xC3|\x5C|";
 const MAX_ELEMENTS: usize = 1 << 18;
 const MAX_CHUNKS: usize = 64;
+const MAX_SEED_LEN: usize = 32 << 10;
 /// A stage's position here is its code in a frame.
 const STAGES: [Option<&str>; 4] = [None, Some("LZ4"), Some("ZSTD"), Some("GZIP")];
 
@@ -68,7 +71,7 @@ fn split(mut bytes: &[u8]) -> Vec<&[u8]> {
     payloads
 }
 
-/// Our encoders' frames as inputs, each behind `prefix`.
+/// Our encoders' frames and some golden ones as inputs, each behind `prefix`.
 pub fn seeds(registry: &Registry, prefix: &[u8]) -> Vec<Vec<u8>> {
     let seed = |encoded: &Vec<u8>| {
         let input = input_for(registry, encoded);
@@ -79,7 +82,26 @@ pub fn seeds(registry: &Registry, prefix: &[u8]) -> Vec<Vec<u8>> {
         );
         [prefix, &input].concat()
     };
-    samples::frames(registry, 32 << 10).iter().map(seed).collect()
+    [samples::frames(registry, MAX_SEED_LEN), golden_frames(registry)].iter().flatten().map(seed).collect()
+}
+
+/// These have the entropy streams that no encoder writes any more, and every number of states.
+fn golden_frames(registry: &Registry) -> Vec<Vec<u8>> {
+    let files: [&[u8]; 2] = [
+        include_bytes!("../../tests/golden/frames/rate-3.gpk"),
+        include_bytes!("../../tests/golden/frames/rate-4.gpk"),
+    ];
+    let mut frames = Vec::new();
+    for file in files.into_iter().filter(|_| registry.info("RATE").is_some_and(is_chosen)) {
+        let mut archive = ArchiveReader::new(Cursor::new(file)).unwrap();
+        for position in 0..archive.names().len() {
+            let descriptor = archive.descriptor(position).unwrap();
+            if descriptor.compressed_len() <= MAX_SEED_LEN && descriptor.layout().len() <= MAX_ELEMENTS {
+                frames.push(archive.frame(position).unwrap().to_vec());
+            }
+        }
+    }
+    frames
 }
 
 /// The inverse of [`frame`].

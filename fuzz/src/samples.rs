@@ -5,7 +5,7 @@ use gradpack::{CodecInfo, Layout, Registry, Tensor, TypeEx};
 use crate::{chosen_codecs, context};
 
 /// How many patterns [`tensor`] has.
-pub const PATTERNS: u8 = 15;
+pub const PATTERNS: u8 = 16;
 
 /// A gradient of some pattern, the same on every run.
 pub fn tensor(layout: Layout, pattern: u8, seed: u8) -> Tensor {
@@ -34,6 +34,8 @@ pub fn tensor(layout: Layout, pattern: u8, seed: u8) -> Tensor {
             13 => (noise + f32::sin(1e4 * noise) + f32::sin(index as f32)) / 64.0,
             // Few have their lowest bits, so lossless codecs patch those in.
             14 => f32::from_bits(noise.to_bits() & if index.is_multiple_of(97) { !0 } else { !7 }),
+            // Each column leans to one sign.
+            15 => (noise + f32::sin(1e4 * noise) + f32::sin(column as f32 * 2.0)) / 64.0,
             _ => 1.0 + (8.0 * noise.powi(16)).floor(),
         }
     };
@@ -88,6 +90,7 @@ pub fn cases(registry: &Registry) -> Vec<Case> {
             // Enough plain noise for a joint code to pay, in a frame that is still short.
             if !info.is_lossy() && info.types().contains(&TypeEx::Bfloat16) {
                 add(example, TypeEx::Bfloat16, &[40, 550], 13);
+                add(example, TypeEx::Bfloat16, &[300, 65], 15);
             }
             for shape in [&[][..], &[0], &[11], &[70], &[4, 3, 3, 2], &[3, 45]] {
                 add(example, usual, shape, 0);

@@ -259,7 +259,8 @@ fn columns_that_lean_to_one_sign_save_on_it() {
     let (rows, columns) = (4100, 100);
     let noise = gaussian(1, rows * columns, 0.05);
     // Five signs in six are their column's, which saves a third of a bit.
-    let leaning = |i: usize| if i % 700 == 0 { 0.0 * noise[i] } else { noise[i] + [0.05, -0.05][i % 2] };
+    let leaning =
+        |i: usize| if i.is_multiple_of(700) { 0.0 * noise[i] } else { noise[i] + [0.05, -0.05][i % 2] };
     for (type_ex, most) in [(TypeEx::Bfloat16, 10.2), (TypeEx::Float16, 13.2)] {
         assert_bits_below(
             most,

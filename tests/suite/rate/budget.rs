@@ -83,9 +83,8 @@ fn one_bit_sends_nearly_all_that_signs_would() {
     let uniform = |len| random_words(3).take(len).map(|word| word as f32 / 2f32.powi(31) - 1.0);
     for len in [20_000, 300_000] {
         // Two levels leave 6 dB of even values, and a bit is enough for 63% of three-valued ones, or 4.3 dB.
-        let kinds: [(fn(f32) -> f32, f64); 3] =
-            [(|x| x, 5.4), (f32::signum, 14.0), (|x| (1.5 * x).round(), 4.0)];
-        for (kind, least) in kinds {
+        let kinds: [fn(f32) -> f32; 3] = [|x| x, f32::signum, |x| (1.5 * x).round()];
+        for (kind, least) in kinds.into_iter().zip([5.4, 14.0, 4.0]) {
             let values: Vec<f32> = uniform(len).map(kind).collect();
             let snr = snr_at(1.0, "", &values, &[len]);
             assert!(snr > least, "{snr} dB on {len} values like {:?}", &values[..3]);

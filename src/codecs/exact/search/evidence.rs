@@ -27,7 +27,7 @@ pub(super) enum Evidence {
 
 /// `spare` is as long as `window`.
 pub(super) fn weigh(window: &[u8], type_ex: TypeEx, spare: &mut [u8]) -> Evidence {
-    if has_equal_words(window, type_ex.width()) || is_smooth(window) {
+    if has_equal_words(window) || is_smooth(window) {
         return Evidence::Strong;
     }
     // The sign, the exponent and seven bits of mantissa.
@@ -117,14 +117,13 @@ fn count_equals<const SLOTS: usize>(bytes: &[u8], width: usize, bits: u32, count
     equal
 }
 
-/// Whether some of the first 8-byte words, zeros of either sign aside, come more than once.
-fn has_equal_words(bytes: &[u8], width: usize) -> bool {
+/// Whether some of the first 8-byte words, zeros aside, come more than once.
+fn has_equal_words(bytes: &[u8]) -> bool {
     const SLOT_BITS: u32 = 12;
-    let magnitudes = !(u64::MAX / (u64::MAX >> (64 - 8 * width)) << (8 * width - 1));
     let (words, mut seen, mut equal) = (bytes.as_chunks::<8>().0, [0u16; 1 << SLOT_BITS], 0);
     let words = &words[..(words.len() / 3).clamp(words.len().min(128), seen.len() / 4)];
     for &word in words {
-        let hash = transform::hash(u64::from_le_bytes(word) & magnitudes) >> (48 - SLOT_BITS);
+        let hash = transform::hash(u64::from_le_bytes(word)) >> (48 - SLOT_BITS);
         let tag = hash as u16;
         equal += usize::from((std::mem::replace(&mut seen[(hash >> 16) as usize], tag) == tag) & (tag != 0));
     }

@@ -17,6 +17,9 @@ pub(crate) const PIECE: usize = 128;
 /// Writing this many classes, past the end of a short run, is quicker than a loop of its length.
 const STRIDE: usize = 32;
 
+/// Room for high parts, and the context of each.
+type Undecoded<'a> = (&'a mut [[i8; BLOCK]], &'a [[u8; BLOCK]]);
+
 /// The classified blocks of one run. Its buffers are reused from one run to the next.
 #[derive(Default)]
 pub(crate) struct Blocks {
@@ -53,7 +56,7 @@ impl Blocks {
         isa: Isa,
         mode: RoundingMode,
         offsets: Columns<i8>,
-    ) -> Result<(&mut [[i8; BLOCK]], &[[u8; BLOCK]])> {
+    ) -> Result<Undecoded<'_>> {
         grown(&mut self.contexts, self.classes.len() * BLOCK)?;
         self.coded = 0..self.find_contexts(isa, 0..self.classes.len(), mode, offsets).0;
         let high_parts = grown(&mut self.high_parts, self.coded.end * BLOCK)?;
