@@ -3,8 +3,11 @@
 use super::block::{BLOCK, Columns};
 use super::quantise::Quantiser;
 use crate::simd::dispatch::dispatch;
-use crate::simd::isa::{LANES, Simd};
+use crate::simd::isa::{LANES, PREFETCH_DISTANCE, Simd};
 use crate::simd::{Isa, MAGNITUDE, Prefetcher};
+
+/// Measuring takes bytes faster than other kernels do, so it fetches further ahead.
+const FETCH_DISTANCE: usize = 4 * PREFETCH_DISTANCE;
 
 /// Writes, for each block, the sum of its weighted magnitudes and its largest magnitude. The sum is
 /// not finite where the largest is not.
@@ -63,10 +66,13 @@ fn measure_vector<S: Simd>(
 #[inline(always)]
 fn measure_lanes<S: Simd>(s: S, block: &[f32; BLOCK], weights: &mut Columns<f32>) -> [S::Vector; 2] {
     let (vectors, weights) = (block.as_chunks::<LANES>().0, weights.next_block().as_chunks::<LANES>().0);
-    let mut peaks = s.magnitude(s.load_ahead(&vectors[0]));
+    for vector in vectors {
+        s.prefetch_beyond(vector, FETCH_DISTANCE);
+    }
+    let mut peaks = s.magnitude(s.load(&vectors[0]));
     let mut sums = s.mul_f32(peaks, s.load(&weights[0]));
     for part in 1..BLOCK / LANES {
-        let magnitudes = s.magnitude(s.load_ahead(&vectors[part]));
+        let magnitudes = s.magnitude(s.load(&vectors[part]));
         sums = s.add_f32(sums, s.mul_f32(magnitudes, s.load(&weights[part])));
         peaks = s.max(peaks, magnitudes);
     }
