@@ -228,6 +228,22 @@ fn clustered_floats_are_no_larger_than_under_a_byte_stage() {
 }
 
 #[test]
+fn sinusoidal_position_tables_are_no_larger_than_under_a_byte_stage() {
+    for (rows, columns) in [(128, 256), (512, 768), (2048, 64)] {
+        let entry = |i: usize| {
+            let angle = (i / columns) as f32 * 1e-4f32.powf((i % columns / 2 * 2) as f32 / columns as f32);
+            [angle.sin(), angle.cos()][i % 2]
+        };
+        for type_ex in [TypeEx::Float, TypeEx::Float16, TypeEx::Bfloat16] {
+            let input = tensor(&Vec::from_iter((0..rows * columns).map(entry)), type_ex, &[rows, columns]);
+            let other = compressor("ZSTD").compress(&input.view(), &mut context()).unwrap().len();
+            let own = checked_frame("EXACT", &input).len();
+            assert!(own < other + other / 50, "{rows} rows of {type_ex} take {own} bytes against {other}");
+        }
+    }
+}
+
+#[test]
 fn gains_and_offset_biases_are_no_larger_than_under_a_byte_stage() {
     for (len, mean, deviation) in [(384, 1.0, 0.02), (768, 1.0, 0.05), (768, 0.2, 0.03), (3072, -0.1, 0.02)] {
         let values: Vec<_> = gaussian(3, len, deviation).iter().map(|noise| mean + noise).collect();

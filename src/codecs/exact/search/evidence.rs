@@ -30,21 +30,39 @@ pub(super) fn weigh(window: &[u8], type_ex: TypeEx, spare: &mut [u8]) -> Evidenc
     if has_equal_words(window) || is_smooth(window) {
         return Evidence::Strong;
     }
-    // The sign, the exponent and seven bits of mantissa.
-    let clustered_bits = match type_ex {
-        TypeEx::Float16 => 13,
-        TypeEx::Double => 19,
-        _ => 16,
-    };
     let width = type_ex.width();
     if has_few_values(window, width) && index(window, width, spare).is_some() {
         Evidence::FewValues
-    } else if !has_close_equals(window, width, clustered_bits) {
+    } else if !has_close_equals(window, width, clustered_bits(type_ex)) {
         Evidence::None
     } else if has_close_equals(window, width, 8 * width as u32) {
         Evidence::CloseEquals
     } else {
         Evidence::Clustered
+    }
+}
+
+/// Whether many floats, zeros aside, have the leading bits of the one a row of `row_len` later, and not of the one
+/// half a row later. `bytes` has two rows, or else the answer is no.
+pub(super) fn has_similar_rows(bytes: &[u8], type_ex: TypeEx, row_len: usize) -> bool {
+    const COMPARED: usize = 48;
+    // The sign, the exponent and two bits of mantissa.
+    let (width, bits) = (type_ex.width(), clustered_bits(type_ex) - 5);
+    let leading = |index: usize| first_word(&bytes[index * width..]) << (64 - 8 * width) >> (64 - bits);
+    let columns = (0..row_len).step_by(row_len.div_ceil(COMPARED) | 1);
+    let equals = |distance| {
+        let is_equal = |&at: &usize| leading(at) == leading(at + distance) && leading(at) << (65 - bits) != 0;
+        columns.clone().filter(is_equal).count()
+    };
+    bytes.len() >= 2 * row_len * width && equals(row_len) > equals(row_len / 2 + 1) + columns.len() / 4
+}
+
+/// The sign, the exponent and seven bits of mantissa.
+fn clustered_bits(type_ex: TypeEx) -> u32 {
+    match type_ex {
+        TypeEx::Float16 => 13,
+        TypeEx::Double => 19,
+        _ => 16,
     }
 }
 

@@ -1,6 +1,7 @@
 //! Telling whether a tensor has a [`Pattern`].
 
 use super::evidence::{self, Evidence};
+use super::planner;
 use crate::codec::{ChunkCx, ChunkEncoder, Chunks, PlanCx, Values};
 use crate::codecs::exact::format::patterns::Pattern;
 use crate::error::Result;
@@ -62,10 +63,17 @@ pub(super) fn find(
         })?;
         found.extend(best.filter(|best| !found.contains(best)));
     }
-    // A smooth table's rows resemble each other too, at distances that no window shows.
-    if type_ex.is_float() && found.contains(&Pattern::Differences) && !found.contains(&Pattern::PlanesRepeat)
-    {
-        found.push(Pattern::PlanesRepeat);
+    // A smooth table's rows resemble each other, at distances that no window shows.
+    if type_ex.is_float() && !found.contains(&Pattern::PlanesRepeat) {
+        let mut is_table = found.contains(&Pattern::Differences);
+        if let Some(row_len) = planner::row_len(layout).filter(|_| !is_short && type_ex.width() > 1) {
+            let pairs = Chunks::new(layout, 2 * row_len);
+            is_table |=
+                with_window(input, &mut pairs.cx((pairs.count() - 1) / 2, isa, scratch), |pair, _, _| {
+                    Ok(evidence::has_similar_rows(pair, type_ex, row_len))
+                })?;
+        }
+        found.extend(is_table.then_some(Pattern::PlanesRepeat));
     }
     let mut candidates: Vec<_> = found.into_iter().map(|pattern| (pattern, 0)).collect();
     if type_ex.is_float() && is_short && candidates.is_empty() {
