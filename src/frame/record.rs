@@ -2,7 +2,7 @@
 
 use std::hash::Hasher;
 
-use twox_hash::xxhash3_64::{RawHasher, SecretBuffer};
+use twox_hash::xxhash3_64::{DEFAULT_SECRET_LENGTH, RawHasher, SecretBuffer};
 
 use crate::codec::RECORD_OVERHEAD;
 use crate::error::{Result, ensure, error};
@@ -23,7 +23,9 @@ fn checksum_fetching(bytes: &[u8], (isa, mut upcoming): (Isa, Prefetcher)) -> u6
     if cfg!(fuzzing) || upcoming.is_done() {
         return checksum(bytes);
     }
-    let mut hasher = RawHasher::new(SecretBuffer::default());
+    // With a borrowed secret, which might alias the sums, some builds hash three times more slowly.
+    let secret = SecretBuffer::with_seed(0, [0; DEFAULT_SECRET_LENGTH]).expect("it has the default length");
+    let mut hasher = RawHasher::new(secret);
     for piece in bytes.chunks(PIECE_LEN) {
         upcoming.fetch(isa, PIECE_LEN / 2);
         hasher.write(piece);
