@@ -19,6 +19,9 @@ pub(crate) fn encode(isa: Isa, numbers: &mut [u8], mut len: usize, out: &mut [u8
     let mut at = 0;
     for level in 0..LEVELS as u8 {
         let words = out.get_mut(at..)?.as_chunks_mut().0.get_mut(..len.div_ceil(BYTES))?;
+        if len == 0 {
+            break;
+        }
         at += len.div_ceil(8);
         let numbers = &mut *numbers;
         len = dispatch_compress_expand!(isa, encode_scalar(level, &mut numbers[..len], words), |m| {

@@ -120,7 +120,9 @@ impl Rows {
         let rest = if joint && self.columns.is_some() { i32::from(AVERAGE_COLUMN % 4) } else { 0 };
         // Rounding down puts the commonest three exponents of a bell curve near a quarter each, which is
         // what a prefix code likes. A row of zeros repeats its neighbour's scale, which costs least.
-        let mean = |row: &RowSum| (row.count > 0).then(|| row.sum.div_euclid(row.count as i32) + rest);
+        let mean = |row: &RowSum| {
+            (row.count > 0).then(|| (row.sum as f32 / row.count as f32 + 1024.0) as i32 - 1024 + rest)
+        };
         let mut current = sums.iter().find_map(mean).unwrap_or(0);
         for (row, scale) in sums.iter().zip(&mut scales.scales) {
             current = mean(row).unwrap_or(current);

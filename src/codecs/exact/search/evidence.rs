@@ -137,7 +137,7 @@ fn count_equals<const SLOTS: usize>(bytes: &[u8], width: usize, bits: u32, count
 
 /// Whether some of the first 8-byte words, zeros aside, come more than once.
 fn has_equal_words(bytes: &[u8]) -> bool {
-    const SLOT_BITS: u32 = 12;
+    const SLOT_BITS: u32 = 11;
     let (words, mut seen, mut equal) = (bytes.as_chunks::<8>().0, [0u16; 1 << SLOT_BITS], 0);
     let words = &words[..(words.len() / 3).clamp(words.len().min(128), seen.len() / 4)];
     for &word in words {

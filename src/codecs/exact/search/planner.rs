@@ -43,7 +43,8 @@ const JOINT_ROW_BITS: f64 = 3.0;
 const MIN_FAST_JOINT_LEN: usize = 1 << 16;
 /// In such a tensor of floats, it counts one element in so many.
 const FLOATS_PER_COUNTED: usize = 256;
-const MIN_JOINT_SAMPLE_LEN: usize = 1 << 12;
+/// A code of the high byte alone comes closest on halves, so theirs must fit best.
+const MIN_HALF_SAMPLE_LEN: usize = 1 << 12;
 /// What a joint code must save over a prefix code, which is quicker, and may lose to rANS, which is slower.
 const FAST_JOINT_MARGIN_BITS: f64 = 0.03;
 
@@ -151,7 +152,14 @@ impl Planner<'_> {
         let top_only = fast && self.field_layout.has_exponent();
         let partly = top_only && total >= MIN_FAST_JOINT_LEN;
         let len = match (fast, partly) {
-            (true, true) => (total / FLOATS_PER_COUNTED).clamp(MIN_JOINT_SAMPLE_LEN, FAST_SAMPLE_LENS.1),
+            (true, true) => {
+                let least = if self.field_layout == FieldLayout::Half {
+                    MIN_HALF_SAMPLE_LEN
+                } else {
+                    FAST_SAMPLE_LENS.0
+                };
+                (total / FLOATS_PER_COUNTED).clamp(least, FAST_SAMPLE_LENS.1)
+            }
             (true, false) => (total / ELEMENTS_PER_SAMPLED).clamp(FAST_SAMPLE_LENS.0, FAST_SAMPLE_LENS.1),
             (false, _) => SMALL_SAMPLE_LEN,
         };

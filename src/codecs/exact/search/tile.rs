@@ -62,7 +62,7 @@ impl<'a> TileWriter<'a> {
     /// Writes the tile whose first element is the tensor's `start`th, and counts the bytes.
     pub(super) fn write(&mut self, start: usize, elements: &[u8], out: &mut [u8]) -> usize {
         let (isa, field_layout) = (self.isa, self.plan.scheme.field_layout);
-        let (len, top) = (elements.len() / field_layout.width(), field_layout.field_count() - 1);
+        let (len, top) = (elements.len() >> field_layout.width().ilog2(), field_layout.field_count() - 1);
         let (header_bytes, out) = out.split_at_mut(TileHeader::len(field_layout));
 
         // Memory is kept busy throughout: with the next tile, and with the place of its raw fields.
