@@ -42,19 +42,19 @@ pub(super) fn weigh(window: &[u8], type_ex: TypeEx, spare: &mut [u8]) -> Evidenc
     }
 }
 
-/// Whether many floats, zeros aside, have the leading bits of the one a row of `row_len` later, and not of the one
-/// half a row later. `bytes` has two rows, or else the answer is no.
+/// Whether many floats nearly equal the one a row of `row_len` later, and few the one half a row later. Equal ones
+/// are left to the search for repeats. `bytes` has two rows, or else the answer is no.
 pub(super) fn has_similar_rows(bytes: &[u8], type_ex: TypeEx, row_len: usize) -> bool {
     const COMPARED: usize = 48;
     // The sign, the exponent and two bits of mantissa.
     let (width, bits) = (type_ex.width(), clustered_bits(type_ex) - 5);
-    let leading = |index: usize| first_word(&bytes[index * width..]) << (64 - 8 * width) >> (64 - bits);
+    let raised = |index: usize| first_word(&bytes[index * width..]) << (64 - 8 * width);
     let columns = (0..row_len).step_by(row_len.div_ceil(COMPARED) | 1);
-    let equals = |distance| {
-        let is_equal = |&at: &usize| leading(at) == leading(at + distance) && leading(at) << (65 - bits) != 0;
-        columns.clone().filter(is_equal).count()
+    let near = |distance| {
+        let differences = columns.clone().map(|at| raised(at) ^ raised(at + distance));
+        differences.filter(|difference| (bits..64).contains(&difference.leading_zeros())).count()
     };
-    bytes.len() >= 2 * row_len * width && equals(row_len) > equals(row_len / 2 + 1) + columns.len() / 4
+    bytes.len() >= 2 * row_len * width && near(row_len) > near(row_len / 2 + 1) + columns.len() / 5
 }
 
 /// The sign, the exponent and seven bits of mantissa.
