@@ -94,7 +94,8 @@ fn golden_frames(registry: &Registry) -> Vec<Vec<u8>> {
     let mut frames = Vec::new();
     for file in files.into_iter().filter(|_| registry.info("RATE").is_some_and(is_chosen)) {
         let mut archive = ArchiveReader::new(Cursor::new(file)).unwrap();
-        for position in 0..archive.names().len() {
+        let count = archive.names().len();
+        for position in 0..count {
             let descriptor = archive.descriptor(position).unwrap();
             if descriptor.compressed_len() <= MAX_SEED_LEN && descriptor.layout().len() <= MAX_ELEMENTS {
                 frames.push(archive.frame(position).unwrap().to_vec());
