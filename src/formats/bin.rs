@@ -85,11 +85,15 @@ pub(super) fn open<'a>(
     while start < file_len {
         check_count(entries.len() + 1)?;
         input.seek(SeekFrom::Start(start))?;
-        let entry = Entry::read(&mut input, file_len - start).map_err(|error| match start {
+        let mut entry = Entry::read(&mut input, file_len - start).map_err(|error| match start {
             0 => error,
             _ => error.about(format_args!("more follows the array that ends at byte {start}")),
         })?;
         let data_start = start + entry.header_len;
+        entry.header.find_width(|len| {
+            let end = data_start + len as u64;
+            end == file_len || input.seek(SeekFrom::Start(end)).is_ok() && Header::read(&mut input).is_ok()
+        });
         places.push(entry.place(None, start));
         start += entry.len();
         entries.push((entry, data_start));

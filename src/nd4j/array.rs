@@ -102,7 +102,10 @@ impl Array {
     /// As [`read`](Self::read), for arrays laid end to end. On success, `bytes` moves past the array.
     pub fn read_next(bytes: &mut &[u8], max_bytes: u64) -> Result<Self> {
         let mut rest = *bytes;
-        let header = Header::read(&mut rest)?;
+        let mut header = Header::read(&mut rest)?;
+        header.find_width(|len| {
+            rest.get(len..).is_some_and(|next| next.is_empty() || Header::read(next).is_ok())
+        });
         let (data, rest) = rest.split_at_checked(header.data_len()).ok_or_else(|| {
             error!(
                 Corrupt,

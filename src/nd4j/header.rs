@@ -139,6 +139,14 @@ impl Header {
         Ok(self)
     }
 
+    /// Tells how wide an old stream's `LONG` is, which shows only in where the array ends. `may_end` says whether
+    /// the input ends, or another header starts, after so many bytes of data.
+    pub(crate) fn find_width(&mut self, mut may_end: impl FnMut(usize) -> bool) {
+        let (narrow, wide) = (self.data_len(), self.buffer.byte_len());
+        self.modes[1].has_wide_longs =
+            self.compression.is_none() && narrow < wide && !may_end(narrow) && may_end(wide);
+    }
+
     /// The type and shape of the values.
     pub(crate) fn layout(&self) -> &Layout {
         if self.is_message { &self.buffer } else { self.shape_info.layout() }

@@ -114,7 +114,7 @@ fn inflate(payload: &[u8], layout: &Layout) -> Result<Tensor> {
         payload.len()
     );
     let mut gzip = GzDecoder::new(payload);
-    let Record { mode, count, type_name } = Record::read(&mut gzip)?;
+    let Record { mut mode, count, type_name } = Record::read(&mut gzip)?;
     let type_ex = era::type_named(&type_name)?;
     ensure!(
         count == len && type_ex == layout.type_ex(),
@@ -122,6 +122,11 @@ fn inflate(payload: &[u8], layout: &Layout) -> Result<Tensor> {
         "the payload holds {count} elements of {type_ex}, not {len} of {}",
         layout.type_ex()
     );
+    // A gzip member ends with its inflated length, modulo 2^32.
+    let mut start = Vec::new();
+    Record::put(&mut start, mode, count, &type_name)?;
+    let fits = |width: usize| payload.ends_with(&((start.len() + len * width) as u32).to_le_bytes());
+    mode.has_wide_longs = !fits(mode.stored_type(type_ex).width()) && fits(type_ex.width());
     let mut buffer = Tensor::zeros(layout.clone())?;
     record::read_values(&mut gzip, buffer.as_bytes_mut(), type_ex, mode)?;
     // Reaching the end also verifies the checksum.

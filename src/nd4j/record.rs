@@ -12,14 +12,16 @@ use crate::error::{Result, ensure, error};
 pub(super) struct Mode {
     pub(super) name: &'static str,
     pub(super) era: Era,
+    /// Whether `LONG` takes 8 bytes even in the oldest era, as gradpack's first release wrote it.
+    pub(super) has_wide_longs: bool,
 }
 
 const MODES: [Mode; 5] = [
     Mode::of(Era::JavaCpp),
     Mode::of(Era::LongShape),
     Mode::of(Era::MixedDataTypes),
-    Mode { name: "HEAP", era: Era::JavaCpp },
-    Mode { name: "DIRECT", era: Era::JavaCpp },
+    Mode { name: "HEAP", ..Mode::of(Era::JavaCpp) },
+    Mode { name: "DIRECT", ..Mode::of(Era::JavaCpp) },
 ];
 
 impl Mode {
@@ -29,12 +31,13 @@ impl Mode {
             Era::LongShape => "LONG_SHAPE",
             Era::MixedDataTypes => "MIXED_DATA_TYPES",
         };
-        Self { name, era }
+        Self { name, era, has_wide_longs: false }
     }
 
     /// Through 1.0.0-beta, ND4J's writer has no case for `LONG`, whose elements go out as 32-bit floats.
     pub(super) fn stored_type(self, type_ex: TypeEx) -> TypeEx {
-        if self.era == Era::JavaCpp && type_ex == TypeEx::Int64 { TypeEx::Float } else { type_ex }
+        let is_narrowed = self.era == Era::JavaCpp && type_ex == TypeEx::Int64 && !self.has_wide_longs;
+        if is_narrowed { TypeEx::Float } else { type_ex }
     }
 
     pub(super) fn named(name: &str) -> Result<Self> {

@@ -100,6 +100,17 @@ fn values_outrank_the_style_that_they_came_in() {
 }
 
 #[test]
+fn longs_that_the_first_release_wrote_in_eight_bytes_keep_their_values() {
+    let (sandbox, longs) = (Sandbox::new(), [0, -2, (1i64 << 40) + 1]);
+    let header = stream_header("JAVACPP", &[1, 3, 1, 0, 1, 99], 3, "LONG");
+    let wide = [header, longs.map(i64::to_be_bytes).concat()].concat();
+    let file = sandbox.through(&[&wide[..], &old_stream(), &wide].concat(), "");
+    let mut rest = &file[..];
+    let [first, _, last] = [(); 3].map(|()| Array::read_next(&mut rest, 99).unwrap());
+    assert_eq!([&first, &last].map(|array| array.buffer().as_slice::<i64>().unwrap()), [longs; 2]);
+}
+
+#[test]
 fn a_model_zip_comes_back_whole_or_gives_its_coefficients() {
     let sandbox = Sandbox::new();
     fs::write(sandbox.path("net.zip"), model_zip(&old_stream())).unwrap();

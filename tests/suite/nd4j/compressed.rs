@@ -215,3 +215,25 @@ fn gzip_bombs_and_payloads_of_the_wrong_size_are_refused() {
     refused(open("FLOAT16", 2, &[0; 3]), Corrupt, "does not hold 2 elements");
     refused(open("LZ4", 2, &[0; 3]), Unsupported, "\"LZ4\"");
 }
+
+#[test]
+fn longs_that_the_first_release_wrote_in_eight_bytes_open() {
+    for longs in [[0, 0, 0], [1, -2, (1 << 40) + 1], [i64::MIN, i64::MAX, 0x3F80_0000_3F80_0000]] {
+        let (words, values) = ([1, 3, 1, 0, 1, 99], longs.map(i64::to_be_bytes).concat());
+        let plain = [stream_header("JAVACPP", &words, 3, "LONG"), values.clone()].concat();
+        let payload = gzip(&[&record("JAVACPP", 3, "LONG"), &values]);
+        let header = stream_header("JAVACPP", &words, payload.len() as i64, "COMPRESSED");
+        let sizes = [payload.len() as i64, 24, 3].map(i64::to_be_bytes).concat();
+        let gzipped = [header, name("GZIP"), sizes, payload].concat();
+        let narrow = written(&vector(&[7i64; 3], Container::Stream, Era::JavaCpp));
+
+        let files = [(&plain, longs), (&narrow, [7; 3]), (&gzipped, longs), (&plain, longs)];
+        let joined: Vec<u8> = files.iter().flat_map(|file| file.0).copied().collect();
+        let mut rest = &joined[..];
+        for (file, expected) in files {
+            let array = Array::read_next(&mut rest, 99).unwrap();
+            assert_eq!((array.buffer().as_slice().unwrap(), &written(&array)), (&expected[..], file));
+        }
+        assert!(rest.is_empty() && read(&[&plain[..plain.len() - 1]]).is_err());
+    }
+}
