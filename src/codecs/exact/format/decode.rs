@@ -6,7 +6,7 @@ use super::tile::{Mode, TILE_LEN, ThreadMemory, TileBuffers, TileHeader, Zeros};
 use super::{patched, patterns};
 use crate::codec::{ChunkCx, ChunkDecoder, DecodeCx, Domain, ValuesMut};
 use crate::codecs::exact::kernels::exponents::Direction;
-use crate::codecs::exact::kernels::joint::GroupScale;
+use crate::codecs::exact::kernels::joint::Scales;
 use crate::entropy::byte_rans::{self, DecodeTable};
 use crate::entropy::{Bitmap, PrefixCode, bit_planes, bitmap};
 use crate::error::{Result, ensure, error};
@@ -163,14 +163,29 @@ impl<'a> TileReader<'a> {
         self.prefetchers[1] = Prefetcher::over(if batch.store() == Store::Cached { out } else { &[] }, steps);
         // A field that needs no work is read where it lies.
         let mut in_place = [None; MAX_FIELDS];
-        for field in 0..=top {
-            match (joint, rows) {
-                _ if count == 0 => in_place[field] = Some(&[][..]),
-                (Some(_), Some((rows, start))) if field == top && header.mode(top) == Mode::Coded => {
-                    let scales = rows.read_scales((start, len), true, &mut self.tiles)?;
-                    self.read_joint((&scales.of_groups(kept.as_ref()), count), in_place[top - 1].take())?;
-                }
-                _ => in_place[field] = self.read_field(field, header.mode(field), count)?,
+        let is_joint = joint.is_some() && header.mode(top) == Mode::Coded;
+        for (field, bytes) in in_place.iter_mut().enumerate().take(top + usize::from(!is_joint || count == 0))
+        {
+            *bytes =
+                if count == 0 { Some(&[][..]) } else { self.read_field(field, header.mode(field), count)? };
+        }
+        if let (Some(code), Some((rows, start))) = (joint, rows) {
+            let TileBuffers { fields, spares: [restored, spare] } = &mut self.buffers;
+            let columns = rows.kept_columns(isa, (start, kept.as_ref()), spare);
+            // A joint code reads whole groups, and only it leaves a field as it is.
+            let is_read_in_place = is_joint && count.is_multiple_of(64);
+            for field in (top - 1..=top).filter(|_| !is_read_in_place) {
+                in_place[field].take().inspect(|bytes| fields[field][..count].copy_from_slice(bytes));
+            }
+            let [below, exponents] = fields.get_disjoint_mut([top - 1, top]).expect("floats have two fields");
+            if let Some(joint) = self.joint.as_mut().filter(|_| is_joint) {
+                let groups = &rows.read_scales((start, len), true, &mut self.tiles)?.of_groups(kept.as_ref());
+                let inputs = (&mut self.tiles, in_place[top - 1].take().unwrap_or(below));
+                let scales = Scales { len: count, groups, columns };
+                joint.read_tile(scales, inputs, [exponents, restored], &mut self.prefetchers)?;
+                self.buffers.adopt_spare(top - 1);
+            } else if let Some(columns) = columns {
+                code.apply_columns(&columns[..count], Direction::Add, [below, exponents]);
             }
         }
         if let Some(kept) = &kept {
@@ -180,29 +195,15 @@ impl<'a> TileReader<'a> {
                 self.buffers.adopt_spare(field);
             }
         }
-        if let Some((rows, start)) = rows {
+        if let (None, Some((rows, start))) = (joint, rows) {
             let TileBuffers { fields, spares } = &mut self.buffers;
             if let Some(bytes) = in_place[top].take() {
                 fields[top][..len].copy_from_slice(bytes);
             }
-            let scales = joint
-                .is_none()
-                .then(|| rows.read_scales((start, len), false, &mut self.tiles))
-                .transpose()?;
-            if rows.predict(isa, (start, len), scales.as_ref(), Direction::Add, (fields[top], spares[0])) {
-                zeros.iter().for_each(|zeros| bitmap::fill(isa, zeros.all.words(), 0, spares[0]));
-                self.buffers.adopt_spare(top);
-            }
-            if let Some(sign) = self.scheme.flipped_sign() {
-                let TileBuffers { fields, spares } = &mut self.buffers;
-                if let Some(bytes) = in_place[top - 1].take() {
-                    fields[top - 1][..len].copy_from_slice(bytes);
-                }
-                if rows.flip_signs(isa, (start, len), sign, (fields[top - 1], spares[0])) {
-                    zeros.iter().for_each(|zeros| bitmap::fill(isa, zeros.all.words(), 0, spares[0]));
-                    self.buffers.adopt_spare(top - 1);
-                }
-            }
+            let scales = rows.read_scales((start, len), false, &mut self.tiles)?;
+            rows.predict(isa, (start, len), &scales, Direction::Add, (fields[top], spares[0]));
+            zeros.iter().for_each(|zeros| bitmap::fill(isa, zeros.all.words(), 0, spares[0]));
+            self.buffers.adopt_spare(top);
         }
         if let (Some(Zeros { negative: Some(negative), .. }), Some(sign)) = (&zeros, field_layout.sign_bit())
         {
@@ -210,34 +211,6 @@ impl<'a> TileReader<'a> {
         }
         let sources = std::array::from_fn(|field| in_place[field].unwrap_or(self.buffers.fields[field]));
         byte_split::join(isa, field_layout, &sources, out, batch, &mut self.prefetchers[0]);
-        Ok(())
-    }
-
-    /// Decodes the top field, and restores the one below, which may lie `in_place`.
-    fn read_joint(
-        &mut self,
-        elements @ (_, count): (&[GroupScale], usize),
-        in_place: Option<&[u8]>,
-    ) -> Result<()> {
-        let top = self.scheme.field_layout.field_count() - 1;
-        let TileBuffers { fields, spares: [restored, _] } = &mut self.buffers;
-        let (lower, exponents) = fields.split_at_mut(top);
-        let below = match in_place {
-            Some(bytes) if count.is_multiple_of(64) => bytes,
-            unpadded => {
-                unpadded.iter().for_each(|bytes| lower[top - 1][..count].copy_from_slice(bytes));
-                &*lower[top - 1]
-            }
-        };
-        if let Some(joint) = &mut self.joint {
-            joint.read_tile(
-                elements,
-                (&mut self.tiles, below),
-                [exponents[0], restored],
-                &mut self.prefetchers,
-            )?;
-        }
-        self.buffers.adopt_spare(top - 1);
         Ok(())
     }
 

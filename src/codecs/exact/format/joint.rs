@@ -5,7 +5,8 @@
 //! that a row's scale can lie in, gains on both. A code has three or four bits, and then perhaps a quotient
 //! in unary, as in a Golomb code.
 
-use crate::codecs::exact::kernels::joint::{self, GroupScale, Job, PHASES, Parts, SYMBOLS, Table};
+use crate::codecs::exact::kernels::exponents::Direction;
+use crate::codecs::exact::kernels::joint::{self, Job, PHASES, Parts, SYMBOLS, Scales, Table};
 use crate::entropy::bits::{BitReader, BitWriter, fold_sign, unfold_sign};
 use crate::entropy::{PADDING, unary};
 use crate::error::{Result, ensure};
@@ -88,9 +89,23 @@ impl JointCode {
         Self { shift, flips_signs, stored, tables: stored.each_ref().map(StoredTable::table) }
     }
 
-    /// The sign's bit in its field, if this code flips it.
-    pub(crate) fn flipped_sign(&self) -> Option<u8> {
-        self.flips_signs.then(|| 2 << self.shift)
+    /// The sign's bit in its field if this code flips it, or else 0.
+    fn flipped(&self) -> u8 {
+        u8::from(self.flips_signs) << 1 << self.shift
+    }
+
+    /// Does to the two top fields of a tile that it leaves uncoded what it does with their `columns`, or undoes that.
+    pub(crate) fn apply_columns(
+        &self,
+        columns: &[u8],
+        direction: Direction,
+        [below, exponents]: [&mut [u8]; 2],
+    ) {
+        for ((below, exponent), &column) in below.iter_mut().zip(exponents).zip(columns) {
+            let [octaves, flips] = joint::column_parts(column, self.flipped());
+            let change = if direction == Direction::Add { octaves } else { octaves.wrapping_neg() };
+            (*below, *exponent) = (*below ^ flips, exponent.wrapping_add(change));
+        }
     }
 
     pub(crate) fn write(&self, writer: &mut BitWriter) {
@@ -108,8 +123,8 @@ impl JointCode {
         Ok(Self::new(shift, flips_signs, [table()?, table()?, table()?, table()?]))
     }
 
-    fn job<'a>(&'a self, scales: &'a [GroupScale], len: usize) -> Job<'a> {
-        Job { tables: &self.tables, shift: self.shift, scales, len }
+    fn job<'a>(&'a self, scales: Scales<'a>) -> Job<'a> {
+        Job { tables: &self.tables, shift: self.shift, flipped: self.flipped(), scales }
     }
 }
 
@@ -141,17 +156,17 @@ impl<'a> JointWriter<'a> {
         Ok(Self { code, isa, parts, quotients: (quotients, 0), escapes: (escapes, 0) })
     }
 
-    /// The first half of coding the `len` padded `exponents` of a tile, which rewrites the field `below`.
+    /// The first half of coding the padded `exponents` of a tile, which rewrites the field `below`.
     pub(crate) fn split(
         &mut self,
-        (scales, len): (&[GroupScale], usize),
+        scales: Scales,
         exponents: &[u8],
         below: &mut [u8],
         prefetch: &mut [Prefetcher; 2],
     ) {
         let ((quotients, kept), (escapes, escaped)) = (&mut self.quotients, &mut self.escapes);
         let (job, buffers) =
-            (self.code.job(scales, len), [below, &mut quotients[*kept..], &mut escapes[*escaped..]]);
+            (self.code.job(scales), [below, &mut quotients[*kept..], &mut escapes[*escaped..]]);
         let counts = joint::encode(self.isa, job, exponents, buffers, self.parts, prefetch);
         (*kept, *escaped) = (*kept + counts[0], *escaped + counts[1]);
     }
@@ -196,15 +211,15 @@ impl<'a> JointReader<'a> {
         Ok(Self { code, isa, parts, quotients: (quotients, count), escapes: reader })
     }
 
-    /// Decodes the exponents of `len` elements, and what their padded field `below` held before it was coded.
+    /// Decodes the exponents of a tile's elements, and what their padded field `below` held before it was coded.
     pub(crate) fn read_tile(
         &mut self,
-        (scales, len): (&[GroupScale], usize),
+        scales: Scales,
         (tiles, below): (&mut Reader, &[u8]),
         outputs: [&mut [u8]; 2],
         prefetch: &mut [Prefetcher; 2],
     ) -> Result<()> {
-        let (job, (quotients, left)) = (self.code.job(scales, len), self.quotients);
+        let (job, (quotients, left)) = (self.code.job(scales), self.quotients);
         let inputs = [tiles.rest(), quotients, self.escapes.rest()];
         let [used, taken, escaped] =
             joint::decode(self.isa, job, below, inputs, outputs, self.parts, prefetch);

@@ -4,7 +4,7 @@ use super::tile::TILE_LEN;
 use crate::codecs::exact::kernels::exponents::{self, Direction, RowSum, Run};
 use crate::codecs::exact::kernels::joint::{GroupScale, MAX_GROUPS};
 use crate::entropy::bits::{self, BitReader, BitWriter, fold_sign, order_for, unfold_sign};
-use crate::entropy::{Bitmap, PADDING};
+use crate::entropy::{Bitmap, PADDING, bitmap};
 use crate::error::{Result, ensure};
 use crate::simd::Isa;
 use crate::wire::Reader;
@@ -22,7 +22,7 @@ const FILLED_AT_ONCE: usize = 16;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Rows {
     len: usize,
-    /// The scale of each column, padded.
+    /// The scale of each column, and of a padded tile's worth of the elements that follow the row.
     columns: Option<Vec<u8>>,
 }
 
@@ -39,9 +39,11 @@ impl Rows {
 
     /// `offsets` are in quarters of an octave, and within 126 of 0.
     pub(crate) fn with_columns(offsets: &[i8]) -> Self {
-        let mut columns = vec![0; offsets.len() + PADDING];
-        for (scale, offset) in columns.iter_mut().zip(offsets) {
-            *scale = AVERAGE_COLUMN.wrapping_add_signed(*offset);
+        let padded_len = offsets.len() + TILE_LEN + PADDING;
+        let mut columns = Vec::with_capacity(padded_len);
+        columns.extend(offsets.iter().map(|&offset| AVERAGE_COLUMN.wrapping_add_signed(offset)));
+        while columns.len() < padded_len {
+            columns.extend_from_within(..columns.len().min(padded_len - columns.len()));
         }
         Self { len: offsets.len(), columns: Some(columns) }
     }
@@ -149,37 +151,36 @@ impl Rows {
         Ok(read)
     }
 
-    /// Takes what the columns and any row `scales` predict off the padded `from`, or adds it. Says whether
-    /// there was anything, and so whether it wrote `to`.
+    /// Takes what the columns and the row `scales` predict off the padded `from`, or adds it.
     pub(crate) fn predict(
         &self,
         isa: Isa,
         (start, len): (usize, usize),
-        scales: Option<&RowScales>,
+        scales: &RowScales,
         direction: Direction,
         (from, to): (&[u8], &mut [u8]),
-    ) -> bool {
+    ) {
         let mut quarters = [0; MAX_ROWS_IN_TILE];
-        match scales {
-            Some(scales) => (0..scales.count).for_each(|row| quarters[row] = scales.quarters(row)),
-            None if self.columns.is_none() => return false,
-            None => {}
-        }
-        let run = self.run(start, len);
-        exponents::predict(isa, run, &quarters[..run.row_count()], direction, from, to);
-        true
+        (0..scales.count).for_each(|row| quarters[row] = scales.quarters(row));
+        exponents::predict(isa, self.run(start, len), &quarters[..scales.count], direction, from, to);
     }
 
-    /// Inverts the `sign` bit of the padded `from` in the columns whose scale is odd. Says whether it wrote `to`.
-    pub(crate) fn flip_signs(
-        &self,
+    /// The padded scales of the columns of a tile's elements, from the `start`th on.
+    pub(crate) fn columns_from(&self, start: usize) -> Option<&[u8]> {
+        Some(&self.columns.as_ref()?[start % self.len..])
+    }
+
+    /// The same for those elements that are `kept`, for which `spare` has room.
+    pub(crate) fn kept_columns<'a>(
+        &'a self,
         isa: Isa,
-        (start, len): (usize, usize),
-        sign: u8,
-        (from, to): (&[u8], &mut [u8]),
-    ) -> bool {
-        exponents::flip_signs(isa, self.run(start, len), sign, from, to);
-        self.columns.is_some()
+        (start, kept): (usize, Option<&Bitmap>),
+        spare: &'a mut [u8],
+    ) -> Option<&'a [u8]> {
+        let columns = self.columns_from(start)?;
+        let Some(kept) = kept else { return Some(columns) };
+        bitmap::compress(isa, columns, kept.words(), spare);
+        Some(spare)
     }
 }
 

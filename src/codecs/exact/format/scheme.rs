@@ -80,10 +80,6 @@ impl Scheme {
         if let Some(FieldCoder::Joint(code)) = self.coders.last() { Some(code) } else { None }
     }
 
-    pub(crate) fn flipped_sign(&self) -> Option<u8> {
-        self.joint_code()?.flipped_sign()
-    }
-
     /// Replaces the contents of `out`.
     pub(crate) fn write(&self, out: &mut Vec<u8>) {
         let coder_room =

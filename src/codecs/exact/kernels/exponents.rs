@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use crate::simd::Isa;
 use crate::simd::dispatch::dispatch;
-use crate::simd::isa::{BYTES, ByteOps, Simd};
+use crate::simd::isa::{BYTES, ByteOps};
 
 /// A run of `len` exponents in a matrix.
 #[derive(Clone, Copy)]
@@ -170,28 +170,6 @@ fn apply<S: ByteOps, const ADD: bool>(s: S, from: S::Vector, prediction: S::Vect
     if ADD { s.add_u8(from, prediction) } else { s.sub_u8(from, prediction) }
 }
 
-/// Inverts the `sign` bit of `from` in the columns whose scale is odd. Leaves the bytes of `to` after the run undefined.
-pub(crate) fn flip_signs(isa: Isa, run: Run, sign: u8, from: &[u8], to: &mut [u8]) {
-    let rows = run.rows().take(run.row_count()).filter_map(|(range, columns)| Some((range, columns?)));
-    dispatch!(
-        isa,
-        for (range, columns) in rows {
-            for ((to, from), column) in to[range.clone()].iter_mut().zip(&from[range]).zip(columns) {
-                *to = from ^ (column % 2 * sign);
-            }
-        },
-        |s| for (range, columns) in rows {
-            let (from, to) = (groups(&from[range.start..], range.len()), &mut to[range.start..]);
-            for ((to, from), columns) in
-                to.as_chunks_mut::<BYTES>().0.iter_mut().zip(from).zip(groups(columns, range.len()))
-            {
-                let flips = s.and(s.shl(s.load(columns), sign.trailing_zeros() % 8), s.splat_u8(sign));
-                s.store(to, s.xor(s.load(from), flips));
-            }
-        }
-    );
-}
-
 /// The most that one row adds to a column's sum, so that 256 rows fit.
 const MAX_DEVIATION: i16 = 120;
 
@@ -229,13 +207,6 @@ pub(crate) fn kernel_cases(cases: &mut crate::simd::kernel_case::KernelCases) {
                 .iter()
                 .fold(0, |hash, row| hash.rotate_left(7) ^ row.sum as u64 ^ u64::from(row.count) << 40);
         });
-        for sign in [0x04, 0x80].into_iter().filter(|_| with_columns) {
-            cases.add(format!("flip signs {sign:#x} in rows of {row_len}"), move |isa, input, out| {
-                let run = run_of(input.bytes);
-                flip_signs(isa, run, sign, input.bytes, out.bytes);
-                out.bytes[run.len..].iter_mut().take(BYTES).for_each(|undefined| *undefined = 0);
-            });
-        }
         for (name, direction) in [("subtract", Direction::Subtract), ("add", Direction::Add)] {
             cases.add(format!("{name} predictions in rows of {row_len}"), move |isa, input, out| {
                 let run = run_of(input.bytes);

@@ -46,11 +46,6 @@ impl EncoderPlan {
         let (scheme, coded_bits) = (Scheme::standard(field_layout), [STANDARD_EXPONENT_BITS; MAX_FIELDS]);
         Self { scheme, omits_zeros: field_layout.has_exponent(), coded_bits }
     }
-
-    /// How many of the lowest fields nothing is predicted for.
-    pub(super) fn unchanged_fields(&self) -> usize {
-        self.scheme.field_layout.field_count() - 1 - usize::from(self.scheme.flipped_sign().is_some())
-    }
 }
 
 pub(crate) struct Encoder {
@@ -182,6 +177,8 @@ impl ChunkEncoder for Encoder {
             // Where each row has a scale of its own, a few rows fit a palette and a chunk does not.
             may_repeat |= (pattern, least) == (Pattern::Palette, 0) && len == tiles_len;
         }
+        // Planes that won on a part of the tensor, and win here too, have the repeats already.
+        may_repeat &= len == tiles_len || !self.patterns.contains(&(Pattern::PlanesRepeat, 0));
         for pattern in
             repeats::PATTERNS.iter().filter(|&&pattern| may_repeat && !self.patterns.contains(&(pattern, 0)))
         {

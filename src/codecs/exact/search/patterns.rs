@@ -18,6 +18,9 @@ const WIDE_WINDOW_BYTES: usize = 1 << 14;
 /// A pattern must save one byte in so many, as it is slower than tiles.
 const BYTES_PER_SAVED: usize = 64;
 
+/// A window that tiles shrink so many times, as they do a mask, is left to the search for repeats.
+const BYTES_PER_LEAST_CODED: usize = 256;
+
 #[derive(Default)]
 struct TrialBuffers(Buffer<u8>, Buffer<u8>);
 
@@ -117,6 +120,9 @@ fn best_for(
     cx: &mut ChunkCx,
 ) -> Result<Option<Pattern>> {
     let coded_len = encoder.encode(Values(window), out, cx)?;
+    if coded_len < window.len() / BYTES_PER_LEAST_CODED {
+        return Ok(None);
+    }
     let (mut best, mut to_beat) = (None, coded_len - coded_len / BYTES_PER_SAVED);
     let patterns = [Pattern::Repeats, Pattern::Differences, Pattern::PlanesRepeat, Pattern::Palette];
     for &pattern in &patterns[..if cx.layout().type_ex().width() == 1 { 2 } else { 4 }] {

@@ -163,18 +163,16 @@ impl Planner<'_> {
             (true, false) => (total / ELEMENTS_PER_SAMPLED).clamp(FAST_SAMPLE_LENS.0, FAST_SAMPLE_LENS.1),
             (false, _) => SMALL_SAMPLE_LEN,
         };
-        let may_be_joint = (!fast
-            || partly && !sections.find(0).is_some_and(|(rows, _)| columns::differ_widely(rows)))
-            && matches!(self.field_layout, FieldLayout::Float(2 | 4) | FieldLayout::Half);
-        let joint_sections = may_be_joint.then(|| sections.map(|rows| columns::in_octaves(rows, total)));
-        // In wider elements, flipped signs save too small a share to be worth their pass.
-        let matrix = joint_sections
-            .as_ref()
-            .and_then(|sections| sections.find(0))
-            .filter(|_| row_len(self.layout).is_some() && self.field_layout.width() == 2);
-        let flipped = matrix.and_then(|(rows, _)| signs::flipped(&mut self.sampler, rows, total, fast));
-        let (flips_signs, joint_sections) =
-            (flipped.is_some(), flipped.map(Sections::whole).or(joint_sections));
+        let may_be_joint =
+            (!fast || partly) && matches!(self.field_layout, FieldLayout::Float(2 | 4) | FieldLayout::Half);
+        let rows = sections.find(0).map(|(rows, _)| rows).filter(|_| may_be_joint);
+        let matrix = rows.filter(|_| row_len(self.layout).is_some());
+        let flipped = matrix.and_then(|rows| signs::flipped(&mut self.sampler, rows, total, fast));
+        let flips_signs = flipped.is_some();
+        let joint_sections = flipped.map(Sections::whole).or_else(|| {
+            rows.filter(|rows| !(fast && columns::differ_widely(rows)))?;
+            Some(sections.map(|rows| columns::in_octaves(rows, total)))
+        });
         let config = SampleConfig {
             len,
             sections: &sections,

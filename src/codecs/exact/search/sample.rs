@@ -7,7 +7,7 @@ use crate::codecs::exact::format::scheme::Scheme;
 use crate::codecs::exact::format::sections::Sections;
 use crate::codecs::exact::format::tile::{TILE_LEN, ThreadMemory, TileBuffers};
 use crate::codecs::exact::kernels::exponents::Direction;
-use crate::codecs::exact::kernels::joint::PHASES;
+use crate::codecs::exact::kernels::joint::{PHASES, column_parts};
 use crate::codecs::sampling::stratified;
 use crate::entropy::{Histogram, bitmap};
 use crate::error::Result;
@@ -192,25 +192,22 @@ impl<'a> Sampler<'a> {
     ) {
         let (isa, top, shift) =
             (self.isa, self.field_layout.field_count() - 1, joint_shift(self.field_layout));
-        let TileBuffers { fields, spares: [spare, flipped] } = &mut self.buffers;
+        let fields = &self.buffers.fields;
         let (scales, zeros) = rows.measure(isa, (place, len), true, fields[top]);
         if zeros == len && bitmap::count_zeros(isa, &fields[0][..len]) == len {
             return;
         }
-        let scales = scales.of_groups(None);
-        let has_columns = rows.predict(isa, (place, len), None, Direction::Subtract, (fields[top], spare));
-        let residuals = if has_columns { &**spare } else { &*fields[top] };
-        let is_flipped =
-            flips_signs && rows.flip_signs(isa, (place, len), 4 << shift, (fields[top - 1], flipped));
-        let below = if is_flipped { &**flipped } else { &*fields[top - 1] };
+        let (scales, flipped) = (scales.of_groups(None), u8::from(flips_signs) << 2 << shift);
         for first in part.clone().step_by(64) {
             // Copies, or the compiler would not vectorise.
             let group = |bytes: &[u8]| -> [u8; 64] { bytes[first..].as_chunks().0[0] };
-            let (lowest, below, scale) = (group(fields[0]), group(below), scales[first / 64]);
-            let (exponents, residuals, mut entries) = (group(fields[top]), group(residuals), [0; 64]);
+            let (lowest, below, scale) = (group(fields[0]), group(fields[top - 1]), scales[first / 64]);
+            let columns = rows.columns_from(place).map_or([0; 64], group);
+            let (exponents, mut entries) = (group(fields[top]), [0; 64]);
             for (index, entry) in entries.iter_mut().enumerate() {
-                let octave = residuals[index].wrapping_sub(scale.first());
-                let symbol = if octave < 16 { octave << 3 } else { 0 } | below[index] >> shift & 7;
+                let [octaves, flips] = column_parts(columns[index], flipped);
+                let octave = exponents[index].wrapping_sub(octaves).wrapping_sub(scale.first());
+                let symbol = if octave < 16 { octave << 3 } else { 0 } | (below[index] ^ flips) >> shift & 7;
                 // Subnormals are coded, and common among halves.
                 *entry =
                     if exponents[index] | lowest[index] << 1 == 0 { JOINT_ENTRIES as u8 } else { symbol };
@@ -242,7 +239,7 @@ impl<'a> Sampler<'a> {
         if let Some((rows, start)) = config.sections.find(start) {
             let TileBuffers { fields, spares: [residuals, spare] } = &mut self.buffers;
             let (scales, _) = rows.measure(isa, (start, len), false, fields[top]);
-            rows.predict(isa, (start, len), Some(&scales), Direction::Subtract, (fields[top], residuals));
+            rows.predict(isa, (start, len), &scales, Direction::Subtract, (fields[top], residuals));
             if let Some(kept) = &kept {
                 bitmap::compress(isa, residuals, kept.words(), spare);
             }
@@ -253,7 +250,9 @@ impl<'a> Sampler<'a> {
                 self.buffers.keep(isa, field, kept);
             }
             let symbols = &self.buffers.fields[field][part(count)];
-            histogram.add(if field == top { symbols } else { &symbols[..symbols.len().min(lower_len)] });
+            // Columns can lean to a sign, so the few symbols of a lower field come from all of them in turn.
+            let len = if field == top { symbols.len() } else { symbols.len().min(lower_len) };
+            histogram.add(&symbols[sample.kept / count * len % (symbols.len() - len + 1)..][..len]);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Finding the commoner sign of each column. The rows of an embedding share a mean, so its columns lean either way.
 
+use super::columns;
 use super::sample::Sampler;
 use crate::codecs::exact::format::rows::Rows;
 use crate::codecs::exact::format::tile::TILE_LEN;
@@ -13,7 +14,7 @@ const BITS_PER_SQUARE: f32 = 0.72;
 /// A joint code that takes the sign gives up a bit of mantissa, which saves about half of this.
 const MIN_GAIN_BITS: f32 = 0.03;
 
-/// `rows`, whose scales are whole octaves, with an odd one for each column that is mostly negative, if that pays.
+/// `rows` in whole octaves, with an odd scale for each column that is mostly negative, if that pays.
 /// They are those of the whole tensor, which has `total` elements.
 pub(super) fn flipped(sampler: &mut Sampler, rows: &Rows, total: usize, hasty: bool) -> Option<Rows> {
     let (len, row_count) = (rows.len(), total / rows.len());
@@ -34,6 +35,7 @@ pub(super) fn flipped(sampler: &mut Sampler, rows: &Rows, total: usize, hasty: b
         [means.clone().sum::<f32>(), means.map(f32::abs).sum()].map(|sum| (sum / len as f32).powi(2));
     let by_chance = std::f32::consts::FRAC_2_PI / taken as f32;
     (BITS_PER_SQUARE * (flipped - by_chance - as_they_are) > MIN_GAIN_BITS).then(|| {
+        let rows = columns::in_octaves(rows, total);
         let mut offsets = rows.column_offsets().map_or_else(|| vec![0; len], Vec::from_iter);
         for (offset, &count) in offsets.iter_mut().zip(&negatives) {
             *offset -= i8::from(2 * usize::from(count) > taken);

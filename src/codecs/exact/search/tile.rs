@@ -6,6 +6,7 @@ use crate::codecs::exact::format::patched;
 use crate::codecs::exact::format::scheme::FieldCoder;
 use crate::codecs::exact::format::tile::{Mode, TileBuffers, TileHeader, Zeros};
 use crate::codecs::exact::kernels::exponents::Direction;
+use crate::codecs::exact::kernels::joint::Scales;
 use crate::entropy::{Bitmap, PrefixCode, bit_planes, bitmap};
 use crate::simd::byte_split::{self, MAX_FIELDS};
 use crate::simd::{Isa, Prefetcher};
@@ -44,7 +45,7 @@ impl<'a> TileWriter<'a> {
         (streams, joint): ([(&'a mut [u8], usize); MAX_FIELDS], Option<JointWriter<'a>>),
         expected: &'a mut usize,
     ) -> Self {
-        let lower = &plan.coded_bits[..plan.unchanged_fields()];
+        let lower = &plan.coded_bits[..plan.scheme.field_layout.field_count() - 1];
         let direct = lower.iter().take_while(|&&bits| bits == 8.0).count();
         Self {
             plan,
@@ -128,30 +129,26 @@ impl<'a> TileWriter<'a> {
         *self.expected += header_bytes.len() + (bits * count as f32) as usize / 8;
         if count > 0 {
             let (scales, mut is_joint) = (measured.as_ref().map(|(scales, _)| scales), false);
-            if let Some((rows, start)) = rows {
+            if let (None, Some((rows, start)), Some(scales)) = (joint, rows, scales) {
                 let TileBuffers { fields, spares } = &mut self.buffers;
-                let predicting = scales.filter(|_| joint.is_none());
-                if rows.predict(isa, (start, len), predicting, Direction::Subtract, (fields[top], spares[0]))
-                {
-                    self.buffers.adopt_spare(top);
-                }
-                let TileBuffers { fields, spares } = &mut self.buffers;
-                if let Some(sign) = self.plan.scheme.flipped_sign()
-                    && rows.flip_signs(isa, (start, len), sign, (fields[top - 1], spares[0]))
-                {
-                    self.buffers.adopt_spare(top - 1);
-                }
+                rows.predict(isa, (start, len), scales, Direction::Subtract, (fields[top], spares[0]));
+                self.buffers.adopt_spare(top);
             }
             if let Some(kept) = kept {
                 (self.direct..=top).for_each(|field| self.buffers.keep(isa, field, kept));
             }
-            if let (Some(joint), Some(scales)) = (&mut self.joint, &scales)
-                && !is_constant(isa, &self.buffers.fields[top][..count])
-            {
-                let (lower, exponents) = self.buffers.fields.split_at_mut(top);
+            if let (Some(code), Some((rows, start)), Some(scales)) = (joint, rows, scales) {
+                let TileBuffers { fields, spares: [spare, _] } = &mut self.buffers;
+                let columns = rows.kept_columns(isa, (start, kept), spare);
+                let (lower, exponents) = fields.split_at_mut(top);
                 let below = if self.direct == top { &mut out[at - len..at] } else { &mut *lower[top - 1] };
-                joint.split((&scales.of_groups(kept), count), exponents[0], below, &mut self.prefetchers);
-                is_joint = true;
+                is_joint = !is_constant(isa, &exponents[0][..count]);
+                if let Some(joint) = self.joint.as_mut().filter(|_| is_joint) {
+                    let scales = Scales { len: count, groups: &scales.of_groups(kept), columns };
+                    joint.split(scales, exponents[0], below, &mut self.prefetchers);
+                } else if let Some(columns) = columns {
+                    code.apply_columns(&columns[..count], Direction::Subtract, [below, exponents[0]]);
+                }
             }
             for field in self.direct..top + usize::from(!is_joint) {
                 let (mode, written) = self.write_field(field, count, &mut out[at..]);
@@ -169,8 +166,7 @@ impl<'a> TileWriter<'a> {
         let stays_raw = |&field: &usize| {
             header.mode(field) == Mode::Raw && matches!(self.plan.scheme.coders[field], FieldCoder::None)
         };
-        self.direct =
-            if may_have_zeros { 0 } else { (0..self.plan.unchanged_fields()).take_while(stays_raw).count() };
+        self.direct = if may_have_zeros { 0 } else { (0..top).take_while(stays_raw).count() };
         header_bytes.copy_from_slice(&header.0.to_le_bytes()[..header_bytes.len()]);
         header_bytes.len() + at
     }

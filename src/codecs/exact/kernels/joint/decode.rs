@@ -40,11 +40,15 @@ pub(crate) fn decode(
     let [end, taken] = dispatch_compress_expand!(isa, decode_scalar(job, inputs, outputs, found), |m| {
         let [exponents, restored] = outputs;
         let outputs = [exponents.as_chunks_mut().0, restored.as_chunks_mut().0];
-        decode_vector(m, job, inputs, outputs, found, prefetch)
+        match job.scales.columns {
+            Some(_) => decode_vector::<_, true>(m, job, inputs, outputs, found, prefetch),
+            None => decode_vector::<_, false>(m, job, inputs, outputs, found, prefetch),
+        }
     });
     let mut count = 0;
-    for_each_escape(isa, escaped, job.len, |index| {
-        exponents[index] = escapes.get(count).map_or(0, |&exponent| exponent);
+    for_each_escape(isa, escaped, job.scales.len, |index| {
+        exponents[index] =
+            escapes.get(count).map_or(0, |exponent| exponent.wrapping_add(job.column(index)[0]));
         count += 1;
     });
     [end.div_ceil(8), taken, count]
@@ -66,9 +70,9 @@ fn decode_scalar(
 ) -> [usize; 2] {
     escaped.fill(0);
     let bit = |position: usize| planes[position / 8] >> (position % 8) & 1;
-    let (mut position, mut taken) = (job.len.next_multiple_of(8), 0);
-    for (index, exponent) in exponents[..job.len].iter_mut().enumerate() {
-        let scale = job.scales[index / BYTES];
+    let (mut position, mut taken) = (job.scales.len.next_multiple_of(8), 0);
+    for (index, exponent) in exponents[..job.scales.len].iter_mut().enumerate() {
+        let scale = job.scales.groups[index / BYTES];
         let (table, head) = (&job.tables[scale.phase()], below[index] >> job.shift & 3 | bit(index) << 2);
         let has_fourth = u8::from(table.places[usize::from(head)] & HAS_FOURTH != 0);
         let place = table.places[usize::from(head | (has_fourth & bit(position)) << 3)];
@@ -76,15 +80,16 @@ fn decode_scalar(
         let place = place.wrapping_add(has_quotient * table.long as u8 * (quotients[taken] % 16));
         (position, taken) = (position + usize::from(has_fourth), taken + usize::from(has_quotient));
         let symbol = table.symbols[usize::from(place) % SYMBOLS];
-        restored[index] = below[index] & !(3 << job.shift) | symbol >> 6 << job.shift;
-        *exponent = scale.first().wrapping_add(symbol & 15);
+        let [octaves, flips] = job.column(index);
+        restored[index] = (below[index] & !(3 << job.shift) | symbol >> 6 << job.shift) ^ flips;
+        *exponent = scale.first().wrapping_add(octaves).wrapping_add(symbol & 15);
         escaped[index / BYTES] |= u64::from(symbol & 15 == 0) << (index % BYTES);
     }
     [position, taken]
 }
 
 #[inline(always)]
-fn decode_vector<M: CompressExpand>(
+fn decode_vector<M: CompressExpand, const COLUMNS: bool>(
     m: M,
     job: Job,
     Inputs { below, planes, quotients }: Inputs,
@@ -92,10 +97,11 @@ fn decode_vector<M: CompressExpand>(
     escaped: &mut [u64; MAX_GROUPS],
     prefetch: &mut [Prefetcher; 2],
 ) -> [usize; 2] {
-    let (s, moves, count) = (m.simd(), BitMoves::new(m), group_count(job.len));
+    let (s, moves, count) = (m.simd(), BitMoves::new(m), group_count(job.scales.len));
     let (below, exponents, restored) =
         (&below.as_chunks::<BYTES>().0[..count], &mut exponents[..count], &mut restored[..count]);
-    let (scales, mut position, mut have_fourths) = (&job.scales[..count], job.len.next_multiple_of(8), 0);
+    let (scales, mut position, mut have_fourths) =
+        (&job.scales.groups[..count], job.scales.len.next_multiple_of(8), 0);
     // One loop would be a chain too long for the CPU to overlap its turns.
     let mut fetch = Steps::take(prefetch, count);
     for index in 0..count {
@@ -111,6 +117,7 @@ fn decode_vector<M: CompressExpand>(
         let heads = s.or(heads, s.and(fourths, s.splat_u8(8)));
         s.store(&mut exponents[index], s.look_up_bytes(table.places, heads));
     }
+    let columns = job.column_groups::<COLUMNS>(count);
     let (mut fetch, mut taken, mut have_quotients) = (Steps::take(prefetch, count), 0, 0);
     for index in 0..count {
         fetch.step(s);
@@ -123,10 +130,16 @@ fn decode_vector<M: CompressExpand>(
         let symbols =
             m.look_up_64(&table.symbols, s.and(s.add_u8(firsts, strides), s.splat_u8(SYMBOLS as u8 - 1)));
         let (pairs, octaves) = (s.shr(symbols, 6 - job.shift), s.and(symbols, s.splat_u8(15)));
-        s.store(&mut restored[index], replace(s, s.load(&below[index]), s.splat_u8(3 << job.shift), pairs));
-        s.store(&mut exponents[index], s.add_u8(octaves, s.splat_u8(scales[index].first())));
+        let mut old = replace(s, s.load(&below[index]), s.splat_u8(3 << job.shift), pairs);
+        let mut first = s.splat_u8(scales[index].first());
+        if COLUMNS {
+            let [octaves, flips] = job.group_parts(s, &columns[index]);
+            (first, old) = (s.add_u8(first, octaves), s.xor(old, flips));
+        }
+        s.store(&mut restored[index], old);
+        s.store(&mut exponents[index], s.add_u8(octaves, first));
         escaped[index] = s.find_u8(octaves, 0);
     }
-    let unused = |have: u64| (have & padding(job.len)).count_ones() as usize;
+    let unused = |have: u64| (have & padding(job.scales.len)).count_ones() as usize;
     [position - unused(have_fourths), taken as usize - unused(have_quotients)]
 }

@@ -21,17 +21,14 @@ pub(crate) fn encode(
     let (filled, mut escaped) = (&mut *parts, 0);
     let count =
         dispatch_compress_expand!(isa, encode_scalar(job, exponents, [below, quotients], filled), |m| {
-            encode_vector(
-                m,
-                job,
-                exponents.as_chunks().0,
-                (below.as_chunks_mut().0, quotients),
-                filled,
-                prefetch,
-            )
+            let (exponents, outputs) = (exponents.as_chunks().0, (below.as_chunks_mut().0, quotients));
+            match job.scales.columns {
+                Some(_) => encode_vector::<_, true>(m, job, exponents, outputs, filled, prefetch),
+                None => encode_vector::<_, false>(m, job, exponents, outputs, filled, prefetch),
+            }
         });
-    for_each_escape(isa, &mut parts.escaped, job.len, |index| {
-        escapes[escaped] = exponents[index];
+    for_each_escape(isa, &mut parts.escaped, job.scales.len, |index| {
+        escapes[escaped] = exponents[index].wrapping_sub(job.column(index)[0]);
         escaped += 1;
     });
     [count, escaped]
@@ -40,8 +37,11 @@ pub(crate) fn encode(
 fn encode_scalar(job: Job, exponents: &[u8], [below, quotients]: [&mut [u8]; 2], parts: &mut Parts) -> usize {
     *parts = Parts::default();
     let (mut fourths, mut count) = (WordWriter::new(&mut parts.fourths, 0), 0);
-    for (index, (below, exponent)) in below[..job.len].iter_mut().zip(exponents).enumerate() {
-        let (group, scale) = (index / BYTES, job.scales[index / BYTES]);
+    for (index, (below, exponent)) in below[..job.scales.len].iter_mut().zip(exponents).enumerate() {
+        let (group, scale) = (index / BYTES, job.scales.groups[index / BYTES]);
+        let [octaves, flips] = job.column(index);
+        let exponent = exponent.wrapping_sub(octaves);
+        *below ^= flips;
         let octave = Some(exponent.wrapping_sub(scale.first())).filter(|&octave| octave < 16).unwrap_or(0);
         parts.escaped[group] |= u64::from(octave == 0) << (index % BYTES);
         let code = job.tables[scale.phase()].codes[usize::from(octave << 2 | *below >> job.shift & 3)];
@@ -56,7 +56,7 @@ fn encode_scalar(job: Job, exponents: &[u8], [below, quotients]: [&mut [u8]; 2],
 }
 
 #[inline(always)]
-fn encode_vector<M: CompressExpand>(
+fn encode_vector<M: CompressExpand, const COLUMNS: bool>(
     m: M,
     job: Job,
     exponents: &[Group],
@@ -66,14 +66,19 @@ fn encode_vector<M: CompressExpand>(
 ) -> usize {
     const TIMES_FOUR: [u8; 16] = [0, 4, 8, 12, 16, 20, 24, 28, 32, 36, 40, 44, 48, 52, 56, 60];
 
-    let (s, moves, groups) = (m.simd(), BitMoves::new(m), group_count(job.len));
-    let (below, exponents, scales) = (&mut below[..groups], &exponents[..groups], &job.scales[..groups]);
+    let (s, moves, groups) = (m.simd(), BitMoves::new(m), group_count(job.scales.len));
+    let (below, exponents, scales) =
+        (&mut below[..groups], &exponents[..groups], &job.scales.groups[..groups]);
     let (mut fetch, mut fourths, mut count) = (Steps::take(prefetch, groups), WordWriter::new(fourths, 0), 0);
+    let columns = job.column_groups::<COLUMNS>(groups);
     macro_rules! codes_of {
         ($index:expr) => {{
-            let first = s.splat_u8(scales[$index].first());
+            let (mut first, mut old) = (s.splat_u8(scales[$index].first()), s.load(&below[$index]));
+            if COLUMNS {
+                let [octaves, flips] = job.group_parts(s, &columns[$index]);
+                (first, old) = (s.add_u8(first, octaves), s.xor(old, flips));
+            }
             let octaves = s.look_up_u8(TIMES_FOUR, s.sub_u8(s.load(&exponents[$index]), first));
-            let old = s.load(&below[$index]);
             let symbols = s.or(octaves, s.and(s.shr(old, job.shift % 8), s.splat_u8(3)));
             let codes = m.look_up_64(&job.tables[scales[$index].phase()].codes, symbols);
             escaped[$index] = s.find_u8(octaves, 0);
@@ -104,8 +109,8 @@ fn encode_vector<M: CompressExpand>(
         append!(codes, u64::MAX);
         codes = next;
     }
-    append!(codes, !padding(job.len));
-    thirds[groups - 1] &= !padding(job.len);
+    append!(codes, !padding(job.scales.len));
+    thirds[groups - 1] &= !padding(job.scales.len);
     *fourth_count = fourths.finish();
     count as usize
 }

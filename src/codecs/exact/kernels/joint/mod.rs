@@ -8,10 +8,11 @@ mod encode;
 pub(crate) use decode::decode;
 pub(crate) use encode::encode;
 
+use crate::entropy::bit_planes::kernels::Group;
 use crate::entropy::bitmap::for_each_set;
 use crate::simd::Isa;
 use crate::simd::dispatch::dispatch;
-use crate::simd::isa::{BYTES, Simd};
+use crate::simd::isa::{BYTES, ByteOps, Simd};
 
 pub(crate) const MAX_GROUPS: usize = 128;
 /// A table for each quarter of an octave that a row's scale can lie in.
@@ -96,9 +97,46 @@ pub(crate) struct Job<'a> {
     pub(crate) tables: &'a [Table; PHASES],
     /// Where the two bits of a symbol lie in the field below the exponent, at most 6.
     pub(crate) shift: u32,
-    /// For each group.
-    pub(crate) scales: &'a [GroupScale],
+    /// The bit of that field that is inverted in a column whose scale is odd, or 0.
+    pub(crate) flipped: u8,
+    pub(crate) scales: Scales<'a>,
+}
+
+/// What predicts the exponents of so many elements.
+#[derive(Clone, Copy)]
+pub(crate) struct Scales<'a> {
     pub(crate) len: usize,
+    pub(crate) groups: &'a [GroupScale],
+    /// For each element.
+    pub(crate) columns: Option<&'a [u8]>,
+}
+
+/// What a column of this scale takes off an exponent, and which of the `flipped` bits it inverts in the field below.
+#[inline(always)]
+pub(crate) fn column_parts(column: u8, flipped: u8) -> [u8; 2] {
+    [column >> 2, (column & 1).wrapping_neg() & flipped]
+}
+
+impl<'a> Job<'a> {
+    /// [`column_parts`] for an element.
+    #[inline(always)]
+    fn column(self, index: usize) -> [u8; 2] {
+        self.scales.columns.map_or([0; 2], |columns| column_parts(columns[index], self.flipped))
+    }
+
+    /// The columns of so many groups. A kernel without `COLUMNS` never reads them.
+    #[inline(always)]
+    fn column_groups<const COLUMNS: bool>(self, count: usize) -> &'a [Group] {
+        if COLUMNS { &self.scales.columns.unwrap_or_default().as_chunks().0[..count] } else { &[] }
+    }
+
+    /// [`column_parts`] for a group.
+    #[inline(always)]
+    fn group_parts<S: ByteOps>(self, s: S, columns: &Group) -> [S::Vector; 2] {
+        let columns = s.load(columns);
+        let flips = s.and(s.shl(columns, self.flipped.trailing_zeros() % 8), s.splat_u8(self.flipped));
+        [s.and(s.shr(columns, 2), s.splat_u8(0x3F)), flips]
+    }
 }
 
 #[inline(always)]
@@ -166,38 +204,41 @@ fn replace<S: Simd>(s: S, below: S::Vector, mask: S::Vector, bits: S::Vector) ->
 pub(crate) fn kernel_cases(cases: &mut crate::simd::kernel_case::KernelCases) {
     let order = |phase: usize| std::array::from_fn(|place| ((place * (2 * phase + 5) + 40) % SYMBOLS) as u8);
     let tables = &*Box::leak(Box::new([0, 1, 2, 3].map(|i| Table::new(order(i), i as u8, 7 - i as u8))));
-    let scales = &*Vec::leak((0..MAX_GROUPS as u16).map(|group| GroupScale::new(40 + group % 5)).collect());
-    let job_for = move |bytes: &[u8], shift| {
+    let groups = &*Vec::leak((0..MAX_GROUPS as u16).map(|group| GroupScale::new(40 + group % 5)).collect());
+    let columns = &*Vec::leak((0..MAX_GROUPS * BYTES).map(|column| (column * 7 % 11) as u8).collect());
+    let job_for = move |bytes: &[u8], (shift, flipped): (u32, Option<u8>)| {
         let len = (bytes.len() / 4).saturating_sub(2 * BYTES).min(MAX_GROUPS * BYTES);
-        Job { tables, shift, scales, len }
+        let scales = Scales { len, groups, columns: flipped.map(|_| columns) };
+        Job { tables, shift, flipped: flipped.unwrap_or(0), scales }
     };
     let clear_padding = |parts: [(&mut [u8], usize); 2]| parts.map(|(bytes, len)| bytes[len..].fill(0));
     // Mostly within the octaves, as exponents are.
     let small = |byte: u8| if byte < 2 { 200 } else { 1 + byte % 14 };
-    for shift in [0, 5, 6] {
-        cases.add(format!("encode joint codes at bit {shift}"), move |isa, input, out| {
+    for bits @ (shift, flipped) in [(0, None), (5, None), (5, Some(0)), (6, Some(0x80)), (1, Some(4))] {
+        let name = format!("joint codes at bit {shift}{}", flipped.map_or("", |_| " with columns"));
+        cases.add(format!("encode {name}"), move |isa, input, out| {
             let (job, quarter, mut parts) =
-                (job_for(input.bytes, shift), input.floats.len(), Parts::default());
-            if job.len == 0 {
+                (job_for(input.bytes, bits), input.floats.len(), Parts::default());
+            if job.scales.len == 0 {
                 return;
             }
             let mut quarters = out.bytes.chunks_mut(quarter);
-            let [below, escapes, bits, kept] = std::array::from_fn(|_| quarters.next().unwrap());
+            let [below, escapes, planes, kept] = std::array::from_fn(|_| quarters.next().unwrap());
             below.copy_from_slice(&input.bytes[..quarter]);
             let exponents: Vec<u8> =
                 input.bytes[quarter..2 * quarter].iter().map(|&byte| small(byte)).collect();
             let [count, escaped] =
                 encode(isa, job, &exponents, [below, kept, escapes], &mut parts, &mut Default::default());
-            let written = parts.write(job.len, bits);
-            clear_padding([(below, job.len), (escapes, escaped)]);
-            clear_padding([(bits, written), (kept, count)]);
+            let written = parts.write(job.scales.len, planes);
+            clear_padding([(below, job.scales.len), (escapes, escaped)]);
+            clear_padding([(planes, written), (kept, count)]);
             out.word = (written << 40 | count << 20 | escaped) as u64;
         });
-        cases.add(format!("decode joint codes at bit {shift}"), move |isa, input, out| {
-            let (job, quarter) = (job_for(input.bytes, shift), input.floats.len());
+        cases.add(format!("decode {name}"), move |isa, input, out| {
+            let (job, quarter) = (job_for(input.bytes, bits), input.floats.len());
             let ((exponents, restored), bytes) = (out.bytes.split_at_mut(quarter), input.bytes);
             let quotients: Vec<u8> = bytes[..quarter].iter().map(|&byte| byte % 16).collect();
-            let inputs = [&bytes[quarter..][..job.len / 5], &quotients, &bytes[..job.len / 20]];
+            let inputs = [&bytes[quarter..][..job.scales.len / 5], &quotients, &bytes[..job.scales.len / 20]];
             let counts = decode(
                 isa,
                 job,
@@ -207,7 +248,7 @@ pub(crate) fn kernel_cases(cases: &mut crate::simd::kernel_case::KernelCases) {
                 &mut Parts::default(),
                 &mut Default::default(),
             );
-            clear_padding([(exponents, job.len), (restored, job.len)]);
+            clear_padding([(exponents, job.scales.len), (restored, job.scales.len)]);
             out.word = (counts[0] << 40 | counts[1] << 20 | counts[2]) as u64;
         });
     }
