@@ -16,6 +16,7 @@ pub(crate) fn all() -> KernelCases {
     entropy::bitmap::kernels::kernel_cases(&mut cases);
     entropy::byte_rans::kernels::kernel_cases(&mut cases);
     entropy::context_rans::kernels::kernel_cases(&mut cases);
+    entropy::histogram::kernel_cases(&mut cases);
     entropy::prefix_code::kernels::kernel_cases(&mut cases);
     entropy::unary::kernel_cases(&mut cases);
     linalg::kernel_cases(&mut cases);

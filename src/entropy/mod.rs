@@ -12,7 +12,7 @@ pub(crate) mod bits;
 pub(crate) mod byte_rans;
 pub(crate) mod context_rans;
 pub(crate) mod elias_fano;
-mod histogram;
+pub(crate) mod histogram;
 pub(crate) mod prefix_code;
 pub(crate) mod unary;
 

@@ -110,7 +110,8 @@ macro_rules! for_layout {
     };
 }
 
-/// Writes field `f` of element `i` to `fields[f][i]`. Takes a step of each prefetcher for 64 elements.
+/// Writes field `f` of element `i` to `fields[f][i]`. Takes a step of each prefetcher for 64 elements of more than two
+/// bytes. Narrower ones are too few bytes to need fetching meanwhile.
 pub(crate) fn split(
     isa: Isa,
     layout: FieldLayout,
@@ -226,11 +227,9 @@ fn split_vector<S: ByteOps, const WIDTH: usize>(
     prefetch: &mut [Prefetcher; 2],
 ) -> usize {
     let groups = elements.as_chunks::<BYTES>().0.as_chunks::<WIDTH>().0;
-    let mut fetch = Steps::take(prefetch, groups.len());
     let [first, second, third, ..] = fields.each_mut().map(|field| field.as_chunks_mut::<BYTES>().0);
     if WIDTH == 2 && layout == FieldLayout::Half {
         for (((group, first), second), third) in groups.iter().zip(first).zip(second).zip(third) {
-            fetch.step(s);
             let planes = load_planes(s, group);
             let high = planes[WIDTH - 1];
             s.store(first, planes[0]);
@@ -241,8 +240,11 @@ fn split_vector<S: ByteOps, const WIDTH: usize>(
     }
     let mut fields = fields.iter_mut().map(|field| &mut field.as_chunks_mut::<BYTES>().0[..groups.len()]);
     let mut fields: [_; WIDTH] = std::array::from_fn(|_| fields.next().unwrap_or_default());
+    let mut fetch = (WIDTH > 2).then(|| Steps::take(prefetch, groups.len()));
     for (index, group) in groups.iter().enumerate() {
-        fetch.step(s);
+        if let Some(fetch) = &mut fetch {
+            fetch.step(s);
+        }
         let mut planes = load_planes(s, group);
         match (layout, &mut planes[..]) {
             (FieldLayout::Float(_), [.., low, high]) if WIDTH == 8 => {

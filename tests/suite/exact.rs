@@ -277,12 +277,25 @@ fn columns_that_lean_to_one_sign_save_on_it() {
     // Five signs in six are their column's, which saves a third of a bit.
     let leaning =
         |i: usize| if i.is_multiple_of(700) { 0.0 * noise[i] } else { noise[i] + [0.05, -0.05][i % 2] };
-    for (type_ex, most) in [(TypeEx::Bfloat16, 10.2), (TypeEx::Float16, 13.2)] {
-        assert_bits_below(
-            most,
-            &tensor(&Vec::from_iter((0..noise.len()).map(leaning)), type_ex, &[rows, columns]),
-        );
+    for (type_ex, most) in [(TypeEx::Bfloat16, 10.2), (TypeEx::Float16, 13.2), (TypeEx::Float, 26.2)] {
+        let mut values = Vec::from_iter((0..noise.len()).map(leaning));
+        assert_bits_below(most, &tensor(&values, type_ex, &[rows, columns]));
+        // Tiles of one exponent go around the joint code, with and without zeros.
+        for (i, value) in values.iter_mut().enumerate().take(40_000) {
+            *value = if i > 20_000 && i % 9 == 0 { 0.0 } else { (1.0 + noise[i].abs()).copysign(*value) };
+        }
+        assert_bits_below(most + 0.3, &tensor(&values, type_ex, &[rows, columns]));
     }
+}
+
+#[test]
+fn signs_save_as_much_where_columns_differ_widely_in_scale() {
+    let (rows, columns) = (4100, 128);
+    let noise = gaussian(1, rows * columns, 0.05);
+    let leaning = |i: usize| (noise[i] + [0.05, -0.05][i % 2]) * [1.0, 1.0, 4.0, 16.0][i / 2 % 4];
+    let values = Vec::from_iter((0..noise.len()).map(leaning));
+    assert_bits_below(10.2, &tensor(&values, TypeEx::Bfloat16, &[rows, columns]));
+    assert_bits_below(26.2, &tensor(&values, TypeEx::Float, &[rows, columns]));
 }
 
 #[test]

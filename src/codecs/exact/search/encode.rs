@@ -165,10 +165,10 @@ impl ChunkEncoder for Encoder {
         let reach =
             if cx.index().is_multiple_of(CHUNKS_PER_WIDE_SEARCH) { Reach::Anywhere } else { self.reach };
         let (tiles_len, mut may_repeat) = (len, would_pay(reach));
-        if may_repeat && reach != self.reach && cx.range().len() < cx.layout().len() && !would_pay(self.reach)
-        {
-            self.missed_repeats.store(true, Ordering::Relaxed);
-        }
+        let others_would_miss = may_repeat
+            && reach != self.reach
+            && cx.range().len() < cx.layout().len()
+            && !would_pay(self.reach);
         for &(pattern, least) in &self.patterns {
             if len <= least {
                 break;
@@ -179,10 +179,14 @@ impl ChunkEncoder for Encoder {
         }
         // Planes that won on a part of the tensor, and win here too, have the repeats already.
         may_repeat &= len == tiles_len || !self.patterns.contains(&(Pattern::PlanesRepeat, 0));
+        let before = len;
         for pattern in
             repeats::PATTERNS.iter().filter(|&&pattern| may_repeat && !self.patterns.contains(&(pattern, 0)))
         {
             len = pattern.encode_if_shorter(elements, &mut out[..len], cx)?;
+        }
+        if others_would_miss && len < before {
+            self.missed_repeats.store(true, Ordering::Relaxed);
         }
         if let Some(excess) = self.excess_bytes.as_ref().filter(|_| len == tiles_len) {
             excess.fetch_add(len.saturating_sub(expected), Ordering::Relaxed);

@@ -12,7 +12,9 @@ const CHUNK_BYTES: usize = 20;
 const PLANE_BYTES: usize = 12;
 /// What its table takes for each symbol, once it has told which are present.
 const TABLE_BITS: f64 = 2.0;
-const MATCHES_LOSS: f64 = 1.5;
+const LOW_ENTROPY_FACTOR: f64 = 1.5;
+/// At least what it spends on a symbol beyond each of these entropies, on matches that are there by chance.
+const MATCHES_LOSS_BITS: [(f64, f64); 4] = [(0.5, 0.05), (2.5, 0.55), (3.0, 0.3), (4.0, 0.15)];
 
 pub(super) enum Evidence {
     None,
@@ -25,13 +27,13 @@ pub(super) enum Evidence {
     Strong,
 }
 
-/// `spare` is as long as `window`.
-pub(super) fn weigh(window: &[u8], type_ex: TypeEx, spare: &mut [u8]) -> Evidence {
+/// Given a `spare` as long as `window`, it makes sure that a palette holds the values.
+pub(super) fn weigh(window: &[u8], type_ex: TypeEx, spare: Option<&mut [u8]>) -> Evidence {
     if has_equal_words(window) || is_smooth(window) {
         return Evidence::Strong;
     }
     let width = type_ex.width();
-    if has_few_values(window, width) && index(window, width, spare).is_some() {
+    if has_few_values(window, width) && spare.is_none_or(|spare| index(window, width, spare).is_some()) {
         Evidence::FewValues
     } else if !has_close_equals(window, width, clustered_bits(type_ex)) {
         Evidence::None
@@ -98,9 +100,10 @@ fn zstd_len(symbols: &[u8]) -> usize {
     let present = histogram.0.iter().filter(|&&count| count > 0).count() as f64;
     let span = histogram.0.iter().rposition(|&count| count > 0).map_or(1.0, |last| last as f64 + 1.0);
     let table_bits = span * Bitmap::cost_bits(present / span) + TABLE_BITS * present;
-    // Only matches take it below a bit a symbol, and they fall short of the entropy.
-    let entropy = histogram.entropy_bits();
-    let bits = entropy.max((MATCHES_LOSS * entropy).min(symbols.len() as f64));
+    let (entropy, len) = (histogram.entropy_bits(), symbols.len() as f64);
+    let loss = MATCHES_LOSS_BITS.iter().find(|(below, _)| entropy < below * len).map_or(0.0, |loss| loss.1);
+    // Only matches take it below a bit a symbol.
+    let bits = entropy.max((LOW_ENTROPY_FACTOR * entropy).min(len)) + loss * len;
     symbols.len().min(PLANE_BYTES + (bits + table_bits) as usize / 8)
 }
 
@@ -138,12 +141,14 @@ fn count_equals<const SLOTS: usize>(bytes: &[u8], width: usize, bits: u32, count
 /// Whether some of the first 8-byte words, zeros aside, come more than once.
 fn has_equal_words(bytes: &[u8]) -> bool {
     const SLOT_BITS: u32 = 11;
+    const MAGNITUDES: u64 = 0x7FFF_7FFF_7FFF_7FFF;
     let (words, mut seen, mut equal) = (bytes.as_chunks::<8>().0, [0u16; 1 << SLOT_BITS], 0);
     let words = &words[..(words.len() / 3).clamp(words.len().min(128), seen.len() / 4)];
     for &word in words {
-        let hash = transform::hash(u64::from_le_bytes(word)) >> (48 - SLOT_BITS);
-        let tag = hash as u16;
-        equal += usize::from((std::mem::replace(&mut seen[(hash >> 16) as usize], tag) == tag) & (tag != 0));
+        let word = u64::from_le_bytes(word);
+        let hash = transform::hash(word) >> (48 - SLOT_BITS);
+        let is_equal = std::mem::replace(&mut seen[(hash >> 16) as usize], hash as u16) == hash as u16;
+        equal += usize::from(is_equal & (word & MAGNITUDES != 0));
     }
     equal > 1 + words.len() / 32
 }

@@ -44,7 +44,8 @@ pub(super) fn find(
     for index in (0..taken).map(|part| (2 * part + 1) * (windows.count() - 1) / (2 * taken)) {
         let evidence = with_window(input, &mut windows.cx(index, isa, scratch), |window, spare, _| {
             Ok(if type_ex.is_float() {
-                evidence::weigh(window, type_ex, grown(spare, window.len())?)
+                // A short tensor is indexed whole, below.
+                evidence::weigh(window, type_ex, (!is_short).then_some(grown(spare, window.len())?))
             } else {
                 Evidence::Strong
             })

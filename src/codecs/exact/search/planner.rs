@@ -104,7 +104,11 @@ pub(crate) fn plan(input: &TensorView, effort: Effort, cx: &mut PlanCx) -> Resul
 fn fit_sections(input: &TensorView, effort: Effort, cx: &mut PlanCx) -> Result<Sections> {
     let (len, isa) = (input.layout().len(), cx.isa());
     let (matrices, least_rows) = match row_len(input.layout()) {
-        Some(row_len) => (vec![Matrix { range: 0..len, row_len }], 2 * columns::FEW_ROWS),
+        Some(row_len) => {
+            // The usual rows would be half of such a matrix, and take too long.
+            let is_short = effort == Effort::Fast && len / row_len <= 4 * columns::FEW_ROWS;
+            (vec![Matrix { range: 0..len, row_len }], if is_short { 1 } else { 2 } * columns::FEW_ROWS)
+        }
         None => {
             let found = cx.scratch(|memory: &mut ThreadMemory, _| {
                 Sampler::new(input, isa, memory).map(|mut sampler| periods::find_matrices(&mut sampler, len))

@@ -43,9 +43,17 @@ pub(super) fn would_pay(elements: &[u8], coded_len: usize, layout: &Layout, reac
     }
     let (width, match_len) = (layout.type_ex().width(), MIN_CODED_MATCH * elements.len() / coded_len);
     let (len, mut seen) = ((elements.len() - match_len) / width, [0; 1 << SLOT_BITS]);
+    // Zeros of either sign cost next to nothing as it is.
+    let significant = if layout.type_ex().is_float() { 0x7F } else { 0xFF };
+    let is_repeat = |earlier: usize, offset: usize| {
+        let bytes = &elements[offset..][..match_len];
+        earlier != offset
+            && elements.get(earlier..earlier + match_len) == Some(bytes)
+            && bytes.iter().any(|byte| byte & significant != 0)
+    };
     let mut has_matches = |places: Range<usize>, step: usize, wanted: usize| {
         let offsets = (places.start * width..places.end * width, step * width);
-        has_matches(elements, offsets, (wanted, match_len), &mut seen)
+        has_matches(elements, offsets, (wanted, &is_repeat), &mut seen)
     };
     let run_len = (len / RUNS).isqrt().max(1);
     let (starts, runs) = (len.saturating_sub(run_len), RUNS.min(len.saturating_sub(run_len)));
@@ -56,41 +64,34 @@ pub(super) fn would_pay(elements: &[u8], coded_len: usize, layout: &Layout, reac
             .is_some_and(|row| has_matches(0..len, row, len / row / ROWS_PER_REPEATED + 1))
 }
 
-/// Whether the `len` bytes at so many of the `offsets`, which lie `step` apart, equal those at another that was `seen`.
+/// Whether so many of the `offsets`, which lie `step` apart, start a repeat of what lies at one that was `seen`.
 #[inline(never)]
 fn has_matches(
     elements: &[u8],
     (offsets, step): (Range<usize>, usize),
-    (mut wanted, len): (usize, usize),
+    (mut wanted, is_repeat): (usize, &dyn Fn(usize, usize) -> bool),
     seen: &mut [u32; 1 << SLOT_BITS],
 ) -> bool {
-    // Hashes come first, a batch at a time, as loads can be made to wait for the addresses of earlier stores.
-    let (mut hashes, mut offset) = ([0; BATCH], offsets.start);
-    let keys = &elements[..(offsets.end + KEY_LEN - 1).min(elements.len())];
-    while offset < offsets.end && wanted > 0 {
-        let (mut next, mut count) = (offset, 0);
-        while let Some(key) = keys.get(next..next + KEY_LEN)
-            && count < BATCH
-        {
-            let [low, high]: [u64; 2] = bytemuck::pod_read_unaligned(key);
-            hashes[count] =
-                (low.wrapping_mul(FACTORS[0]).wrapping_add(high.wrapping_mul(FACTORS[1])) >> 32) as u32;
-            (next, count) = (next + step, count + 1);
+    let mut hashes = [0; BATCH];
+    for first in offsets.clone().step_by(BATCH * step) {
+        // Hashes come first, a batch at a time, as loads can be made to wait for the addresses of earlier stores.
+        let hashes = &mut hashes[..BATCH.min((offsets.end - first).div_ceil(step))];
+        for (nth, hash) in hashes.iter_mut().enumerate() {
+            let [low, high]: [u64; 2] =
+                bytemuck::pod_read_unaligned(&elements[first + nth * step..][..KEY_LEN]);
+            *hash = (low.wrapping_mul(FACTORS[0]).wrapping_add(high.wrapping_mul(FACTORS[1])) >> 32) as u32;
         }
-        for &hash in &hashes[..count] {
-            let (slot, tag) =
-                (&mut seen[(hash >> (32 - SLOT_BITS)) as usize], hash << SLOT_BITS & !OFFSET_MASK);
-            let earlier = (std::mem::replace(slot, tag | offset as u32) ^ tag) as usize;
-            if earlier <= OFFSET_MASK as usize && hash != 0 && repeats(elements, [earlier, offset], len) {
-                wanted = wanted.saturating_sub(1);
+        for (nth, &hash) in hashes.iter().enumerate() {
+            let (offset, tag) = (first + nth * step, hash << SLOT_BITS & !OFFSET_MASK);
+            let slot = &mut seen[(hash >> (32 - SLOT_BITS)) as usize];
+            let earlier = std::mem::replace(slot, tag | offset as u32) ^ tag;
+            if earlier <= OFFSET_MASK && hash != 0 && is_repeat(earlier as usize, offset) {
+                wanted -= 1;
+                if wanted == 0 {
+                    return true;
+                }
             }
-            offset += step;
         }
     }
-    wanted == 0
-}
-
-#[cold]
-fn repeats(elements: &[u8], [earlier, offset]: [usize; 2], len: usize) -> bool {
-    earlier != offset && elements.get(earlier..earlier + len) == Some(&elements[offset..][..len])
+    false
 }

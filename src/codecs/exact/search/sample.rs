@@ -243,15 +243,19 @@ impl<'a> Sampler<'a> {
             if let Some(kept) = &kept {
                 bitmap::compress(isa, residuals, kept.words(), spare);
             }
-            sample.residuals.add(&(if kept.is_some() { spare } else { residuals })[part(count)]);
+            sample.residuals.add_close(isa, &(if kept.is_some() { spare } else { residuals })[part(count)]);
         }
         for (field, histogram) in sample.fields.iter_mut().enumerate() {
             if let Some(kept) = &kept {
                 self.buffers.keep(isa, field, kept);
             }
             let symbols = &self.buffers.fields[field][part(count)];
+            if field == top && self.field_layout.has_exponent() {
+                histogram.add_close(isa, symbols);
+                continue;
+            }
             // Columns can lean to a sign, so the few symbols of a lower field come from all of them in turn.
-            let len = if field == top { symbols.len() } else { symbols.len().min(lower_len) };
+            let len = symbols.len().min(lower_len);
             histogram.add(&symbols[sample.kept / count * len % (symbols.len() - len + 1)..][..len]);
         }
     }

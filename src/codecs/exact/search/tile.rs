@@ -68,7 +68,6 @@ impl<'a> TileWriter<'a> {
 
         // Memory is kept busy throughout: with the next tile, and with the place of its raw fields.
         let (joint, bits) = (self.plan.scheme.joint_code(), self.plan.coded_bits[..=top].iter().sum::<f32>());
-        // Narrow elements are too few bytes to need fetching while they are split.
         let is_wide = field_layout.width() > 2;
         let steps =
             usize::from(is_wide) * len / 64 + if joint.is_some() { len / 64 } else { PrefixCode::steps(len) };
@@ -76,20 +75,13 @@ impl<'a> TileWriter<'a> {
         let later = &later[..later.len().min(bits as usize * len / 8)];
         self.prefetchers = [Prefetcher::over(later, steps), Prefetcher::after(elements, steps)];
 
-        let mut idle = Default::default();
         let mut targets = self.buffers.fields.each_mut().map(|field| &mut **field);
         targets
             .iter_mut()
             .zip(out.chunks_exact_mut(len))
             .take(self.direct)
             .for_each(|(target, place)| *target = place);
-        byte_split::split(
-            isa,
-            field_layout,
-            elements,
-            &mut targets,
-            if is_wide { &mut self.prefetchers } else { &mut idle },
-        );
+        byte_split::split(isa, field_layout, elements, &mut targets, &mut self.prefetchers);
 
         let enough = len / ELEMENTS_PER_ZERO + 1;
         let rows = self.plan.scheme.sections.find(start);
