@@ -20,12 +20,16 @@ pub(crate) fn checksum(bytes: &[u8]) -> u64 {
 /// The same, while it fetches half as many `upcoming` bytes, since memory would otherwise be idle.
 fn checksum_fetching(bytes: &[u8], (isa, mut upcoming): (Isa, Prefetcher)) -> u64 {
     const PIECE_LEN: usize = 4096;
+    /// The sums are stored again and again, which is several times slower where they straddle two pages.
+    #[repr(align(1024))]
+    struct WithinPage<T>(T);
+
     if cfg!(fuzzing) || upcoming.is_done() {
         return checksum(bytes);
     }
     // With a borrowed secret, which might alias the sums, some builds hash three times more slowly.
     let secret = SecretBuffer::with_seed(0, [0; DEFAULT_SECRET_LENGTH]).expect("it has the default length");
-    let mut hasher = RawHasher::new(secret);
+    let WithinPage(hasher) = &mut WithinPage(RawHasher::new(secret));
     for piece in bytes.chunks(PIECE_LEN) {
         upcoming.fetch(isa, PIECE_LEN / 2);
         hasher.write(piece);

@@ -45,13 +45,14 @@ pub(crate) fn add_neighbours(width: usize, steps: &[u8], out: &mut [u8]) {
 }
 
 /// Lists the distinct elements in `palette` and counts them, and gives each element its index. `None` if they
-/// are more than [`MAX_PALETTE`].
+/// are more than it has room for, or than [`MAX_PALETTE`].
 pub(crate) fn index(width: usize, elements: &[u8], palette: &mut [u8], indices: &mut [u8]) -> Option<usize> {
     const SLOT_BITS: u32 = 12;
     // A slot holds an index plus 1, or 0.
     let (mut slots, mut count) = ([0u16; 1 << SLOT_BITS], 0);
     with_constant!(WIDTH = width, in [1, 2, 4, 8] => {
-        let palette = &mut palette.as_chunks_mut::<WIDTH>().0[..MAX_PALETTE];
+        let room = palette.len().min(MAX_PALETTE * WIDTH);
+        let palette = palette[..room].as_chunks_mut::<WIDTH>().0;
         for (index, &element) in indices.iter_mut().zip(elements.as_chunks::<WIDTH>().0) {
             let mut slot = (hash(raised(element)) >> (64 - SLOT_BITS)) as usize;
             while slots[slot] != 0 && palette[usize::from(slots[slot]) - 1] != element {

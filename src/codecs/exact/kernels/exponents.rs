@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use crate::simd::Isa;
 use crate::simd::dispatch::dispatch;
-use crate::simd::isa::{BYTES, ByteOps};
+use crate::simd::isa::{BYTES, ByteOps, Narrow};
 
 /// A run of `len` exponents in a matrix.
 #[derive(Clone, Copy)]
@@ -67,7 +67,7 @@ fn sum_scalar(run: Run, exponents: &[u8], sums: &mut [RowSum]) {
 }
 
 #[inline(always)]
-fn sum_vector<S: ByteOps>(s: S, run: Run, exponents: &[u8], sums: &mut [RowSum]) {
+fn sum_vector<S: Narrow>(s: S, run: Run, exponents: &[u8], sums: &mut [RowSum]) {
     /// A slice of this keeps the first bytes of a group.
     static FRONT: [[u8; BYTES]; 2] = [[0xFF; BYTES], [0; BYTES]];
 
@@ -91,25 +91,25 @@ fn sum_vector<S: ByteOps>(s: S, run: Run, exponents: &[u8], sums: &mut [RowSum])
             let front = s.load(&groups(&FRONT.as_flattened()[BYTES - range.len() % BYTES..], 1)[0]);
             totals = add_group(s, totals, s.and(s.load(last), front), column_groups.and_then(<[_]>::last));
         }
-        let [zeros, exponents, columns] = totals;
-        let [zeros, sum] = s.sum_of_each(s.sum_u8(zeros), s.sub(s.shl(exponents, 2), columns));
-        *total = RowSum { count: size_of_val(row_groups) as u32 - zeros, sum: sum as i32 };
+        let [counts, exponents, columns] = totals;
+        let [count, sum] = s.sum_of_each(s.sum_u8(counts), s.sub(s.shl(exponents, 2), columns));
+        *total = RowSum { count, sum: sum as i32 };
     }
 }
 
-/// A run has too few groups for a byte of `zeros` to wrap.
+/// A run has too few groups for a byte of `counts` to wrap.
 #[inline(always)]
-fn add_group<S: ByteOps>(
+fn add_group<S: Narrow>(
     s: S,
-    [zeros, exponent_sum, mut column_sum]: [S::Vector; 3],
+    [counts, exponent_sum, mut column_sum]: [S::Vector; 3],
     exponents: S::Vector,
     columns: Option<&[u8; BYTES]>,
 ) -> [S::Vector; 3] {
-    let zero = s.equal_u8(exponents, s.splat(0));
+    let counted = s.min_u8(exponents, s.splat_u8(1));
     if let Some(columns) = columns {
-        column_sum = s.add(column_sum, s.sum_u8(s.and(s.load(columns), s.xor(zero, s.splat(!0)))));
+        column_sum = s.add(column_sum, s.sum_u8(s.and(s.load(columns), s.sub_u8(s.splat(0), counted))));
     }
-    [s.sub_u8(zeros, zero), s.add(exponent_sum, s.sum_u8(exponents)), column_sum]
+    [s.add_u8(counts, counted), s.add(exponent_sum, s.sum_u8(exponents)), column_sum]
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -32,6 +32,8 @@ const MIN_EXPLAINED: f32 = 0.1;
 /// One of so many sampled rows is looked at first. Columns that vary less than this there save 0.02 bit at most.
 const FIRST_LOOK_STEP: usize = 8;
 const NO_VARIANCE: f32 = 0.9;
+/// With so many rows they must vary by 1 more, since their scales take a larger share of the bytes and of the time.
+const SHORT_ROWS: f32 = 300.0;
 /// Columns that vary less than this are likely to end in a joint code, which rounds them to whole octaves.
 const LOW_VARIANCE: f32 = 6.0;
 const LEAST_COUNTED: f32 = 0.9;
@@ -142,7 +144,7 @@ pub(super) fn fit(
                     _ if !hasty || taken < FEW_ROWS || totals.count() < LEAST_COUNTED * seen as f32 => {
                         Some(1)
                     }
-                    ..NO_VARIANCE => None,
+                    variance if variance < NO_VARIANCE + SHORT_ROWS / matrix.row_count() as f32 => None,
                     ..LOW_VARIANCE if taken == least_rows && taken >= 2 * FEW_ROWS => Some(2),
                     _ => Some(1),
                 };

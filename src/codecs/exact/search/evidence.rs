@@ -109,9 +109,12 @@ fn zstd_len(symbols: &[u8]) -> usize {
 
 /// The length of a palette and the indices, if one holds the elements, and not just because they are nearly all one value.
 fn index<'a>(bytes: &[u8], width: usize, spare: &'a mut [u8]) -> Option<(usize, &'a [u8])> {
-    let indices = &mut spare[..bytes.len() / width];
-    let count = transform::index(width, bytes, &mut [0; 8 * MAX_PALETTE], indices)?;
-    (indices.chunk_by(u8::eq).count() > 8 * count).then_some((count, indices))
+    const RUNS_PER_ENTRY: usize = 8;
+    let (indices, mut palette) = (&mut spare[..bytes.len() / width], [0; 8 * MAX_PALETTE]);
+    let most = MAX_PALETTE.min(indices.len() / RUNS_PER_ENTRY);
+    let count = transform::index(width, bytes, &mut palette[..most * width], indices)?;
+    let runs = 1 + indices.iter().zip(&indices[1..]).map(|(a, b)| u32::from(a != b)).sum::<u32>() as usize;
+    (runs > RUNS_PER_ENTRY * count).then_some((count, indices))
 }
 
 /// Whether so many of the first elements came before that a palette may hold them all. Of 256 equally common
