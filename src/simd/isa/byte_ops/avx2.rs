@@ -50,13 +50,15 @@ impl CompressExpand for Avx2 {
 
     #[inline(always)]
     fn compress_u8(self, from: &[u8; BYTES], keep: u64, to: &mut [u8; BYTES]) {
-        let mut at = 0;
-        for (eighth, &bytes) in from.as_chunks::<8>().0.iter().enumerate() {
-            let mask = (keep >> (8 * eighth)) as usize & 0xFF;
-            let order = cast([COMPRESS_BYTES.0[mask], [0; 8]]);
-            let [kept, _]: [[u8; 8]; 2] = cast(self.ssse3._mm_shuffle_epi8(cast([bytes, [0; 8]]), order));
-            to[at..][..8].copy_from_slice(&kept);
-            at += mask.count_ones() as usize;
+        let (masks, mut at) = (keep.to_le_bytes(), 0);
+        for (&bytes, &[low, high]) in from.as_chunks::<16>().0.iter().zip(masks.as_chunks().0) {
+            let order = cast([COMPRESS_BYTES.0[usize::from(low)], COMPRESS_BYTES.0[usize::from(high)]]);
+            let order = self.sse2._mm_or_si128(order, cast([[0u8; 8], [8; 8]]));
+            let kept: [[u8; 8]; 2] = cast(self.ssse3._mm_shuffle_epi8(cast(bytes), order));
+            for (kept, mask) in kept.iter().zip([low, high]) {
+                to[at..][..8].copy_from_slice(kept);
+                at += mask.count_ones() as usize;
+            }
         }
     }
 
@@ -70,6 +72,24 @@ impl CompressExpand for Avx2 {
         let sources = quarter_sources(from, keep);
         let sources = pair!(|i| self.avx._mm256_set_m128i(cast(*sources[2 * i + 1]), cast(*sources[2 * i])));
         pair!(|i| self.avx2._mm256_shuffle_epi8(sources[i], order[i]))
+    }
+
+    #[inline(always)]
+    fn look_up_64(self, table: &[u8; BYTES], columns: Pair, rows: Pair, shift: u32) -> Pair {
+        let ([a, b, c, d], x) = (cast::<_, [[u8; 16]; 4]>(*table), self.avx2);
+        // Shuffles ignore bits 4 to 6 of an index, and selections read only the top bit.
+        let (is_odd, is_later) = (self.shl(rows, 7 - shift), self.shl(rows, 6 - shift));
+        let first = pair!(|i| x._mm256_blendv_epi8(
+            self.look_up_bytes(a, columns)[i],
+            self.look_up_bytes(b, columns)[i],
+            is_odd[i]
+        ));
+        let later = pair!(|i| x._mm256_blendv_epi8(
+            self.look_up_bytes(c, columns)[i],
+            self.look_up_bytes(d, columns)[i],
+            is_odd[i]
+        ));
+        pair!(|i| x._mm256_blendv_epi8(first[i], later[i], is_later[i]))
     }
 
     #[inline(always)]

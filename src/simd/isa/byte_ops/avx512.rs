@@ -105,7 +105,10 @@ impl CompressExpand for Vbmi2 {
     }
 
     #[inline(always)]
-    fn look_up_64(self, table: &[u8; BYTES], indices: Register) -> Register {
+    fn look_up_64(self, table: &[u8; BYTES], columns: Register, rows: Register, shift: u32) -> Register {
+        let s = self.0;
+        let rows = s.avx512f._mm512_rolv_epi32(rows, s.splat(4u32.wrapping_sub(shift)));
+        let indices = s.xor(rows, s.and(s.xor(rows, columns), s.splat_u8(15)));
         // SAFETY: the token proves VBMI.
         unsafe { _mm512_permutexvar_epi8(indices, cast(*table)) }
     }

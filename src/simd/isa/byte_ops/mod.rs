@@ -82,24 +82,20 @@ pub(crate) trait CompressExpand: Copy {
     fn push_u16(self, a: Vector<Self>, mask: WordMask<Self>, to: &mut [u8; BYTES]) -> usize;
     /// Replaces the selected 16-bit lanes with words from the front of `from`, and counts their bytes.
     fn pull_u16(self, a: Vector<Self>, mask: WordMask<Self>, from: &[u8; BYTES]) -> (Vector<Self>, usize);
+    /// `table[16 * row + column]`. A column is the low four bits of a byte below 128, and a row the two bits of
+    /// any byte from `shift` on, which is at most 6.
+    fn look_up_64(
+        self,
+        table: &[u8; BYTES],
+        columns: Vector<Self>,
+        rows: Vector<Self>,
+        shift: u32,
+    ) -> Vector<Self>;
 
     /// `table[index]`, if this CPU can do that in a few instructions.
     #[inline(always)]
     fn look_up_256(self, _table: &[u8; 4 * BYTES], _indices: Vector<Self>) -> Option<Vector<Self>> {
         None
-    }
-
-    /// `table[index]` for indices below 64.
-    #[inline(always)]
-    fn look_up_64(self, table: &[u8; BYTES], indices: Vector<Self>) -> Vector<Self> {
-        let (s, quarters) = (self.simd(), table.as_chunks::<16>().0);
-        let within = s.and(indices, s.splat_u8(15));
-        let mut entries = s.look_up_bytes(quarters[0], within);
-        for (quarter, &table) in quarters.iter().enumerate().skip(1) {
-            let is_later = s.greater_i8(indices, s.splat_u8(16 * quarter as u8 - 1));
-            entries = s.select_u8(is_later, s.look_up_bytes(table, within), entries);
-        }
-        entries
     }
 }
 

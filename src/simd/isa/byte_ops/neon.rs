@@ -1,6 +1,6 @@
 //! Coding operations on NEON.
 
-use std::arch::aarch64::{uint8x8_t, uint8x16_t, uint16x8_t, uint32x4_t};
+use std::arch::aarch64::{uint8x8_t, uint8x16_t, uint8x16x4_t, uint16x8_t, uint32x4_t};
 
 use bytemuck::{cast, pod_read_unaligned};
 
@@ -38,6 +38,13 @@ impl CompressExpand for Neon {
     #[inline(always)]
     fn simd(self) -> Self {
         self
+    }
+
+    #[inline(always)]
+    fn look_up_64(self, table: &[u8; BYTES], columns: Quad, rows: Quad, shift: u32) -> Quad {
+        let rows = self.shl(self.and(self.shr(rows, shift), self.splat_u8(3)), 4);
+        let (indices, [a, b, c, d]) = (self.or(rows, self.and(columns, self.splat_u8(15))), cast(*table));
+        quad!(|i| cast(self.neon.vqtbl4q_u8(uint8x16x4_t(a, b, c, d), cast(indices[i]))))
     }
 
     #[inline(always)]

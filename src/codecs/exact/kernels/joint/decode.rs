@@ -127,8 +127,8 @@ fn decode_vector<M: CompressExpand, const COLUMNS: bool>(
         let strides =
             s.mul_u16(m.expand_u8(group_at(quotients, taken), have_quotients, spread), s.splat(table.long));
         taken += have_quotients.count_ones();
-        let symbols =
-            m.look_up_64(&table.symbols, s.and(s.add_u8(firsts, strides), s.splat_u8(SYMBOLS as u8 - 1)));
+        let places = s.and(s.add_u8(firsts, strides), s.splat_u8(SYMBOLS as u8 - 1));
+        let symbols = m.look_up_64(&table.symbols, places, places, 4);
         let (pairs, octaves) = (s.shr(symbols, 6 - job.shift), s.and(symbols, s.splat_u8(15)));
         let mut old = replace(s, s.load(&below[index]), s.splat_u8(3 << job.shift), pairs);
         let mut first = s.splat_u8(scales[index].first());

@@ -44,7 +44,7 @@ fn encode_scalar(job: Job, exponents: &[u8], [below, quotients]: [&mut [u8]; 2],
         *below ^= flips;
         let octave = Some(exponent.wrapping_sub(scale.first())).filter(|&octave| octave < 16).unwrap_or(0);
         parts.escaped[group] |= u64::from(octave == 0) << (index % BYTES);
-        let code = job.tables[scale.phase()].codes[usize::from(octave << 2 | *below >> job.shift & 3)];
+        let code = job.tables[scale.phase()].codes[usize::from((*below >> job.shift & 3) << 4 | octave)];
         (*below, quotients[count]) = (*below & !(3 << job.shift) | code >> 6 << job.shift, code & 15);
         parts.thirds[group] |= u64::from(code >> 5 & 1) << (index % BYTES);
         let has_fourth = u8::from(code & 15 < SHORT);
@@ -64,8 +64,6 @@ fn encode_vector<M: CompressExpand, const COLUMNS: bool>(
     Parts { thirds, fourths, fourth_count, escaped }: &mut Parts,
     prefetch: &mut [Prefetcher; 2],
 ) -> usize {
-    const TIMES_FOUR: [u8; 16] = [0, 4, 8, 12, 16, 20, 24, 28, 32, 36, 40, 44, 48, 52, 56, 60];
-
     let (s, moves, groups) = (m.simd(), BitMoves::new(m), group_count(job.scales.len));
     let (below, exponents, scales) =
         (&mut below[..groups], &exponents[..groups], &job.scales.groups[..groups]);
@@ -78,27 +76,27 @@ fn encode_vector<M: CompressExpand, const COLUMNS: bool>(
                 let [octaves, flips] = job.group_parts(s, &columns[$index]);
                 (first, old) = (s.add_u8(first, octaves), s.xor(old, flips));
             }
-            let octaves = s.look_up_u8(TIMES_FOUR, s.sub_u8(s.load(&exponents[$index]), first));
-            let symbols = s.or(octaves, s.and(s.shr(old, job.shift % 8), s.splat_u8(3)));
-            let codes = m.look_up_64(&job.tables[scales[$index].phase()].codes, symbols);
-            escaped[$index] = s.find_u8(octaves, 0);
+            // Octave 16 stands for any that is out of range, and is looked up as 0.
+            let octaves = s.min_u8(s.sub_u8(s.load(&exponents[$index]), first), s.splat_u8(16));
+            let codes = m.look_up_64(&job.tables[scales[$index].phase()].codes, octaves, old, job.shift);
+            escaped[$index] = s.find_u8(s.and(octaves, s.splat_u8(15)), 0);
             s.store(
                 &mut below[$index],
                 replace(s, old, s.splat_u8(3 << job.shift), s.shr(codes, 6 - job.shift)),
             );
             thirds[$index] = s.top_bits_u8(s.shl(codes, 2));
-            codes
+            (codes, s.byte_mask_bits(s.greater_i8(s.splat_u8(NO_QUOTIENT), s.and(codes, s.splat_u8(15)))))
         }};
     }
     macro_rules! append {
         ($codes:expr, $present:expr) => {
-            let lows = s.and($codes, s.splat_u8(15));
-            let have_quotients = s.byte_mask_bits(s.greater_i8(s.splat_u8(NO_QUOTIENT), lows)) & $present;
+            let (codes, have_quotients) = ($codes.0, $codes.1 & $present);
+            let lows = s.and(codes, s.splat_u8(15));
             m.compress_u8(&bytemuck::cast(lows), have_quotients, group_at_mut(quotients, count));
             count += have_quotients.count_ones();
             let have_fourths = s.byte_mask_bits(s.greater_i8(s.splat_u8(SHORT), lows)) & $present;
             fourths
-                .put(moves.extract(s.top_bits_u8(s.shl($codes, 3)), have_fourths), have_fourths.count_ones());
+                .put(moves.extract(s.top_bits_u8(s.shl(codes, 3)), have_fourths), have_fourths.count_ones());
         };
     }
     // Loads can be made to wait for the addresses of earlier stores, so they run a group ahead of those that vary.

@@ -35,7 +35,7 @@ const HAS_QUOTIENT: u8 = 0x40;
 #[derive(Clone, Debug, PartialEq)]
 #[repr(C, align(256))]
 pub(crate) struct Table {
-    /// For each symbol, its code's head above its quotient.
+    /// For each pair and then each octave, the code's head above its quotient.
     codes: [u8; SYMBOLS],
     /// The symbols from the shortest code on, each as its pair above its octave.
     symbols: [u8; SYMBOLS],
@@ -56,7 +56,7 @@ impl Table {
                 _ if head < 16 - long => (NO_QUOTIENT, 1),
                 _ => (quotient, 1),
             };
-            codes[usize::from(symbol)] = head << 4 | low;
+            codes[usize::from(symbol % 4 * 16 + symbol / 4)] = head << 4 | low;
             (head, quotient) = if head == 15 { (16 - long, quotient + 1) } else { (head + step, quotient) };
         }
         let places =
