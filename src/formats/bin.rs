@@ -90,10 +90,7 @@ pub(super) fn open<'a>(
             _ => error.about(format_args!("more follows the array that ends at byte {start}")),
         })?;
         let data_start = start + entry.header_len;
-        entry.header.find_width(|len| {
-            let end = data_start + len as u64;
-            end == file_len || input.seek(SeekFrom::Start(end)).is_ok() && Header::read(&mut input).is_ok()
-        });
+        entry.header.find_width(&mut input, data_start..file_len)?;
         places.push(entry.place(None, start));
         start += entry.len();
         entries.push((entry, data_start));

@@ -1,6 +1,6 @@
 //! A whole ND4J array: its header and its values.
 
-use std::io::{Read, Write};
+use std::io::{Cursor, Read, Write};
 
 use super::descriptor::{Algorithm, CompressionDescriptor};
 use super::era::Era;
@@ -103,9 +103,7 @@ impl Array {
     pub fn read_next(bytes: &mut &[u8], max_bytes: u64) -> Result<Self> {
         let mut rest = *bytes;
         let mut header = Header::read(&mut rest)?;
-        header.find_width(|len| {
-            rest.get(len..).is_some_and(|next| next.is_empty() || Header::read(next).is_ok())
-        });
+        header.find_width(Cursor::new(rest), 0..rest.len() as u64)?;
         let (data, rest) = rest.split_at_checked(header.data_len()).ok_or_else(|| {
             error!(
                 Corrupt,

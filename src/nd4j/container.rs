@@ -10,7 +10,7 @@ impl Header {
     /// Reads a header of either container and any era, and not one byte of the values.
     ///
     /// Before 1.0.0-beta4, only the payload of a `GZIP` array tells `INT32` from `FLOAT`, so this says `FLOAT`.
-    /// [`Array::read`](super::Array::read) settles that, and holds the strides to the buffer.
+    /// [`Array::read`](super::Array::read) settles that and the width of an old `LONG`, and holds the strides to the buffer.
     pub fn read(mut reader: impl Read) -> Result<Self> {
         let start: [u8; 4] = fields::fixed(&mut reader, "first field")?;
         match start {

@@ -1,15 +1,16 @@
 //! Everything in an ND4J file that comes before the values.
 
 use std::cmp::Reverse;
-use std::io::Read;
+use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
 
 use super::descriptor::{Algorithm, CompressionDescriptor};
 use super::era::{self, Era};
-use super::record::Mode;
+use super::record::{self, Mode};
 use super::{fields, payload};
 use crate::element::TypeEx;
 use crate::error::{Result, ensure, error};
-use crate::tensor::{Layout, ShapeInfo, check_within};
+use crate::tensor::{Layout, ShapeInfo, Tensor, check_within};
 
 /// One of ND4J's two file formats.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -139,12 +140,21 @@ impl Header {
         Ok(self)
     }
 
-    /// Tells how wide an old stream's `LONG` is, which shows only in where the array ends. `may_end` says whether
-    /// the input ends, or another header starts, after so many bytes of data.
-    pub(crate) fn find_width(&mut self, mut may_end: impl FnMut(usize) -> bool) {
+    /// Tells how wide an old stream's `LONG` is. It has 8 bytes if only then the input ends or a header follows, and
+    /// its first half does not read as ND4J's floats. `data` is the range of `input` that follows this header.
+    pub(crate) fn find_width(&mut self, mut input: impl Read + Seek, data: Range<u64>) -> Result<()> {
         let (narrow, wide) = (self.data_len(), self.buffer.byte_len());
-        self.modes[1].has_wide_longs =
-            self.compression.is_none() && narrow < wide && !may_end(narrow) && may_end(wide);
+        let mut may_end = |len: usize| {
+            let end = data.start.saturating_add(len as u64);
+            end == data.end || input.seek(SeekFrom::Start(end)).is_ok() && Header::read(&mut input).is_ok()
+        };
+        if self.compression.is_none() && narrow < wide && !may_end(narrow) && may_end(wide) {
+            let mut longs = Tensor::zeros(self.buffer.clone())?;
+            input.seek(SeekFrom::Start(data.start))?;
+            let read = record::read_values(&mut input, longs.as_bytes_mut(), TypeEx::Int64, self.modes[1]);
+            self.modes[1].has_wide_longs = read.is_err() || longs.as_bytes().iter().all(|&byte| byte == 0);
+        }
+        Ok(())
     }
 
     /// The type and shape of the values.

@@ -235,5 +235,6 @@ fn longs_that_the_first_release_wrote_in_eight_bytes_open() {
             assert_eq!((array.buffer().as_slice().unwrap(), &written(&array)), (&expected[..], file));
         }
         assert!(rest.is_empty() && read(&[&plain[..plain.len() - 1]]).is_err());
+        refused(read(&[&narrow, &[0; 12]]), Corrupt, "12 bytes follow");
     }
 }

@@ -163,20 +163,18 @@ impl<'a> TileReader<'a> {
         self.prefetchers[1] = Prefetcher::over(if batch.store() == Store::Cached { out } else { &[] }, steps);
         // A field that needs no work is read where it lies.
         let mut in_place = [None; MAX_FIELDS];
-        let is_joint = joint.is_some() && header.mode(top) == Mode::Coded;
-        for (field, bytes) in in_place.iter_mut().enumerate().take(top + usize::from(!is_joint || count == 0))
-        {
+        let is_joint = count > 0 && joint.is_some() && header.mode(top) == Mode::Coded;
+        for (field, bytes) in in_place[..if is_joint { top } else { top + 1 }].iter_mut().enumerate() {
             *bytes =
                 if count == 0 { Some(&[][..]) } else { self.read_field(field, header.mode(field), count)? };
         }
         if let (Some(code), Some((rows, start))) = (joint, rows) {
+            // The joint kernel alone can read the field below where it lies, and only in whole groups.
+            if !(is_joint && count.is_multiple_of(64)) {
+                (top - 1..=top).for_each(|field| self.buffers.copy_in(field, in_place[field].take()));
+            }
             let TileBuffers { fields, spares: [restored, spare] } = &mut self.buffers;
             let columns = rows.kept_columns(isa, (start, kept.as_ref()), spare);
-            // A joint code reads whole groups, and only it leaves a field as it is.
-            let is_read_in_place = is_joint && count.is_multiple_of(64);
-            for field in (top - 1..=top).filter(|_| !is_read_in_place) {
-                in_place[field].take().inspect(|bytes| fields[field][..count].copy_from_slice(bytes));
-            }
             let [below, exponents] = fields.get_disjoint_mut([top - 1, top]).expect("floats have two fields");
             if let Some(joint) = self.joint.as_mut().filter(|_| is_joint) {
                 let groups = &rows.read_scales((start, len), true, &mut self.tiles)?.of_groups(kept.as_ref());
@@ -196,10 +194,8 @@ impl<'a> TileReader<'a> {
             }
         }
         if let (None, Some((rows, start))) = (joint, rows) {
+            self.buffers.copy_in(top, in_place[top].take());
             let TileBuffers { fields, spares } = &mut self.buffers;
-            if let Some(bytes) = in_place[top].take() {
-                fields[top][..len].copy_from_slice(bytes);
-            }
             let scales = rows.read_scales((start, len), false, &mut self.tiles)?;
             rows.predict(isa, (start, len), &scales, Direction::Add, (fields[top], spares[0]));
             zeros.iter().for_each(|zeros| bitmap::fill(isa, zeros.all.words(), 0, spares[0]));

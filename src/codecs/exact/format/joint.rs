@@ -94,7 +94,7 @@ impl JointCode {
         u8::from(self.flips_signs) << 1 << self.shift
     }
 
-    /// Does to the two top fields of a tile that it leaves uncoded what it does with their `columns`, or undoes that.
+    /// Applies or undoes the octaves and flips of the `columns`, in a tile that is not joint-coded.
     pub(crate) fn apply_columns(
         &self,
         columns: &[u8],

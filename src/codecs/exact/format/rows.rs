@@ -1,5 +1,7 @@
 //! The scales that predict exponents: each column's, stored once, and each row's, stored with its tile.
 
+use std::sync::OnceLock;
+
 use super::tile::TILE_LEN;
 use crate::codecs::exact::kernels::exponents::{self, Direction, RowSum, Run};
 use crate::codecs::exact::kernels::joint::{GroupScale, MAX_GROUPS};
@@ -22,8 +24,11 @@ const FILLED_AT_ONCE: usize = 16;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Rows {
     len: usize,
-    /// The scale of each column, and of a padded tile's worth of the elements that follow the row.
+    /// The scale of each column, padded.
     columns: Option<Vec<u8>>,
+    /// The same, repeated for a row and a padded tile. It waits for a tile, so that a short, bad frame of many
+    /// sections takes little memory.
+    repeated: OnceLock<Vec<u8>>,
 }
 
 impl Rows {
@@ -34,18 +39,16 @@ impl Rows {
     pub(crate) const SCALES_ROOM: usize = 2 + 3 * MAX_ROWS_IN_TILE + bits::SLACK;
 
     pub(crate) fn plain(len: usize) -> Self {
-        Self { len, columns: None }
+        Self { len, columns: None, repeated: OnceLock::new() }
     }
 
     /// `offsets` are in quarters of an octave, and within 126 of 0.
     pub(crate) fn with_columns(offsets: &[i8]) -> Self {
-        let padded_len = offsets.len() + TILE_LEN + PADDING;
-        let mut columns = Vec::with_capacity(padded_len);
-        columns.extend(offsets.iter().map(|&offset| AVERAGE_COLUMN.wrapping_add_signed(offset)));
-        while columns.len() < padded_len {
-            columns.extend_from_within(..columns.len().min(padded_len - columns.len()));
+        let mut columns = vec![0; offsets.len() + PADDING];
+        for (scale, offset) in columns.iter_mut().zip(offsets) {
+            *scale = AVERAGE_COLUMN.wrapping_add_signed(*offset);
         }
-        Self { len: offsets.len(), columns: Some(columns) }
+        Self { columns: Some(columns), ..Self::plain(offsets.len()) }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -167,7 +170,9 @@ impl Rows {
 
     /// The padded scales of the columns of a tile's elements, from the `start`th on.
     pub(crate) fn columns_from(&self, start: usize) -> Option<&[u8]> {
-        Some(&self.columns.as_ref()?[start % self.len..])
+        let row = &self.columns.as_ref()?[..self.len];
+        let repeated = self.repeated.get_or_init(|| row.repeat(1 + (TILE_LEN + PADDING).div_ceil(self.len)));
+        Some(&repeated[start % self.len..])
     }
 
     /// The same for those elements that are `kept`, for which `spare` has room.

@@ -106,6 +106,11 @@ impl<'a> TileBuffers<'a> {
         self.adopt_spare(field);
     }
 
+    /// Puts a field's `bytes` in its buffer, if they lie elsewhere.
+    pub(crate) fn copy_in(&mut self, field: usize, bytes: Option<&[u8]>) {
+        bytes.into_iter().for_each(|bytes| self.fields[field][..bytes.len()].copy_from_slice(bytes));
+    }
+
     /// Makes the first spare the buffer of `field`.
     pub(crate) fn adopt_spare(&mut self, field: usize) {
         swap(&mut self.fields[field], &mut self.spares[0]);

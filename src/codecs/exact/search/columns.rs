@@ -29,10 +29,10 @@ const BITS_PER_VARIANCE: f32 = 0.03;
 const BITS_PER_COLUMN: f32 = 3.0;
 /// Explaining less variance than this is not worth the time that columns add to every tile.
 const MIN_EXPLAINED: f32 = 0.1;
-/// One of so many sampled rows is looked at first. Columns that vary less than this there save 0.02 bit at most.
+/// One of so many sampled rows is looked at first. Columns that vary less than this there save too little.
 const FIRST_LOOK_STEP: usize = 8;
 const NO_VARIANCE: f32 = 0.9;
-/// With so many rows they must vary by 1 more, since their scales take a larger share of the bytes and of the time.
+/// That bound rises by this over the count of rows, since with few the scales take a larger share of the bytes and the time.
 const SHORT_ROWS: f32 = 300.0;
 /// Columns that vary less than this are likely to end in a joint code, which rounds them to whole octaves.
 const LOW_VARIANCE: f32 = 6.0;

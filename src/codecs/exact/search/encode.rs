@@ -55,7 +55,7 @@ pub(crate) struct Encoder {
     /// What each chunk is tried as, besides tiles.
     pub(super) patterns: Vec<Candidate>,
     pub(super) reach: Reach,
-    /// Whether a chunk had a repeat beyond that reach.
+    /// Whether a chunk gained from a repeat beyond that reach.
     missed_repeats: AtomicBool,
     /// The bytes of the chunks so far that needed the scheme.
     pub(super) tile_bytes: AtomicUsize,
@@ -177,7 +177,7 @@ impl ChunkEncoder for Encoder {
             // Where each row has a scale of its own, a few rows fit a palette and a chunk does not.
             may_repeat |= (pattern, least) == (Pattern::Palette, 0) && len == tiles_len;
         }
-        // Planes that won on a part of the tensor, and win here too, have the repeats already.
+        // Planes were tried and some pattern won, so Zstandard has seen the repeats already.
         may_repeat &= len == tiles_len || !self.patterns.contains(&(Pattern::PlanesRepeat, 0));
         let before = len;
         for pattern in

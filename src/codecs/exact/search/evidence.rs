@@ -12,8 +12,9 @@ const CHUNK_BYTES: usize = 20;
 const PLANE_BYTES: usize = 12;
 /// What its table takes for each symbol, once it has told which are present.
 const TABLE_BITS: f64 = 2.0;
+/// Only matches take it below a bit a symbol, and they take at least so many times the entropy.
 const LOW_ENTROPY_FACTOR: f64 = 1.5;
-/// At least what it spends on a symbol beyond each of these entropies, on matches that are there by chance.
+/// Entropies, and the least that it loses on a symbol below each, to matches that are there by chance.
 const MATCHES_LOSS_BITS: [(f64, f64); 4] = [(0.5, 0.05), (2.5, 0.55), (3.0, 0.3), (4.0, 0.15)];
 
 pub(super) enum Evidence {
@@ -22,7 +23,7 @@ pub(super) enum Evidence {
     Clustered,
     /// Many equal one shortly before.
     CloseEquals,
-    /// A palette holds them.
+    /// A palette is likely to hold them.
     FewValues,
     Strong,
 }
@@ -102,7 +103,6 @@ fn zstd_len(symbols: &[u8]) -> usize {
     let table_bits = span * Bitmap::cost_bits(present / span) + TABLE_BITS * present;
     let (entropy, len) = (histogram.entropy_bits(), symbols.len() as f64);
     let loss = MATCHES_LOSS_BITS.iter().find(|(below, _)| entropy < below * len).map_or(0.0, |loss| loss.1);
-    // Only matches take it below a bit a symbol.
     let bits = entropy.max((LOW_ENTROPY_FACTOR * entropy).min(len)) + loss * len;
     symbols.len().min(PLANE_BYTES + (bits + table_bits) as usize / 8)
 }

@@ -45,7 +45,7 @@ pub(super) fn find(
         let evidence = with_window(input, &mut windows.cx(index, isa, scratch), |window, spare, _| {
             Ok(if type_ex.is_float() {
                 // A short tensor is indexed whole, below.
-                evidence::weigh(window, type_ex, (!is_short).then_some(grown(spare, window.len())?))
+                evidence::weigh(window, type_ex, (!is_short).then(|| grown(spare, window.len())).transpose()?)
             } else {
                 Evidence::Strong
             })

@@ -20,7 +20,8 @@ const ROWS_PER_REPEATED: usize = 48;
 const MIN_CODED_MATCH: usize = 16;
 /// The least that Zstandard makes of a chunk, about.
 const MIN_WRAPPED_LEN: usize = 48;
-const KEY_LEN: usize = 16;
+/// A key lies within a match, and so within the chunk.
+const KEY_LEN: usize = MIN_CODED_MATCH;
 /// Odd and without pattern. Zeros hash to 0 and are passed over, since they cost nothing as it is.
 const FACTORS: [u64; 2] = [0x9E37_79B9_7F4A_7C15, 0xD1B5_4A32_D192_ED03];
 const BATCH: usize = 128;
@@ -43,7 +44,7 @@ pub(super) fn would_pay(elements: &[u8], coded_len: usize, layout: &Layout, reac
     }
     let (width, match_len) = (layout.type_ex().width(), MIN_CODED_MATCH * elements.len() / coded_len);
     let (len, mut seen) = ((elements.len() - match_len) / width, [0; 1 << SLOT_BITS]);
-    // Zeros of either sign cost next to nothing as it is.
+    // Tiles spend at most a bit on a zero of either sign.
     let significant = if layout.type_ex().is_float() { 0x7F } else { 0xFF };
     let is_repeat = |earlier: usize, offset: usize| {
         let bytes = &elements[offset..][..match_len];

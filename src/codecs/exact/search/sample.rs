@@ -197,7 +197,8 @@ impl<'a> Sampler<'a> {
         if zeros == len && bitmap::count_zeros(isa, &fields[0][..len]) == len {
             return;
         }
-        let (scales, flipped) = (scales.of_groups(None), u8::from(flips_signs) << 2 << shift);
+        let scales = scales.of_groups(None);
+        let flipped = self.field_layout.sign_bit().filter(|_| flips_signs).unwrap_or(0);
         for first in part.clone().step_by(64) {
             // Copies, or the compiler would not vectorise.
             let group = |bytes: &[u8]| -> [u8; 64] { bytes[first..].as_chunks().0[0] };
