@@ -7,7 +7,7 @@ use crate::codecs::exact::format::scheme::Scheme;
 use crate::codecs::exact::format::sections::Sections;
 use crate::codecs::exact::format::tile::{TILE_LEN, ThreadMemory, TileBuffers};
 use crate::codecs::exact::kernels::exponents::Direction;
-use crate::codecs::exact::kernels::joint::{PHASES, column_parts};
+use crate::codecs::exact::kernels::joint::{GroupScale, PHASES, column_parts};
 use crate::codecs::sampling::stratified;
 use crate::entropy::{Histogram, bitmap};
 use crate::error::Result;
@@ -147,7 +147,7 @@ impl<'a> Sampler<'a> {
             seen: 0,
             kept: 0,
         };
-        let run_len = run_len(config.sections);
+        let (run_len, mut last_scale) = (run_len(config.sections), None);
         let (runs, first) =
             (total.div_ceil(run_len), if config.partly { COUNTED_LEN.min(run_len) } else { run_len });
         // A tensor that is mostly zeros gets a second, wider look.
@@ -163,12 +163,10 @@ impl<'a> Sampler<'a> {
                     first..len.min(first + counted)
                 };
                 if let Some((rows, place)) = config.joint.and_then(|sections| sections.find(start)) {
-                    self.count_jointly(
-                        (rows, config.flips_signs),
-                        (place, len),
-                        part(len),
-                        &mut sample.joint,
-                    );
+                    // Half a group of a row, on average, has the scale of the row before.
+                    let before = last_scale.filter(|_| nth % 2 == 1 && place.is_multiple_of(rows.len()));
+                    let (rows, counts) = ((rows, config.flips_signs), &mut sample.joint);
+                    last_scale = self.count_jointly(rows, (place, len), (part(len), before), counts);
                 }
                 // Every run gives its share, which is larger where most elements are zeros.
                 let sparsity = (sample.seen + len) / (sample.kept + len);
@@ -183,21 +181,34 @@ impl<'a> Sampler<'a> {
     }
 
     /// Counts a `part` of the `len` loaded elements, which lie at `place` in `rows`. The part starts a group.
+    /// Where groups straddle rows, the first takes the scale `before`. Returns their own, unless all are zeros.
     fn count_jointly(
         &mut self,
         (rows, flips_signs): (&Rows, bool),
         (place, len): (usize, usize),
-        part: Range<usize>,
+        (part, before): (Range<usize>, Option<GroupScale>),
         counts: &mut JointSample,
-    ) {
+    ) -> Option<GroupScale> {
         let (isa, top, shift) =
             (self.isa, self.field_layout.field_count() - 1, joint_shift(self.field_layout));
         let fields = &self.buffers.fields;
         let (scales, zeros) = rows.measure(isa, (place, len), true, fields[top]);
         if zeros == len && bitmap::count_zeros(isa, &fields[0][..len]) == len {
-            return;
+            return None;
         }
-        let scales = scales.of_groups(None);
+        let mut scales = scales.of_groups(None);
+        let own = scales[0];
+        if let Some(before) = before {
+            // Groups are of the elements that are kept.
+            let zeros = if zeros > 0 {
+                self.buffers.find_zeros(isa, self.field_layout, len).all.count(isa)
+            } else {
+                0
+            };
+            if zeros > 0 || !rows.len().is_multiple_of(64) {
+                scales.iter_mut().take(len / (len - zeros).max(1)).for_each(|scale| *scale = before);
+            }
+        }
         let flipped = self.field_layout.sign_bit().filter(|_| flips_signs).unwrap_or(0);
         for first in part.clone().step_by(64) {
             // Copies, or the compiler would not vectorise.
@@ -216,6 +227,7 @@ impl<'a> Sampler<'a> {
             let counts = &mut counts[scale.phase()];
             entries[..64.min(part.end - first)].iter().for_each(|&entry| counts[usize::from(entry)] += 1);
         }
+        Some(own)
     }
 
     /// Adds a `part` of those loaded elements that are kept to the sample, with at most `lower_len` symbols from
