@@ -529,3 +529,34 @@ fn counts_that_the_frame_cannot_back_are_refused_before_they_are_worked_through(
     refuses(1, &[1, 0, 7], "holds 1 bytes, not 9000");
     refuses(1, &[1, 1, 0xFF, 0xFF, 0xFF, 0x7F], "above this chunk's limit");
 }
+
+#[test]
+fn every_chunk_of_a_vector_finds_the_repeats_that_a_sample_shows() {
+    for row_len in (200..700).step_by(50) {
+        let noise = gaussian(1, 800_000, 0.03);
+        let twice =
+            Vec::from_iter(noise.chunks(row_len).step_by(2).flat_map(|row| [row, row]).flatten().copied());
+        let input = tensor(&twice, TypeEx::Bfloat16, &[twice.len()]);
+        let other = compressor("ZSTD").compress(&input.view(), &mut context()).unwrap().len();
+        assert_bits_below(8.1 * other as f64 / twice.len() as f64, &input);
+    }
+}
+
+#[test]
+fn leaning_signs_cost_nothing_in_short_rows_of_very_different_scales() {
+    for (columns, zero_period) in [(65, usize::MAX), (64, 50)] {
+        let (noise, scales) = (gaussian(1, 4200 * columns, 0.03), gaussian(2, 4200, 2.0));
+        let value = |lean: f32, i: usize| {
+            let value = (noise[i] + [lean, -lean][i % 2]) * scales[i / columns].exp2();
+            if i % zero_period == 7 { 0.0 } else { value }
+        };
+        let [even, leaning] = [0.0, 0.02].map(|lean| {
+            tensor(
+                &Vec::from_iter((0..noise.len()).map(|i| value(lean, i))),
+                TypeEx::Bfloat16,
+                &[4200, columns],
+            )
+        });
+        assert_bits_below(8.0 * checked_frame("EXACT", &even).len() as f64 / noise.len() as f64, &leaning);
+    }
+}

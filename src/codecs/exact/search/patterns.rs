@@ -3,7 +3,7 @@
 use super::evidence::{self, Evidence};
 use super::planner;
 use crate::codec::{ChunkCx, ChunkEncoder, Chunks, PlanCx, Values};
-use crate::codecs::exact::format::patterns::Pattern;
+use crate::codecs::exact::format::patterns::{Pattern, TILES};
 use crate::error::Result;
 use crate::exec::{Buffer, grown};
 use crate::tensor::TensorView;
@@ -113,7 +113,7 @@ fn with_window<R>(
     })
 }
 
-/// The pattern that beats `encoder` by most.
+/// The pattern that beats `encoder`'s tiles by most.
 fn best_for(
     window: &[u8],
     encoder: &dyn ChunkEncoder,
@@ -124,7 +124,10 @@ fn best_for(
     if coded_len < window.len() / BYTES_PER_LEAST_CODED {
         return Ok(None);
     }
-    let (mut best, mut to_beat) = (None, coded_len - coded_len / BYTES_PER_SAVED);
+    // If the search for repeats chose a pattern here, all chunks get it, since that search misses some.
+    let has_pattern = coded_len < window.len() && out[0] != TILES;
+    let (mut best, mut to_beat) =
+        (None, if has_pattern { coded_len + 1 } else { coded_len - coded_len / BYTES_PER_SAVED });
     let patterns = [Pattern::Repeats, Pattern::Differences, Pattern::PlanesRepeat, Pattern::Palette];
     for &pattern in &patterns[..if cx.layout().type_ex().width() == 1 { 2 } else { 4 }] {
         let len = pattern.encode_if_shorter(window, &mut out[..to_beat], cx)?;

@@ -1,6 +1,6 @@
 //! Noticing that a chunk repeats itself, from a few hundred of its elements.
 //!
-//! The starts of rows are hashed, which finds equal rows. A search for any distance also hashes two runs of
+//! The starts of rows are hashed, which finds equal rows. A search for any distance also hashes a few runs of
 //! consecutive places, and then places a run's length apart, one of which a copy of a run must hold.
 
 use std::ops::Range;
@@ -13,7 +13,7 @@ use crate::tensor::Layout;
 /// What to try on a chunk that repeats itself.
 pub(super) const PATTERNS: [Pattern; 2] = [Pattern::Repeats, Pattern::PlanesRepeat];
 
-const RUNS: usize = 2;
+const RUNS: usize = 3;
 /// With fewer repeated rows than one in so many, Zstandard loses more on the others than it gains.
 const ROWS_PER_REPEATED: usize = 48;
 /// A match must stand for so many coded bytes, which chance does not give.
@@ -52,26 +52,27 @@ pub(super) fn would_pay(elements: &[u8], coded_len: usize, layout: &Layout, reac
             && elements.get(earlier..earlier + match_len) == Some(bytes)
             && bytes.iter().any(|byte| byte & significant != 0)
     };
-    let mut has_matches = |places: Range<usize>, step: usize, wanted: usize| {
+    let mut has_matches = |places: Range<usize>, step: usize, wanted: usize, records: bool| {
         let offsets = (places.start * width..places.end * width, step * width);
-        has_matches(elements, offsets, (wanted, &is_repeat), &mut seen)
+        has_matches(elements, offsets, (wanted, &is_repeat), (&mut seen, records))
     };
     let run_len = (len / RUNS).isqrt().max(1);
     let (starts, runs) = (len.saturating_sub(run_len), RUNS.min(len.saturating_sub(run_len)));
     reach == Reach::Anywhere
-        && (stratified(0..runs, runs, starts).any(|start| has_matches(start..start + run_len, 1, 1))
-            || has_matches(0..len, run_len, 1))
+        && (stratified(0..runs, runs, starts).any(|start| has_matches(start..start + run_len, 1, 1, true))
+            || has_matches(0..len, run_len, 1, false))
         || planner::row_len(layout)
-            .is_some_and(|row| has_matches(0..len, row, len / row / ROWS_PER_REPEATED + 1))
+            .is_some_and(|row| has_matches(0..len, row, len / row / ROWS_PER_REPEATED + 1, true))
 }
 
 /// Whether so many of the `offsets`, which lie `step` apart, start a repeat of what lies at one that was `seen`.
+/// They join those only if it `records`, since each may push another out.
 #[inline(never)]
 fn has_matches(
     elements: &[u8],
     (offsets, step): (Range<usize>, usize),
     (mut wanted, is_repeat): (usize, &dyn Fn(usize, usize) -> bool),
-    seen: &mut [u32; 1 << SLOT_BITS],
+    (seen, records): (&mut [u32; 1 << SLOT_BITS], bool),
 ) -> bool {
     let mut hashes = [0; BATCH];
     for first in offsets.clone().step_by(BATCH * step) {
@@ -85,7 +86,10 @@ fn has_matches(
         for (nth, &hash) in hashes.iter().enumerate() {
             let (offset, tag) = (first + nth * step, hash << SLOT_BITS & !OFFSET_MASK);
             let slot = &mut seen[(hash >> (32 - SLOT_BITS)) as usize];
-            let earlier = std::mem::replace(slot, tag | offset as u32) ^ tag;
+            let earlier = *slot ^ tag;
+            if records {
+                *slot = tag | offset as u32;
+            }
             if earlier <= OFFSET_MASK && hash != 0 && is_repeat(earlier as usize, offset) {
                 wanted -= 1;
                 if wanted == 0 {
