@@ -76,3 +76,15 @@ def test_fresh_frames_decode_as_the_library_decodes_them(kind):
         frame = bytes(gradpack.compress(fresh_tensor(random, TYPES[kind]), example))
         ours = reader.Frame(frame)
         assert digest(ours.decode(), ours.lossy) == digest(gradpack.decompress(frame), ours.lossy), example
+
+
+@pytest.mark.parametrize("kind", ["FLOAT", "FLOAT16", "BFLOAT16"])
+def test_an_embedding_with_zeros_and_rows_of_one_exponent_decodes(kind):
+    random = np.random.default_rng(1)
+    leaning = random.normal(size=(400, 192)) + random.choice([-1.5, 1.5], 192)
+    values = leaning * np.exp2(random.integers(-6, -3, 192))
+    values[:100] = np.copysign(1 + random.random((100, 192)) / 2, leaning[:100])
+    values[60:200, ::17] = 0
+    values = values.astype(TYPES[kind])
+    frame = bytes(gradpack.compress(values, "EXACT:mode=small"))
+    assert reader.Frame(frame).decode().tobytes() == values.tobytes()
