@@ -32,8 +32,9 @@ const MIN_EXPLAINED: f32 = 0.1;
 /// One of so many sampled rows is looked at first. Columns that vary less than this there save too little.
 const FIRST_LOOK_STEP: usize = 8;
 const NO_VARIANCE: f32 = 0.9;
-/// That bound rises by this over the count of rows, since with few the scales take a larger share of the bytes and the time.
-const SHORT_ROWS: f32 = 300.0;
+/// That bound rises by this over the count of rows, up to the second, since with few rows the scales take a larger
+/// share of the bytes and the time.
+const SHORT_VARIANCE: (f32, f32) = (300.0, 2.0);
 /// Columns that vary less than this are likely to end in a joint code, which rounds them to whole octaves.
 const LOW_VARIANCE: f32 = 6.0;
 const LEAST_COUNTED: f32 = 0.9;
@@ -52,6 +53,10 @@ pub(super) struct Matrix {
 impl Matrix {
     fn row_count(&self) -> usize {
         self.range.len() / self.row_len
+    }
+
+    fn least_variance(&self) -> f32 {
+        (NO_VARIANCE + SHORT_VARIANCE.0 / self.row_count() as f32).min(SHORT_VARIANCE.1)
     }
 
     fn sampled_rows(&self, least: usize) -> usize {
@@ -144,7 +149,7 @@ pub(super) fn fit(
                     _ if !hasty || taken < FEW_ROWS || totals.count() < LEAST_COUNTED * seen as f32 => {
                         Some(1)
                     }
-                    variance if variance < NO_VARIANCE + SHORT_ROWS / matrix.row_count() as f32 => None,
+                    variance if variance < matrix.least_variance() => None,
                     ..LOW_VARIANCE if taken == least_rows && taken >= 2 * FEW_ROWS => Some(2),
                     _ => Some(1),
                 };
